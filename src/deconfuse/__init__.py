@@ -1,0 +1,1 @@
+"""Find the hidden functions in mixed data."""

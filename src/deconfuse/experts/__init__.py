@@ -1,0 +1,1 @@
+"""The models of single domains."""

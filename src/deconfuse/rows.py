@@ -1,0 +1,20 @@
+"""Encoded data, as solvers and mixtures take it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating]
+Ints = NDArray[np.integer]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows in any order, all finite."""
+
+    x: Floats  # (rows, inputs)
+    y: Floats  # (rows, outputs), in the user's units
+    group: Ints | None = None  # (rows,) codes from 0; a row that stands alone has a code of its own
+    weight: Floats | None = None  # (rows,) above 0; weight 3 means three copies
+    known: Ints | None = None  # (rows,) the domain, or -1; the rows of a group never disagree
