@@ -1,0 +1,92 @@
+"""Dates, as people write them, in days since 1970."""
+
+import re
+from datetime import UTC, datetime
+from functools import partial
+
+import numpy as np
+
+from deconfuse.columns import hint
+from deconfuse.encoding.cells import Cells, settle
+
+DATE_ORDERS = ("dmy", "mdy")  # a year of four digits, or a month's name, shows its own place
+
+SECONDS_PER_DAY = 86_400
+CENTURY_PIVOT = 69  # as in POSIX: 68 is 2068, and 69 is 1969
+
+_MONTHS = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+]
+_MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
+_FIELD = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+_DATE = re.compile(
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_FIELD}[-/., ]+{_FIELD}(?:[-/., ]+(\d{{1,4}}))?"
+    r"(?:(?:t|,? )(\d{1,2})((?::\d\d){1,2}(?:\.\d+)?) ?([ap]m)? ?(?:z|utc|gmt)?([-+]\d\d(?::?\d\d)?)?)?"
+)
+
+
+def read_days(
+    name: str, values: np.ndarray, order: str | None = None
+) -> tuple[np.ndarray, str | None, list[str]]:
+    """Read a column as days with NaN gaps; also the order of day and month that it showed, and notices.
+
+    `order` is the one found before, if any. Times with a zone are converted to UTC.
+    """
+    if values.dtype.kind == "M":
+        seconds = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+        return seconds / SECONDS_PER_DAY, order, []
+    cells = Cells.of(values)
+    parsed, order = settle(
+        cells,
+        date_readings(cells),
+        [hint(values, "date_order"), order],
+        f"Column {name!r} has {{}}, which may put the day or the month first. "
+        "Pass --date-order dmy or --date-order mdy to the command, or convert the column to dates.",
+    )
+    days, notices = cells.spread(name, parsed, "date")
+    return days, order, notices
+
+
+def date_readings(cells: Cells) -> dict[str, np.ndarray]:
+    """Each text's day under each order."""
+    return {order: cells.parse(partial(_parse, order=order)) for order in DATE_ORDERS}
+
+
+def _parse(text: str, order: str) -> float:
+    match = _DATE.fullmatch(text.casefold())
+    if not match:
+        return np.nan
+    first, second, third, hour, minutes, half, zone = match.groups("")
+    try:
+        year, month, day = _calendar_day(first, second, third, order)
+        hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
+        moment = datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{hours:02}{minutes}{zone}")
+    except ValueError:
+        return np.nan
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+
+
+def _calendar_day(first: str, second: str, third: str, order: str) -> tuple[int, int, int]:
+    if len(first) == 4 and first.isdigit():
+        year, month, day = first, second, third or "1"
+    elif not third and len(second) == 4:
+        year, month, day = second, first, "1"
+    elif first.isalpha() or (order == "mdy" and not second.isalpha()):
+        year, month, day = third, first, second
+    else:
+        year, month, day = third, second, first
+    if len(year) not in (2, 4):
+        raise ValueError(year)
+    century = 0 if len(year) == 4 else 2000 if int(year) < CENTURY_PIVOT else 1900
+    return century + int(year), _MONTH_NUMBERS.get(month) or int(month), int(day)
