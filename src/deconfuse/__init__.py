@@ -1,1 +1,24 @@
 """Find the hidden functions in mixed data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from deconfuse.errors import InputError
+    from deconfuse.estimators import MixtureRegressor, load
+
+__all__ = ["InputError", "MixtureRegressor", "load"]
+__version__ = "0.1.0"
+
+# Imported on first use, since the command needs no scikit-learn, which takes a second to import.
+_HOMES = {"InputError": "errors", "MixtureRegressor": "estimators", "load": "estimators"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

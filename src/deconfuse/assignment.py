@@ -1,0 +1,79 @@
+"""The domain of every row of a table, with or without its target."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deconfuse.mixture import Mixture
+from deconfuse.observations import Mask, Observations, from_zero
+from deconfuse.rows import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One entry for each row, in the table's order."""
+
+    domain: Ints
+    probabilities: Floats  # (rows, K)
+    expected: Floats  # (rows, outputs): the answer of that domain
+    notices: tuple[str, ...]
+
+    @property
+    def domain_probability(self) -> Floats:
+        return of_domain(self.probabilities, self.domain)
+
+
+@dataclass(frozen=True)
+class Assignment(Prediction):
+    """A row without a target follows the rest of its group or else the gate, and its scores are NaN."""
+
+    has_target: Mask
+    log_likelihood: Floats
+    outlier_score: Floats
+    fits_no_domain: Mask
+    group: Ints | None  # codes from 0; a row that stands alone has a code of its own
+
+
+def of_domain(values: np.ndarray, domain: Ints) -> np.ndarray:
+    """From (rows, K, ...), each row's entry for its domain."""
+    return values[np.arange(len(values)), domain]
+
+
+def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None = None) -> Assignment:
+    """Infer each row's domain. With `domain`, answer for that one in place of the likeliest."""
+    n, k = len(x), mixture.n_domains
+    group = np.arange(n) if seen.group is None else seen.group
+    if seen.weight is not None:
+        # Weight 0 keeps a row from swaying others. With no others, its own target can still place it.
+        alone = np.bincount(group, seen.used)[group] == 0
+        seen = replace(seen, weight=np.where(alone, 1.0, seen.weight))
+    used = seen.used
+
+    proba, offset = np.empty((n, k)), np.zeros((n, k, seen.y.shape[1]))
+    log_likelihood, outlier_score, unfitted = np.full(n, np.nan), np.full(n, np.nan), np.zeros(n, dtype=bool)
+    witness = np.full(n, -1)
+    witness[group[used]] = np.arange(used.sum())
+    witness = witness[group]  # for each row, a used row of its group
+    informed = witness >= 0
+    if informed.any():
+        found = mixture.posterior(seen.rows(x))
+        proba[informed], offset[informed] = found.proba[witness[informed]], found.offset[witness[informed]]
+        log_likelihood[used], outlier_score[used] = found.log_likelihood, found.outlier_score
+        unfitted[used] = found.fits_no_domain
+    if not informed.all():
+        proba[~informed] = mixture.gate_proba(x[~informed], from_zero(group[~informed]))
+    if seen.known is not None:
+        proba[seen.known >= 0] = np.eye(k)[seen.known[seen.known >= 0]]
+
+    domain = proba.argmax(axis=1) if domain is None else domain
+    return Assignment(
+        domain=domain,
+        probabilities=proba,
+        expected=of_domain(mixture.predict_all(x, offset), domain),
+        notices=seen.notices,
+        has_target=seen.has_target,
+        log_likelihood=log_likelihood,
+        outlier_score=outlier_score,
+        fits_no_domain=unfitted,
+        group=seen.group,
+    )

@@ -1,0 +1,212 @@
+"""A fitted model, from named columns to answers: all that the estimators and the command wrap."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deconfuse.assignment import Assignment, Prediction, assign, of_domain
+from deconfuse.columns import Columns, counted, require
+from deconfuse.diagnostics import Diagnostics, diagnose
+from deconfuse.encoding import Encoder
+from deconfuse.errors import InputError
+from deconfuse.mixture import Mixture
+from deconfuse.observations import Observations, group_codes, observe
+from deconfuse.options import Options
+from deconfuse.roles import Roles
+from deconfuse.rows import Floats, Ints
+from deconfuse.settings import Progress
+from deconfuse.storage import Location, read_tree, write_tree
+from deconfuse.summary import Summary, summarise
+
+__all__ = ["Assignment", "Fit", "Model", "Options", "Prediction", "Roles", "fit", "load"]
+
+Notices = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    """It holds no rows and no group ids. Methods find columns by name and ignore the others."""
+
+    roles: Roles
+    options: Options
+    encoder: Encoder
+    mixture: Mixture
+    diagnostics: Diagnostics
+    front: dict[str, Any] = field(default_factory=dict)  # JSON that a front saves for itself
+
+    @property
+    def n_domains(self) -> int:
+        return self.mixture.n_domains
+
+    def grouped_by(self, column: str | None) -> "Model":
+        """The same model, reading its groups from another column, or from none."""
+        return self if column == self.roles.group else replace(self, roles=replace(self.roles, group=column))
+
+    def assign(self, columns: Columns) -> Assignment:
+        """Each row's domain from its inputs and target.
+
+        Groups, weights and known domains count where the table has their columns. Rows with a target are
+        context for the rest of their group.
+        """
+        x, notices = self._encode(columns)
+        seen = self._observe(columns, "the data")
+        if self.roles.group is not None and seen.group is None:
+            notices += (f"There is no column {self.roles.group!r}, so each row stands alone.",)
+        return assign(self.mixture, x, replace(seen, notices=notices + seen.notices))
+
+    def gate_proba(self, columns: Columns) -> tuple[Floats, Notices]:
+        """(rows, K): each domain's probability before the target is seen."""
+        x, notices = self._encode(columns)
+        return self.mixture.gate_proba(x, self._groups(columns)), notices
+
+    def predict_all(self, columns: Columns) -> tuple[Floats, Notices]:
+        """(rows, K, outputs): every domain's answer."""
+        x, notices = self._encode(columns)
+        return self.mixture.predict_all(x), notices
+
+    def predict(
+        self, columns: Columns, domain: ArrayLike | None = None, context: Columns | None = None
+    ) -> Prediction:
+        """One domain's answer for each row: `domain` (one, or one per row), or else the likeliest.
+
+        The rows of `context` have targets, and tell the domain and the level of the rows in their group.
+        Where neither table has groups, all rows are one group. The target of `columns` is never read.
+        """
+        x, notices = self._encode(columns)
+        chosen = None if domain is None else self._domains(domain, len(x))
+        if context is not None:
+            found = self._predict_in_context(columns, x, chosen, context)
+            return replace(found, notices=tuple(dict.fromkeys(notices + found.notices)))
+        proba = self.mixture.gate_proba(x, self._groups(columns))
+        chosen = proba.argmax(axis=1) if chosen is None else chosen
+        return Prediction(chosen, proba, of_domain(self.mixture.predict_all(x), chosen), notices)
+
+    def summary(self) -> Summary:
+        return summarise(self.roles, self.options, self.encoder, self.mixture, self.diagnostics)
+
+    def save(self, path: Location) -> None:
+        state = {
+            "roles": asdict(self.roles),
+            "options": asdict(self.options),
+            "encoder": self.encoder.state(),
+            "mixture": self.mixture.state(),
+            "diagnostics": asdict(self.diagnostics),
+            "front": self.front,
+        }
+        write_tree(path, state)
+
+    def _encode(self, columns: Columns) -> tuple[Floats, Notices]:
+        x, notices = self.encoder.transform(columns)
+        return x, tuple(notices)
+
+    def _groups(self, columns: Columns) -> Ints | None:
+        return group_codes(columns[self.roles.group]) if self.roles.group in columns else None
+
+    def _observe(self, columns: Columns, where: str) -> Observations:
+        require(columns, self.roles.target, where)
+        seen = observe(columns, self.roles)
+        if seen.known is not None:
+            self._domains(seen.known.clip(0), len(seen.known))
+        return seen
+
+    def _domains(self, domain: ArrayLike, n: int) -> Ints:
+        given = np.asarray(domain)
+        if given.shape not in {(), (n,)}:
+            raise InputError(f"domain has shape {given.shape} for {n} rows. Give one number, or one per row.")
+        wrong = given[~np.isin(given, np.arange(self.n_domains))]
+        if wrong.size:
+            raise InputError(
+                f"The model has no domain {wrong.tolist()[0]!r}. Give a number from 0 to {self.n_domains - 1}."
+            )
+        return np.broadcast_to(given, n).astype(np.intp)
+
+    def _predict_in_context(
+        self, columns: Columns, x: Floats, domain: Ints | None, context: Columns
+    ) -> Prediction:
+        require(context, self.roles.features, "the context")
+        context_x, notices = self._encode(context)
+        seen, n = self._observe(context, "the context"), len(x)
+        group = self._joint_groups(columns, context, n + len(context_x))
+        both = Observations(
+            y=np.concatenate([np.full((n, seen.y.shape[1]), np.nan), seen.y]),
+            group=group,
+            weight=None if seen.weight is None else np.concatenate([np.ones(n), seen.weight]),
+        )
+        if domain is not None:
+            domain = np.pad(domain, (0, len(context_x)))
+        found = assign(self.mixture, np.concatenate([x, context_x]), both, domain)
+        notices += seen.notices
+        if uninformed := int((~np.isin(group[:n], group[both.has_target])).sum()):
+            notices += (f"The context has no target for the group of {counted(uninformed, 'row')}.",)
+        return Prediction(found.domain[:n], found.probabilities[:n], found.expected[:n], notices)
+
+    def _joint_groups(self, columns: Columns, context: Columns, n: int) -> Ints:
+        name = self.roles.group
+        if name is None or (name not in columns and name not in context):
+            return np.zeros(n, dtype=np.intp)
+        if name not in columns or name not in context:
+            raise InputError(
+                f"Only one of the data and the context has groups ({name!r}). Give them for both, or for neither."
+            )
+        ids = columns[name], context[name]
+        return group_codes(
+            np.concatenate(ids, dtype=None if ids[0].dtype.kind == ids[1].dtype.kind else object)
+        )
+
+
+class Fit(NamedTuple):
+    model: Model
+    assignment: Assignment  # of every row given, with the notices of the fit
+
+
+def fit(columns: Columns, roles: Roles, options: Options, progress: Progress | None = None) -> Fit:
+    """Fit on the rows that have a target and some weight, and assign every row."""
+    # Imported here so that loading a model and predicting never pay for the solvers.
+    from deconfuse.solvers import search
+
+    require(columns, [name for name, _ in roles.listed()], "the data")
+    seen = observe(columns, roles)
+    _check_fittable(seen, roles)
+    settings = options.settings(-1 if seen.known is None else int(seen.known[seen.used].max()))
+    encoder = Encoder.fit({name: columns[name] for name in roles.features}, seen.fit_weight)
+    x, notices = encoder.transform(columns)
+    solution = search.fit(seen.rows(x), encoder.sources, settings, progress)
+
+    notices = [*notices, *seen.notices]
+    if left_out := int((~seen.has_target).sum()):
+        notices.append(f"Left out of the fit: {counted(left_out, 'row')} without a target.")
+    assignment = assign(solution.mixture, x, replace(seen, notices=tuple(notices)))
+    model = Model(roles, options, encoder, solution.mixture, diagnose(solution, seen, assignment))
+    return Fit(model, assignment)
+
+
+def _check_fittable(seen: Observations, roles: Roles) -> None:
+    target = ", ".join(map(repr, roles.target))
+    if not len(seen.y):
+        raise InputError("The data have no rows. Give a table with at least two.")
+    if not seen.has_target.any():
+        raise InputError(f"No row has a number for the target {target}. Choose a column of numbers.")
+    if not seen.used.any():
+        raise InputError("Every row with a target has a weight of zero. Give some rows a weight above 0.")
+    y = seen.y[seen.used]
+    if len(y) == 1:
+        raise InputError("Only one row can be used, and one sample shows no function. Give more rows.")
+    for name, values in zip(roles.target, y.T, strict=True):
+        if (values == values[0]).all():
+            raise InputError(
+                f"The target {name!r} is {values[0]:g} in every row. Choose a column that varies."
+            )
+
+
+def load(path: Location) -> Model:
+    state = read_tree(path)
+    return Model(
+        roles=Roles(**state["roles"]),
+        options=Options(**state["options"]),
+        encoder=Encoder.from_state(state["encoder"]),
+        mixture=Mixture.from_state(state["mixture"]),
+        diagnostics=Diagnostics(**state["diagnostics"]),
+        front=state["front"],
+    )

@@ -1,0 +1,195 @@
+"""The finding of a fit in words and tables, for a terminal, a notebook and summary.json."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from html import escape
+from textwrap import fill
+from typing import Any
+
+from deconfuse.columns import counted
+from deconfuse.diagnostics import Diagnostics
+from deconfuse.encoding import Encoder
+from deconfuse.mixture import Mixture
+from deconfuse.options import Options
+from deconfuse.roles import Roles
+from deconfuse.settings import MAX_DOMAINS
+
+Table = list[list[str]]  # the first row is the header
+
+_WIDTH = 100  # fits a usual terminal, and keeps paragraphs readable in a wide one
+
+
+@dataclass(frozen=True)
+class Domain:
+    domain: int
+    share: float
+    n_rows: int
+    shape: str  # "constant", "line", "curve", or "empty" where no row is assigned to it
+    inputs: list[str]
+    mean: list[float] | None  # for each target
+    spread: list[float]
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Print it, show it in a notebook, or read its fields."""
+
+    finding: str
+    remarks: list[str]
+    domains: list[Domain]
+    form: dict[str, Any]  # scale, noise, varying_spread, gate and random_intercept, as the fit chose them
+    roles: Roles
+    diagnostics: Diagnostics
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as summary.json holds them."""
+        totals = {k: v for k, v in asdict(self.diagnostics).items() if k not in {"counts", "means"}}
+        return {
+            "finding": self.finding,
+            "remarks": self.remarks,
+            "n_domains": len(self.domains),
+            **totals,
+            "target": list(self.roles.target),
+            "features": list(self.roles.features),
+            "group": self.roles.group,
+            **self.form,
+            "domains": [asdict(domain) for domain in self.domains],
+        }
+
+    def __repr__(self) -> str:
+        return "\n\n".join(fill(b, _WIDTH) if isinstance(b, str) else _aligned(b) for b in self._blocks())
+
+    def _repr_html_(self) -> str:
+        return "\n".join(f"<p>{escape(b)}</p>" if isinstance(b, str) else _html(b) for b in self._blocks())
+
+    def _blocks(self) -> list[str | Table]:
+        tried = [self._selection_table()] if len(self.diagnostics.selection) > 1 else []
+        return [self.finding, self._domain_table(), *self.remarks, self._form_in_words(), *tried]
+
+    def _domain_table(self) -> Table:
+        return [["domain", "share", "rows", "shape", "mean", "noise", "depends on"]] + [
+            [
+                str(d.domain),
+                f"{d.share:.1%}",
+                f"{d.n_rows:,}",
+                d.shape,
+                *([_numbers(d.mean), _numbers(d.spread), ", ".join(d.inputs)] if d.mean else [""] * 3),
+            ]
+            for d in self.domains
+        ]
+
+    def _selection_table(self) -> Table:
+        return [["domains", "log-likelihood", "evidence", "all conflict", ""]] + [
+            [
+                str(row["n_domains"]),
+                f"{row['log_likelihood']:,.1f}",
+                f"{row['evidence']:,.1f}",
+                "" if row["n_domains"] == 1 else "yes" if row["conflicting"] else "no",
+                "chosen" if row["n_domains"] == len(self.domains) else "",
+            ]
+            for row in self.diagnostics.selection
+        ]
+
+    def _form_in_words(self) -> str:
+        form = self.form
+        scale = {"identity": "", "root": "the root of ", "log": "the log of "}[form["scale"]]
+        noise = {"gaussian": "Gaussian", "student": "heavy-tailed (Student)"}[form["noise"]]
+        extras = {
+            "varying_spread": "Its spread varies with the inputs.",
+            "gate": "The shares depend on the inputs.",
+            "random_intercept": "Each group has its own level around its domain.",
+        }
+        sentences = [
+            f"The noise on {scale}{_listed(self.roles.target)} is {noise}.",
+            *(sentence for key, sentence in extras.items() if form[key]),
+            f"The log-likelihood is {self.diagnostics.log_likelihood:,.2f}.",
+        ]
+        return " ".join(sentences)
+
+
+def summarise(
+    roles: Roles, options: Options, encoder: Encoder, mixture: Mixture, diagnostics: Diagnostics
+) -> Summary:
+    origins = [item.coder.name for item in encoder.inputs for term in item.terms() for _ in term]
+    form = mixture.describe()
+    inputs, shapes, spreads = form.pop("inputs"), form.pop("shape"), form.pop("spread")
+    domains = [
+        Domain(
+            domain=k,
+            share=diagnostics.shares[k],
+            n_rows=count,
+            shape=shapes[k] if count else "empty",
+            inputs=list(dict.fromkeys(origins[i] for i in inputs[k])),
+            mean=diagnostics.means[k],
+            spread=spreads[k],
+        )
+        for k, count in enumerate(diagnostics.counts)
+    ]
+    remarks = [*_domain_remarks(domains, roles, diagnostics), *_fit_remarks(options, diagnostics)]
+    return Summary(_finding(roles, options, diagnostics), remarks, domains, form, roles, diagnostics)
+
+
+def _finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
+    k, target = len(diagnostics.shares), _listed(roles.target)
+    rows = counted(diagnostics.n_rows, "row")
+    if diagnostics.n_groups is not None:
+        rows += f" in {counted(diagnostics.n_groups, 'group')}"
+    shares = f", with shares of {_listed(f'{share:.0%}' for share in diagnostics.shares)}" if k > 1 else ""
+    if options.candidates == (k,):
+        return f"As asked, the {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
+    if k == 1:
+        return f"The {rows} follow one function for {target}: no conflicting domains were found."
+    return f"The {rows} follow {k} different functions for {target}{shares}."
+
+
+def _domain_remarks(domains: list[Domain], roles: Roles, diagnostics: Diagnostics) -> Iterator[str]:
+    for d in domains:
+        if d.mean is None:
+            yield f"Domain {d.domain} is empty: no row is assigned to it."
+        elif d.shape == "constant":
+            yield (
+                f"Domain {d.domain} is constant: it gives about {_numbers(d.mean)} for "
+                f"{_listed(roles.target)}, whatever the inputs."
+            )
+    for a, b in diagnostics.duplicates:
+        if domains[a].n_rows and domains[b].n_rows:
+            yield f"Domains {a} and {b} are duplicates: they do not conflict, so one function could serve both."
+
+
+def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:
+    k, tried = len(diagnostics.shares), options.candidates or ()
+    if not diagnostics.converged:
+        yield f"The fit did not converge in {counted(options.max_iter, 'iteration')}. Raise max_iter."
+    if len(tried) > 1 and k in {tried[0], tried[-1]} - {1, MAX_DOMAINS}:
+        yield (
+            f"The best number of domains, {k}, is at the edge of the range {tried[0]} to {tried[-1]}. "
+            f"Widen the range: {'fewer' if k == tried[0] else 'more'} may be better."
+        )
+    counts = {
+        "Fitting no domain: {}.": diagnostics.n_rows_fitting_no_domain,
+        "Left out of the fit: {} without a target.": diagnostics.n_rows_without_target,
+        "Left out of the fit: {} of weight 0.": diagnostics.n_rows_without_weight,
+    }
+    yield from (sentence.format(counted(n, "row")) for sentence, n in counts.items() if n)
+
+
+def _listed(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _numbers(values: list[float]) -> str:
+    return ", ".join(f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}" for value in values)
+
+
+def _aligned(table: Table) -> str:
+    """Columns to the right, but for the last, which is words."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]).rstrip() for row in table)
+
+
+def _html(table: Table) -> str:
+    def line(row: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+    return f"<table>{line(table[0], 'th')}{''.join(line(row, 'td') for row in table[1:])}</table>"
