@@ -40,7 +40,7 @@ def of_domain(values: np.ndarray, domain: Ints) -> np.ndarray:
 
 
 def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None = None) -> Assignment:
-    """Infer each row's domain. With `domain`, answer for that one in place of the likeliest."""
+    """Infer each row's domain. Rows without a target take theirs from `domain`, if it is given."""
     n, k = len(x), mixture.n_domains
     group = np.arange(n) if seen.group is None else seen.group
     if seen.weight is not None:
@@ -48,28 +48,33 @@ def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None 
         alone = np.bincount(group, seen.used)[group] == 0
         seen = replace(seen, weight=np.where(alone, 1.0, seen.weight))
     used = seen.used
-
-    proba, offset = np.empty((n, k)), np.zeros((n, k, seen.y.shape[1]))
-    log_likelihood, outlier_score, unfitted = np.full(n, np.nan), np.full(n, np.nan), np.zeros(n, dtype=bool)
     witness = np.full(n, -1)
     witness[group[used]] = np.arange(used.sum())
     witness = witness[group]  # for each row, a used row of its group
-    informed = witness >= 0
-    if informed.any():
+    followers, uninformed = (witness >= 0) & ~used, witness < 0
+
+    proba, expected = np.empty((n, k)), np.empty(seen.y.shape)
+    answers = np.empty((n, k, seen.y.shape[1]))
+    log_likelihood, outlier_score, unfitted = np.full(n, np.nan), np.full(n, np.nan), np.zeros(n, dtype=bool)
+    if used.any():
         found = mixture.posterior(seen.rows(x))
-        proba[informed], offset[informed] = found.proba[witness[informed]], found.offset[witness[informed]]
+        proba[used], expected[used], unfitted[used] = found.proba, found.expected, found.fits_no_domain
         log_likelihood[used], outlier_score[used] = found.log_likelihood, found.outlier_score
-        unfitted[used] = found.fits_no_domain
-    if not informed.all():
-        proba[~informed] = mixture.gate_proba(x[~informed], from_zero(group[~informed]))
+        proba[followers] = found.proba[witness[followers]]
+        answers[followers] = mixture.predict_all(x[followers], found.offset[witness[followers]])
+    if uninformed.any():
+        proba[uninformed] = mixture.gate_proba(x[uninformed], from_zero(group[uninformed]))
+        answers[uninformed] = mixture.predict_all(x[uninformed])
     if seen.known is not None:
         proba[seen.known >= 0] = np.eye(k)[seen.known[seen.known >= 0]]
 
-    domain = proba.argmax(axis=1) if domain is None else domain
+    likeliest = proba.argmax(axis=1)
+    domain = likeliest if domain is None else np.where(used, likeliest, domain)
+    expected[~used] = of_domain(answers[~used], domain[~used])
     return Assignment(
         domain=domain,
         probabilities=proba,
-        expected=of_domain(mixture.predict_all(x, offset), domain),
+        expected=expected,
         notices=seen.notices,
         has_target=seen.has_target,
         log_likelihood=log_likelihood,

@@ -83,6 +83,24 @@ class Model:
         chosen = proba.argmax(axis=1) if chosen is None else chosen
         return Prediction(chosen, proba, of_domain(self.mixture.predict_all(x), chosen), notices)
 
+    def coefficients(self) -> Columns:
+        """The lines of linear experts, one row for each domain, target and term."""
+        if self.options.expert != "linear":
+            raise InputError(
+                f"Only linear experts have coefficients, and this model has expert={self.options.expert!r}. "
+                "Fit with expert='linear'."
+            )
+        intercepts, slopes = self.mixture.lines()
+        estimates = np.concatenate([intercepts[..., None], slopes], axis=2)
+        domain, target, term = np.indices(estimates.shape).reshape(3, -1)
+        return {
+            "domain": domain,
+            "target": np.array(self.roles.target, dtype=object)[target],
+            "scale": np.full(estimates.size, self.mixture.describe()["scale"], dtype=object),
+            "term": np.array(["intercept", *self.encoder.names], dtype=object)[term],
+            "estimate": estimates.ravel(),
+        }
+
     def summary(self) -> Summary:
         return summarise(self.roles, self.options, self.encoder, self.mixture, self.diagnostics)
 
@@ -118,7 +136,7 @@ class Model:
         wrong = given[~np.isin(given, np.arange(self.n_domains))]
         if wrong.size:
             raise InputError(
-                f"The model has no domain {wrong.tolist()[0]!r}. Give a number from 0 to {self.n_domains - 1}."
+                f"There is no domain {wrong.tolist()[0]!r}. Give a number from 0 to {self.n_domains - 1}."
             )
         return np.broadcast_to(given, n).astype(np.intp)
 
@@ -148,7 +166,7 @@ class Model:
             return np.zeros(n, dtype=np.intp)
         if name not in columns or name not in context:
             raise InputError(
-                f"Only one of the data and the context has groups ({name!r}). Give them for both, or for neither."
+                f"The groups ({name!r}) are in only one of the data and the context. Give both or neither."
             )
         ids = columns[name], context[name]
         return group_codes(

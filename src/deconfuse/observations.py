@@ -28,7 +28,7 @@ class Observations:
 
     @property
     def has_target(self) -> Mask:
-        return ~np.isnan(self.y).any(axis=1)
+        return ~np.isnan(self.y.sum(axis=1))
 
     @property
     def used(self) -> Mask:

@@ -153,7 +153,7 @@ def _domain_remarks(domains: list[Domain], roles: Roles, diagnostics: Diagnostic
             )
     for a, b in diagnostics.duplicates:
         if domains[a].n_rows and domains[b].n_rows:
-            yield f"Domains {a} and {b} are duplicates: they do not conflict, so one function could serve both."
+            yield f"Domains {a} and {b} are duplicates: they do not conflict, and could be one function."
 
 
 def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:
