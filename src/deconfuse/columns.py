@@ -56,11 +56,11 @@ def hinted(values: np.ndarray, **hints: Any) -> np.ndarray:
 
     Hints live in the dtype, so they follow the column through any selection of rows.
     """
-    return np.array(values, np.dtype(object, metadata={**(values.dtype.metadata or {}), **hints}))
+    return values.astype(np.dtype("O", metadata=hints))
 
 
 def hint(values: np.ndarray, key: str) -> Any:
-    return (values.dtype.metadata or {}).get(key)
+    return values.dtype.metadata.get(key) if values.dtype.metadata else None
 
 
 def _named(names: Sequence[str], arrays: Sequence[np.ndarray]) -> Columns:
@@ -142,4 +142,6 @@ def _is_gap(cell: Any) -> bool:
 
 def _fits_a_float(cell: Any) -> bool:
     # Longer integers are ids, and rounding would merge them.
-    return isinstance(cell, float | np.floating) or (isinstance(cell, int | np.integer) and abs(cell) < 2**53)
+    return isinstance(cell, float | np.floating) or (
+        isinstance(cell, int | np.integer) and abs(int(cell)) < 2**53
+    )

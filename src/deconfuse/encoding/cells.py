@@ -1,5 +1,6 @@
 """A column as its distinct texts, so that each is parsed once."""
 
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +33,7 @@ class Cells:
         codes: dict[str, int] = {}
         typed = (cell if type(cell) is str else as_text(cell) for cell in cells)
         index = np.fromiter((codes.setdefault(text, len(codes)) for text in typed), np.intp, len(cells))
-        texts = [" ".join(text.split()) for text in codes]
+        texts = [tidy(text) for text in codes]
         return cls(texts, index, np.array([text.casefold() not in GAP_WORDS for text in texts], bool))
 
     def parse(self, parser: Callable[[str], float]) -> np.ndarray:
@@ -59,6 +60,11 @@ class Cells:
             )
         notice = f"Column {name!r}: {counted(len(bad), 'cell')} without a {kind}, read as missing: {named}."
         return parsed[self.index], [notice]
+
+
+def tidy(text: str) -> str:
+    """The text without what cannot be seen: stray spaces, padding, and how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def as_text(cell: Any) -> str:

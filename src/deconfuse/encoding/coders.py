@@ -11,7 +11,7 @@ import numpy as np
 
 from deconfuse.columns import counted, listing
 from deconfuse.encoding.dates import read_days
-from deconfuse.encoding.labels import as_labels, label_key
+from deconfuse.encoding.labels import as_labels
 from deconfuse.encoding.numbers import read_numbers
 from deconfuse.errors import InputError
 
@@ -53,7 +53,7 @@ class CategoryCoder:
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray, used: np.ndarray) -> Self:
-        levels = sorted(set(as_labels(name, values[used])[0]) - {None}, key=label_key)
+        levels = sorted(set(as_labels(name, values[used])[0]) - {None}, key=str.casefold)
         if len(levels) > MAX_LEVELS:
             raise InputError(
                 f"Column {name!r} has {len(levels):,} different labels, and the limit is {MAX_LEVELS:,}. "
@@ -66,8 +66,8 @@ class CategoryCoder:
 
     def encode(self, values: np.ndarray) -> Block:
         labels, notices = as_labels(self.name, values)
-        known = {label_key(level): code for code, level in enumerate(self.levels)}
-        found = {label: known.get(label_key(label), np.nan) for label in set(labels) - {None}}
+        known = {level.casefold(): code for code, level in enumerate(self.levels)}
+        found = {label: known.get(label.casefold(), np.nan) for label in set(labels) - {None}}
         codes = np.array([found.get(label, np.nan) for label in labels], float)
         gaps = np.array([label is None for label in labels], bool)
         if unseen := sorted(label for label, code in found.items() if np.isnan(code)):

@@ -14,21 +14,8 @@ DATE_ORDERS = ("dmy", "mdy")  # a year of four digits, or a month's name, shows 
 SECONDS_PER_DAY = 86_400
 CENTURY_PIVOT = 69  # as in POSIX: 68 is 2068, and 69 is 1969
 
-_MONTHS = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-]
-_MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
 _FIELD = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _DATE = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_FIELD}[-/., ]+{_FIELD}(?:[-/., ]+(\d{{1,4}}))?"
@@ -61,6 +48,10 @@ def read_days(
 def date_readings(cells: Cells) -> dict[str, np.ndarray]:
     """Each text's day under each order."""
     return {order: cells.parse(partial(_parse, order=order)) for order in DATE_ORDERS}
+
+
+def is_date(text: str) -> bool:
+    return any(not np.isnan(_parse(text.strip(), order)) for order in DATE_ORDERS)
 
 
 def _parse(text: str, order: str) -> float:

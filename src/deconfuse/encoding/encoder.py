@@ -42,7 +42,7 @@ class Input:
     def encode(self, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
         block = self.coder.encode(values)
         x, notices = np.where(np.isnan(block.x), self.fill, block.x), block.notices
-        if n_gaps := np.count_nonzero(block.gaps):
+        if n_gaps := int(np.count_nonzero(block.gaps)):
             notices.append(
                 f"Column {self.coder.name!r}: {counted(n_gaps, 'gap')} filled with the training average"
                 f"{' and marked' if self.marked else ''}."

@@ -8,9 +8,11 @@ import numpy as np
 from deconfuse.columns import hint
 from deconfuse.encoding.cells import Cells
 from deconfuse.encoding.dates import date_readings
-from deconfuse.encoding.numbers import number_readings
+from deconfuse.encoding.numbers import number_readings, plain_numbers
 
 Kind = Literal["number", "date", "category"]
+
+SAMPLE_TEXTS = 1_000  # distinct ones: plenty to tell a kind by
 
 # 007 and 02134 are codes. Two digits, as in 07, are more often an hour or a month.
 _CODE = re.compile(r"0\d{2,}")
@@ -21,10 +23,22 @@ def kind_of(values: np.ndarray, weight: np.ndarray | None = None) -> Kind:
         return "date" if values.dtype.kind == "M" else "number"
     if hint(values, "category"):
         return "category"
+    if plain_numbers(values) is not None:
+        return "category" if _are_codes(values.tolist()) else "number"
     cells = Cells.of(values)
+    if len(cells.texts) > 2 * SAMPLE_TEXTS:  # sampled in sorted order, so that row order has no say
+        sample = sorted(range(len(cells.texts)), key=cells.texts.__getitem__)[
+            :: len(cells.texts) // SAMPLE_TEXTS
+        ]
+        rows = np.isin(cells.index, sample)
+        cells, weight = Cells.of(values[rows]), None if weight is None else weight[rows]
     if any(cells.mostly(~np.isnan(parsed), weight) for parsed in number_readings(cells).values()):
-        codes = any(map(_CODE.fullmatch, cells.texts)) and not any("." in t or "," in t for t in cells.texts)
-        return "category" if codes else "number"
+        return "category" if _are_codes(cells.texts) else "number"
     if any(cells.mostly(~np.isnan(parsed), weight) for parsed in date_readings(cells).values()):
         return "date"
     return "category"
+
+
+def _are_codes(cells: list) -> bool:
+    has_marks = any("." in text or "," in text for text in map(str, cells))
+    return not has_marks and any(map(_CODE.fullmatch, map(str, cells)))

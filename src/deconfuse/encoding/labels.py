@@ -1,7 +1,5 @@
 """Labels, which are the same whatever their case or spacing."""
 
-import unicodedata
-
 import numpy as np
 
 from deconfuse.columns import listing
@@ -14,15 +12,11 @@ def as_labels(name: str, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     spellings: dict[str, str] = {}
     for text in sorted(cells.texts):
         # Among labels, 'None' is an answer: no treatment, no garage.
-        if label_key(text) == "none" or label_key(text) not in GAP_WORDS:
-            spellings.setdefault(label_key(text), text)
-    labels = [spellings.get(label_key(text)) for text in cells.texts]
+        if text.casefold() == "none" or text.casefold() not in GAP_WORDS:
+            spellings.setdefault(text.casefold(), text)
+    labels = [spellings.get(text.casefold()) for text in cells.texts]
     merged = sorted(
         {label for label, text in zip(labels, cells.texts, strict=True) if label and label != text}
     )
     notices = [f"Column {name!r}: other spellings, in upper or lower case, were read as {listing(merged)}."]
     return np.array(labels, object)[cells.index], notices if merged else []
-
-
-def label_key(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()

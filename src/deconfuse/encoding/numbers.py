@@ -1,6 +1,8 @@
 """Numbers, as people write them."""
 
+import math
 import re
+import unicodedata
 from contextlib import suppress
 from functools import partial
 
@@ -14,6 +16,7 @@ DECIMAL_MARKS = (".", ",")
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _CURRENCY = re.compile(r" ?[$£¥€₹] ?")
+_UNIT = re.compile(r"[-+]?[\d.,' ]*\d( ?(?:°|[^\W\d])[^\s\d]{0,7}|)")
 _CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d))?")
 _NUMBER = {
     mark: re.compile(
@@ -38,13 +41,16 @@ def read_numbers(
     name: str, values: np.ndarray, decimal: str | None = None
 ) -> tuple[np.ndarray, str | None, list[str]]:
     """As `as_numbers`, and also the decimal mark found. `decimal` is the one found before, if any."""
+    notices: list[str] = []
+    preferred = [hint(values, "decimal"), decimal]
     if values.dtype.kind in "fiub":
-        numbers, notices = values.astype(float), []
+        numbers = values.astype(float)
+    elif set(preferred) <= {None, "."} and (plain := plain_numbers(values)) is not None:
+        numbers, decimal = plain, "." if (np.floor(plain) < plain).any() else decimal
     else:
         cells = Cells.of(values)
-        preferred = [hint(values, "decimal") or decimal]
-        if preferred == [None] and not any("," in text for text in cells.texts):
-            preferred = ["."]
+        if not preferred[0] and not any("," in text for text in cells.texts):
+            preferred.append(".")
         parsed, decimal = settle(
             cells,
             number_readings(cells),
@@ -62,17 +68,30 @@ def read_numbers(
     return numbers, decimal, notices
 
 
+def plain_numbers(values: np.ndarray) -> np.ndarray | None:
+    """The quick way, for a column that holds only gaps and numbers as programs write them."""
+    if values.dtype.kind == "O":
+        with suppress(ValueError, TypeError):
+            return values.astype(float)
+        with suppress(ValueError, TypeError):
+            return np.array([np.nan if cell in ("", "NA", None) else float(cell) for cell in values.tolist()])
+    return None
+
+
 def number_readings(cells: Cells) -> dict[str, np.ndarray]:
-    """Each text's value under each decimal mark."""
-    with suppress(ValueError):  # the usual column, which only needs the slow way if it may have thousands
-        plain = cells.parse(float)
-        if not all(_NUMBER[","].fullmatch(text) for text in cells.texts if "." in text and text != "."):
-            return {".": plain}
-    return {mark: cells.parse(partial(_parse, mark=mark)) for mark in DECIMAL_MARKS}
+    """Each text's value under each decimal mark. A unit is passed over if every number has the same."""
+    units = {match[1] for text in cells.texts if (match := _UNIT.fullmatch(text))}
+    unit = units.pop() if len(units) == 1 else ""
+    return {mark: cells.parse(partial(parse_number, mark=mark, unit=unit)) for mark in DECIMAL_MARKS}
 
 
-def _parse(text: str, mark: str) -> float:
-    text = _CURRENCY.sub("", text.casefold().translate(_TYPOGRAPHY)).removeprefix("'")
+def is_number(text: str) -> bool:
+    return any(not math.isnan(parse_number(text, mark)) for mark in DECIMAL_MARKS)
+
+
+def parse_number(text: str, mark: str, unit: str = "") -> float:
+    text = unicodedata.normalize("NFKC", text.removesuffix(unit)).casefold().translate(_TYPOGRAPHY)
+    text = _CURRENCY.sub("", text).strip().removeprefix("'")
     if text in _TRUTH:
         return _TRUTH[text]
     if clock := _CLOCK.fullmatch(text):
