@@ -1,0 +1,164 @@
+"""Open a file of any supported format. Its contents decide which, since names and pipes do not tell."""
+
+import gzip
+import io
+import json
+import re
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from deconfuse.columns import Columns, as_columns, hinted, listing
+from deconfuse.encoding.cells import Cells, as_text, best_readings
+from deconfuse.encoding.numbers import number_readings
+from deconfuse.errors import InputError
+from deconfuse.reading.delimited import split_rows
+from deconfuse.reading.layout import find_table
+from deconfuse.reading.table import ReadOptions, Table
+
+MAX_COLUMNS = 20_000  # more than a spreadsheet can hold
+DECIMAL_SAMPLE_ROWS = 200
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # what spreadsheets save; guessing wider goes wrong
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_JSON_OBJECT = re.compile(r'(?:(?:#|//|```).*\n)*\s*(?:\[\s*)?\{\s*"')
+
+
+def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
+    """Read CSV, TSV, JSON Lines, Parquet or a workbook, gzipped or not. The path '-' is standard input."""
+    options = options or ReadOptions()
+    source = "standard input" if str(path) == "-" else str(path)
+    data = sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
+    try:
+        columns, notices, decimal = _read(data, options)
+    except InputError as error:
+        raise InputError(f"Cannot read {source}. {error}") from None
+    if not any(len(values) for values in columns.values()):
+        raise InputError(f"There are no rows of data in {source}. Check that the export finished.")
+    if len(columns) > MAX_COLUMNS:
+        raise InputError(f"{source} has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    text = {name: values for name, values in columns.items() if values.dtype.kind == "O"}
+    hints = {"decimal": options.decimal or _decimal_mark(text) or decimal, "date_order": options.date_order}
+    return Table(source, columns | {name: hinted(values, **hints) for name, values in text.items()}, notices)
+
+
+def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[str], str | None]:
+    """The columns, notices, and the decimal mark that the format suggests."""
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.decompress(data)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"It is a damaged gzip file ({error}). Copy or export it again.") from None
+    if data.startswith(b"PAR1\x15") or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
+        return _parquet(data), [], None
+    if data.startswith(_WORKBOOK):
+        rows, notices = _sheet(data, options.sheet)
+        columns, more = find_table(rows, options.header_row)
+        return columns, notices + more, None
+    text, notices = _decode(data, options.encoding)
+    if _JSON_OBJECT.match(text):
+        return _json_records(text), notices, None
+    rows, separator = split_rows(text, options.separator)
+    columns, more = find_table(rows, options.header_row)
+    # Semicolons come from countries where 1.234 is over a thousand, but not only from those.
+    return columns, notices + more, "either" if separator == ";" else None
+
+
+def _decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(data, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=np.inf).best()
+    if match is None:
+        raise InputError(
+            f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
+            "Name its encoding with --encoding, or save it as CSV in UTF-8."
+        )
+    notice = "The file is not Unicode, and is read as Windows-1252. If letters look wrong, pass --encoding."
+    return str(match), [notice] if match.encoding == "cp1252" and not encoding else []
+
+
+def _decimal_mark(columns: Columns) -> str | None:
+    """The mark that the file's columns show, for the sake of those that would read either way."""
+    marks = set()
+    for values in columns.values():
+        cells = Cells.of(values[:DECIMAL_SAMPLE_ROWS])
+        readings = number_readings(cells)
+        best = best_readings(readings)
+        if len(best) == 1 and cells.mostly(~np.isnan(readings[best[0]])):
+            marks.add(best[0])
+    return "either" if len(marks) > 1 else next(iter(marks), None)
+
+
+def _parquet(data: bytes) -> Columns:
+    import duckdb
+
+    config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    # DuckDB gets a name of ours, since it would take the user's for a pattern or an address.
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={**config}) as database:
+        path = Path(folder, "table.parquet")
+        path.write_bytes(data)
+        try:
+            table = database.read_parquet(str(path))
+            exact = [
+                f"#{place}" if str(kind) in ("FLOAT", "DOUBLE", "INTEGER", "BIGINT") else f"#{place}::VARCHAR"
+                for place, kind in enumerate(table.types, 1)
+            ]
+            arrays = table.project(", ".join(exact)).fetchnumpy().values()
+        except duckdb.Error as error:
+            reason = str(error).replace(str(path), "").splitlines()[0]
+            raise InputError(f"It is a damaged Parquet file ({reason}). Copy or export it again.") from None
+        return as_columns(dict(zip(table.columns, arrays, strict=True)))
+
+
+def _sheet(data: bytes, name: str | None) -> tuple[list[list[str]], list[str]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        if name is not None and name not in book.sheet_names:
+            raise InputError(
+                f"It has no sheet {name!r}. Pass --sheet with one of {listing(book.sheet_names)}."
+            )
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        sheets = [
+            book.get_sheet_by_name(one, load_merged_cells=True) for one in ([name] if name else visible)
+        ]
+        sheets = [sheet for sheet in sheets if sheet.start]
+    except CalamineError as error:
+        raise InputError(
+            f"It is an archive or a damaged workbook ({error}). Save it as xlsx or CSV."
+        ) from None
+    if not sheets:
+        return [], []
+    sheet, *others = sorted(sheets, key=lambda sheet: -sheet.height)
+    notice = f"Read the longest sheet, {sheet.name!r}. For {listing(s.name for s in others)}, pass --sheet."
+    rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:  # a cell merged down the side is meant for each of its rows
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows, [notice] if others else []
+
+
+def _json_records(text: str) -> Columns:
+    """Objects one after another, or in one list. Numbers stay as typed."""
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+    between = re.compile(r"[\s,\[\]]*")
+    records, position = [], 0
+    try:
+        while (position := between.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            record, end = decoder.raw_decode(text, position)
+            if not isinstance(record, dict):
+                raise json.JSONDecodeError("Expecting an object", text, position)
+            records.append(record)
+            position = end
+    except json.JSONDecodeError as error:
+        raise InputError(f"It is not valid JSON Lines ({error}). Correct that line.") from None
+    names = dict.fromkeys(name for record in records for name in record)
+    return {name: np.array([_json_text(record.get(name)) for record in records], object) for name in names}
+
+
+def _json_text(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,190 @@
+"""Find the table in a grid of text: below titles, above totals and notes, with or without a header."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from typing import Self
+
+import numpy as np
+
+from deconfuse.columns import Columns, counted, listing
+from deconfuse.encoding.cells import GAP_WORDS, Cells
+from deconfuse.encoding.dates import is_date
+from deconfuse.encoding.numbers import is_number, number_readings
+from deconfuse.errors import InputError
+from deconfuse.reading.table import distinct_names
+
+Row = list[str]
+
+SAMPLE_ROWS = 100  # the header is looked for among these
+DATA_RUN = 3  # this many rows of values, one after another, are past any details above the table
+SURE_TOTAL_ROWS = 10
+TOTAL_TOLERANCE = 1e-3  # a total may be rounded, or be the sum of cells that were
+
+_TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|mean)\s*:?\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a row of this table looks like."""
+
+    n_filled: int
+    valued: list[int]  # the columns of numbers or dates
+
+    @classmethod
+    def of(cls, rows: list[Row]) -> Self:
+        n_filled = sorted(len(_filled(row)) for row in rows)[3 * len(rows) // 4]
+        wide = [row for row in rows if 2 * len(_filled(row)) > n_filled]
+        votes: Counter[int] = Counter()
+        for row in wide[len(wide) // 2 :]:
+            votes.update({i: 1 if _is_value(cell) else -1 for i, cell in enumerate(row) if not _is_gap(cell)})
+        return cls(n_filled, [i for i, vote in votes.items() if vote > 0])
+
+    def is_wide(self, row: Row) -> bool:
+        return 2 * len(_filled(row)) > self.n_filled
+
+    def count(self, row: Row) -> tuple[int, int]:
+        """How many values, and how many words, the row has in the columns of values."""
+        values = [_is_value(row[i]) for i in self.valued if i < len(row) and not _is_gap(row[i])]
+        return sum(values), len(values) - sum(values)
+
+    def is_words(self, row: Row) -> bool:
+        values, words = self.count(row)
+        return words > 0 and values == 0
+
+
+def find_table(rows: list[Row], header_row: int | None) -> tuple[Columns, list[str]]:
+    """The table's columns as typed, and notices of all that was left out. Rows are numbered from 1."""
+    filled = [i for i, row in enumerate(rows) if "".join(row).strip()]
+    if not filled:
+        return {}, []
+    shape = Shape.of([rows[i] for i in filled[:SAMPLE_ROWS]])
+    if header_row is not None and header_row > len(rows):
+        raise InputError(f"--header-row is {header_row}, but it has only {counted(len(rows), 'row')}.")
+    header, start = _find_header(rows, filled, shape) if header_row is None else (header_row - 1, header_row)
+    body = [i for i in filled if i >= start]
+    names = rows[header] if header >= 0 else [""] * max(len(rows[i]) for i in body)
+
+    left_out = {
+        "above the data (--header-row changes this)": [i for i in filled if i < start and i != header],
+        "as a repeat of the header": [i for i in body if rows[i] == names],
+    }
+    body = [i for i in body if rows[i] != names]
+    end = _find_end(rows, body, shape, len(names))
+    body, left_out["below the data, as notes or totals"] = body[:end], body[end:]
+    notices = [
+        f"Left out {counted(len(lines), 'row')} {why}: {listing(_excerpt(rows[i]) for i in lines)}."
+        for why, lines in left_out.items()
+        if lines
+    ]
+    if body and (n_empty := body[-1] - body[0] + 1 - sum(body[0] <= i <= body[-1] for i in filled)):
+        notices.append(f"Left out {counted(n_empty, 'empty row')}.")
+    if header < 0 and header_row is None:
+        notices.append(
+            "The first row looks like data, so the columns are called x0, x1 and so on. "
+            f"If it holds their names, pass --header-row {start + 1}."
+        )
+    columns, more = _columns(rows, body, names)
+    return columns, notices + more
+
+
+def _find_header(rows: list[Row], filled: list[int], shape: Shape) -> tuple[int, int]:
+    """The index of the header, or -1, and of the first row of data."""
+    wide = list(islice((i for i in filled if shape.is_wide(rows[i])), SAMPLE_ROWS))
+    header, run = -1, 0
+    for i in wide:
+        run = 0 if shape.is_words(rows[i]) else run + 1 if i - 1 in wide else 1
+        if run >= DATA_RUN and header >= 0:
+            break
+        # Of group names, column names and units, the column names are the most varied.
+        if run == 0 and (header < 0 or _outranks(rows, filled, i, header)):
+            header = i
+    first = rows[wide[0]]
+    first_is_names = not shape.valued or shape.count(first)[1] or first == [*map(str, range(len(first)))]
+    # Words far down are a slip or a footer, unless they name every column and what is above them does not.
+    if header < 0 or (header > wide[0] and (header == wide[-1] or _variety(rows[header]) < _variety(first))):
+        return (wide[0], wide[0] + 1) if first_is_names else (-1, wide[0])
+    below = rows[header + 1] if header + 1 < len(rows) else []
+    # One word beside a label is more likely a slip in the first row of data.
+    has_units = shape.is_words(below) and (shape.count(below)[1] > 1 or len(_filled(below)) == 1)
+    return header, header + 1 + has_units
+
+
+def _outranks(rows: list[Row], filled: list[int], later: int, earlier: int) -> bool:
+    after_a_break = filled.index(later) - filled.index(earlier) < later - earlier
+    return rows[later] != rows[earlier] and _variety(rows[later]) + after_a_break > _variety(rows[earlier])
+
+
+def _find_end(rows: list[Row], body: list[int], shape: Shape, width: int) -> int:
+    """How many of the rows in `body` come before the footer."""
+    end = len(body)
+    while end > 1:
+        row, after_a_break = rows[body[end - 1]], body[end - 1] - body[end - 2] > 1
+        is_text = not shape.count(row)[0] and (shape.is_words(row) or len(row) < width or after_a_break)
+        is_note = is_text and 2 * len(_filled(row)) <= width
+        if not is_note and not _is_total(row, [rows[i] for i in body[: end - 1]], shape):
+            break
+        end -= 1
+    return end
+
+
+def _is_total(row: Row, above: list[Row], shape: Shape) -> bool:
+    for i, cell in enumerate(row):
+        if _TOTAL.fullmatch(cell) and not any(other[i : i + 1] == [cell] for other in above):
+            return True
+    values, _ = shape.count(row)
+    rows = [*above, row]
+    n_sums = sum(_ends_in_sum(rows, i) for i in shape.valued)
+    # In a few rows one sum can be chance, as in 1, 2, 3, 4, 10.
+    return 2 * n_sums > values and (n_sums > 1 or len(above) >= SURE_TOTAL_ROWS)
+
+
+def _ends_in_sum(rows: list[Row], column: int) -> bool:
+    def readings(rows: list[Row]) -> list[np.ndarray]:
+        cells = Cells.of(np.array(["".join(row[column : column + 1]) for row in rows], object))
+        return [np.nan_to_num(parsed[cells.index]) for parsed in number_readings(cells).values()]
+
+    # In a long table a sum stands out, so most files are spared a reading of the whole column.
+    stands_out = (abs(x[-1]) > 2 * abs(x[:-1]).max() for x in readings(rows[-SAMPLE_ROWS:]))
+    return (len(rows) <= SAMPLE_ROWS or any(stands_out)) and any(
+        x[-1] and np.count_nonzero(x) > DATA_RUN and np.isclose(x[:-1].sum(), x[-1], TOTAL_TOLERANCE, 0)
+        for x in readings(rows)
+    )
+
+
+def _columns(rows: list[Row], body: list[int], header: Row) -> tuple[Columns, list[str]]:
+    width = len(header)
+    ragged = [i for i in body if len(rows[i]) != width]
+    for i in ragged:
+        if _filled(rows[i][width:]):
+            raise InputError(
+                f"Row {i + 1} has {len(rows[i])} cells and the header has {width}: {_excerpt(rows[i])!r}. "
+                "Put quotes around any cell that holds the separator, or pass --separator or --header-row."
+            )
+    grid = np.array([(rows[i] + [""] * width)[:width] if ragged else rows[i] for i in body], object)
+    names, notices = distinct_names(header)
+    used = [j for j in range(width) if body and (header[j].strip() or "".join(grid[:, j]).strip())]
+    if short := [i + 1 for i in ragged if used and len(rows[i]) <= used[-1]]:
+        notices.append(f"{counted(len(short), 'row')} ended early, and got empty cells: {listing(short)}.")
+    return {names[j]: grid[:, j] for j in used}, notices
+
+
+def _filled(row: Row) -> list[str]:
+    return [cell for cell in row if cell.strip()]
+
+
+def _variety(row: Row) -> int:
+    return len(set(_filled(row)))
+
+
+def _excerpt(row: Row) -> str:
+    return ", ".join(_filled(row))[:60]
+
+
+def _is_gap(cell: str) -> bool:
+    return cell.strip().casefold() in GAP_WORDS
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
