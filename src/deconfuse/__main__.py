@@ -1,0 +1,3 @@
+from deconfuse.cli import main
+
+main(prog_name="deconfuse")

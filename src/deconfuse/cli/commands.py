@@ -1,0 +1,194 @@
+"""The commands and their options. Each imports its work only when run, so that --help is quick."""
+
+import codecs
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from deconfuse import __version__
+from deconfuse.cli.terminal import printable
+from deconfuse.errors import InputError
+from deconfuse.options import CHOICES, Options
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+DATA = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+
+
+class Refusal(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise Refusal(printable(str(error))) from None
+        except BrokenPipeError:  # as after `| head`; click leaves quietly
+            raise
+        except OSError as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+def _n_domains(text: str) -> str | int | range:
+    if match := re.fullmatch(r"(\d+)(?:-(\d+))?", text.strip()):
+        return range(int(match[1]), int(match[2]) + 1) if match[2] else int(match[1])
+    if text != "auto":
+        raise ValueError(f"{text!r} is not auto, a number such as 3, or a range such as 1-5.")
+    return text
+
+
+def _separator(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1 or text in '"\r\n':
+        raise ValueError(f"{text!r} is not one character, 'tab' or 'space'.")
+    return text
+
+
+def _encoding(text: str) -> str:
+    try:
+        return codecs.lookup(text).name.removesuffix("-sig")
+    except LookupError:
+        raise ValueError(f"{text!r} is not an encoding, such as utf-8, cp1251 or shift_jis.") from None
+
+
+def _choice(name: str, help: str) -> Decorator:
+    choices = click.Choice([choice or "none" for choice in CHOICES[name]], case_sensitive=False)
+    return click.option(
+        f"--{name.replace('_', '-')}",
+        type=choices,
+        default=getattr(Options, name),
+        callback=lambda ctx, param, value: None if value == "none" else value,
+        help=help,
+    )
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+_overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
+_reading = _together(
+    click.option("--encoding", type=_encoding, metavar="NAME", help="The file's encoding, such as cp1251."),
+    click.option("--separator", type=_separator, metavar="CHAR", help="What lies between cells."),
+    click.option("--header-row", type=click.IntRange(0), metavar="N", help="The row of names; 0 for none."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, as in 1,234."),
+    click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="The order in 01/02/2024."),
+)
+_applying = _together(
+    click.argument("model", type=click.Path(exists=True, path_type=Path)),
+    click.argument("data", type=DATA),
+    click.option("--group", metavar="COL", help="The column of groups, if not the one used in the fit."),
+    click.option(
+        "--out",
+        type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
+        default="-",
+        help="The CSV file to write; - is standard output.",
+    ),
+    _overwrite,
+)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__)
+def main() -> None:
+    """Find the hidden functions in mixed data.
+
+    DATA is CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not; - is standard input.
+    """
+
+
+@main.command()
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The picture: PNG, SVG or PDF.  [default: deconfuse-demo.png, or the next free name]",
+)
+@_overwrite
+def demo(out: Path | None, overwrite: bool) -> None:
+    """Recover three mixed curves, and draw them."""
+    from deconfuse.cli.demo import run_demo
+
+    run_demo(out, overwrite)
+
+
+@main.command()
+@click.argument("data", type=DATA)
+@click.option("--target", metavar="COL", required=True, multiple=True, help="What to predict; A,B for two.")
+@click.option("--group", metavar="COL", help="Rows with the same value here share a domain.")
+@click.option("--features", metavar="A,B", multiple=True, help="The inputs.  [default: all that can serve]")
+@click.option("--ignore", metavar="A,B", multiple=True, help="Columns to leave out.")
+@click.option("--sample-weight", "--weight", "weight", metavar="COL", help="Weight 3 counts as three rows.")
+@click.option("--known-domains", "known", metavar="COL", help="Domains from 0; empty or -1 where unknown.")
+@click.option("--n-domains", type=_n_domains, default="auto", metavar="auto|N|LO-HI", help="How many.")
+@_choice("expert", "The model of one domain.")
+@_choice("family", "The noise around a domain.")
+@_choice("gate", "Whether the shares may depend on the inputs.")
+@_choice("random_effects", "Whether groups may vary around their domain.")
+@click.option("--n-init", default=Options.n_init, help="Starts of the search.")
+@click.option("--max-iter", default=Options.max_iter, help="The limit on iterations.")
+@click.option("--tol", default=Options.tol, help="The gain at which to stop.")
+@click.option(
+    "--seed", "--random-state", "random_state", default=Options.random_state, help="For the starts."
+)
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="For the results."
+)
+@_overwrite
+@_reading
+def fit(data: Path, out: Path, overwrite: bool, **given: Any) -> None:
+    """Find the domains in a table, and save the model and each row's domain."""
+    from deconfuse.cli.fitting import run_fit
+    from deconfuse.cli.selection import Request
+    from deconfuse.reading import ReadOptions
+
+    run_fit(data, _take(ReadOptions, given), _take(Request, given), _take(Options, given), out, overwrite)
+
+
+@main.command()
+@_applying
+@_reading
+def assign(**given: Any) -> None:
+    """Find the domain of rows that have a target.
+
+    MODEL is a model file, or the folder that fit wrote.
+    """
+    from deconfuse.cli.applying import Job, run_assign
+    from deconfuse.reading import ReadOptions
+
+    run_assign(_take(Job, given), _take(ReadOptions, given))
+
+
+@main.command()
+@_applying
+@click.option("--domain", type=int, metavar="K", help="This domain's answer, in place of the likeliest's.")
+@click.option("--all", "every", is_flag=True, help="Every domain's answer and probability.")
+@click.option("--context", type=DATA, help="Rows with targets, which tell each group's domain.")
+@_reading
+def predict(domain: int | None, every: bool, context: Path | None, **given: Any) -> None:
+    """Predict the target of new rows.
+
+    MODEL is a model file, or the folder that fit wrote. Rows that have a target are context for the rest of
+    their group.
+    """
+    if (domain is not None) + every + (context is not None) > 1:
+        raise InputError("Give only one of --domain, --all and --context.")
+    from deconfuse.cli.applying import Job, run_predict
+    from deconfuse.reading import ReadOptions
+
+    run_predict(_take(Job, given), _take(ReadOptions, given), domain, every, context)
+
+
+def _take(kind: Any, given: dict[str, Any]) -> Any:
+    """Build a dataclass from the options that bear the names of its fields."""
+    return kind(**{name: given[name] for name in kind.__dataclass_fields__ if name in given})

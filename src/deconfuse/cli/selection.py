@@ -1,0 +1,170 @@
+"""Give each column its role. Unless the features are named, leave out those that would spoil the fit."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from deconfuse.cli.leaks import copies, summands
+from deconfuse.columns import listing
+from deconfuse.encoding import as_labels, as_numbers
+from deconfuse.encoding.dates import read_days
+from deconfuse.encoding.kinds import Kind, kind_of
+from deconfuse.errors import InputError
+from deconfuse.reading import Table
+from deconfuse.roles import Roles
+
+MAX_AUTO_LEVELS = 60  # room for states or weeks; more labels are usually names, ids or free text
+MIN_GROUPS = 10  # a column with fewer values is more likely a category
+# Whole numbers that chance would have repeated this often, yet are all different, were handed out.
+MISSED_REPEATS = 8
+YEARS = (1800, 2100)
+
+_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid)(?:$|[\W_\d]))|[a-z](?:Id|ID)$|#$")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns that the user named. Each entry of a tuple is a name, or names between commas."""
+
+    target: tuple[str, ...]
+    features: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    group: str | None = None
+    weight: str | None = None
+    known: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    roles: Roles
+    kinds: dict[str, Kind]  # of the features
+    left_out: dict[str, str]  # with the reason
+    advice: list[str]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a column's values say about its use."""
+
+    name: str
+    values: np.ndarray
+
+    @cached_property
+    def kind(self) -> Kind:
+        return kind_of(self.values)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Numbers, days or the codes of labels, with NaN gaps."""
+        if self.kind != "category":
+            return (as_numbers if self.kind == "number" else read_days)(self.name, self.values)[0]
+        codes: dict[str | None, float] = {None: np.nan}
+        labels, _ = as_labels(self.name, self.values)
+        return np.array([codes.setdefault(label, len(codes)) for label in labels], float)
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        return self.numbers[~np.isnan(self.numbers)]
+
+    @cached_property
+    def n_distinct(self) -> int:
+        return len(np.unique(self.present))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.kind != "date" and bool((self.present % 1 == 0).all())
+
+    @property
+    def is_named_id(self) -> bool:
+        return self.is_whole and bool(_ID_NAME.search(self.name))
+
+    @property
+    def is_serial(self) -> bool:
+        n = len(self.present)
+        if self.kind != "number" or not self.is_whole or self.n_distinct < max(n, len(self.values) / 2):
+            return False
+        low, high = self.present.min(), self.present.max()
+        counts_rows = low in (0, 1) and high - low + 1 == n
+        are_years = YEARS[0] <= low <= high <= YEARS[1]
+        return counts_rows or (n * (n - 1) / 2 > MISSED_REPEATS * (high - low + 1) and not are_years)
+
+    @property
+    def in_runs(self) -> bool:
+        """Whether the rows that share a value lie together."""
+        return np.count_nonzero(np.diff(self.present)) + 1 == self.n_distinct
+
+
+def select(table: Table, request: Request) -> Selection:
+    target, named, ignored = (_names(table, e) for e in (request.target, request.features, request.ignore))
+    group, weight, known = (
+        n and table.resolve([n])[0] for n in (request.group, request.weight, request.known)
+    )
+    taken = {*target, group, weight, known}
+    if both := [name for name in ignored if name in taken or name in named]:
+        raise InputError(f"Column {both[0]!r} has a role, and is also in --ignore. Take it out of one.")
+    others = [name for name in table.columns if name not in taken and name not in ignored]
+    profiles = {name: Profile(name, table.columns[name]) for name in named or others}
+    targets = [as_numbers(name, table.columns[name])[0] for name in target]
+
+    unfit = {} if named else _unfit(profiles, dict(zip(target, targets, strict=True)))
+    features = named or tuple(name for name in others if name not in unfit)
+    if unfit and not features:
+        reasons = listing(f"{name}: {reason}" for name, reason in unfit.items())
+        raise InputError(f"No column is left to predict from ({reasons}). Name the inputs with --features.")
+    roles = Roles(target, features, group or None, weight or None, known or None)
+    left_out = unfit | dict.fromkeys(ignored, "--ignore")
+    left_out |= {name: "not in --features" for name in others if named and name not in named}
+
+    advice = ["To use a column that was left out, name the inputs with --features."] if unfit else []
+    if not group and (likely := _likely_group(profiles.values())):
+        advice.append(
+            f"{likely.name} splits the rows into {likely.n_distinct:,} groups. If each group follows one "
+            f"function, pass --group {shlex.quote(likely.name)}"
+        )
+    return Selection(roles, {name: profiles[name].kind for name in features}, left_out, advice)
+
+
+def _names(table: Table, entries: Iterable[str]) -> tuple[str, ...]:
+    parts = (part for entry in entries for part in ([entry] if table.find(entry) else entry.split(",")))
+    return tuple(dict.fromkeys(table.resolve(part for part in parts if part.strip())))
+
+
+def _unfit(profiles: dict[str, Profile], targets: dict[str, np.ndarray]) -> dict[str, str]:
+    """The columns that should not be features, with the reasons."""
+    unfit = {name: reason for name, profile in profiles.items() if (reason := _says_nothing(profile))}
+    doubtful = {name: "row number or id" for name, p in profiles.items() if name not in unfit and p.is_serial}
+    numeric = {n: p.numbers for n, p in profiles.items() if p.kind == "number" and n not in unfit | doubtful}
+    for target, y in targets.items():
+        doubtful |= dict.fromkeys(copies(numeric, y), f"copy of {target}")
+        rest = {name: values for name, values in numeric.items() if name not in doubtful}
+        unfit |= dict.fromkeys(summands(rest, y), f"add up to {target}")
+    # A lone input that counts 1, 2, 3, or that the target follows exactly, is what the user came to study.
+    is_lone = len(doubtful) == 1 and len(unfit) + 1 == len(profiles)
+    return unfit if is_lone else doubtful | unfit
+
+
+def _says_nothing(profile: Profile) -> str | None:
+    n_distinct, n = profile.n_distinct, len(profile.values)
+    if n_distinct == 0:
+        return "empty"
+    if n_distinct == 1 and len(profile.present) == n:
+        return "constant"
+    if profile.is_named_id:
+        return "id"
+    if profile.kind == "category" and n_distinct > min(MAX_AUTO_LEVELS, max(n / 2, 2)):
+        return "id or free text"
+    return None
+
+
+def _likely_group(profiles: Iterable[Profile]) -> Profile | None:
+    candidates = [
+        p
+        for p in profiles
+        if MIN_GROUPS <= p.n_distinct <= len(p.values) / 2 <= len(p.present)
+        and (p.kind != "number" or p.is_named_id or (p.is_whole and p.in_runs))
+    ]
+    return max(candidates, key=lambda p: (p.is_named_id, p.in_runs, p.n_distinct), default=None)

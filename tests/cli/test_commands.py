@@ -1,0 +1,200 @@
+import csv
+import errno
+import io
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from deconfuse.cli import main
+
+FIT = "fit data.csv --target y --group pair --n-domains 2 --expert linear --family gaussian --gate constant"
+NEW = "pair,x\n007,0\n008,0\n"
+
+
+def two_lines():
+    """Pairs of rows: two in three on y = 2x + 1, the others on y = 4 - x."""
+    rng = np.random.default_rng(0)
+    pair, x = np.arange(120) // 2, rng.uniform(-2, 2, 120)
+    y = np.where(pair % 3 == 0, 4 - x, 2 * x + 1) + rng.normal(0, 0.05, 120)
+    lines = [f"{i + 1},{pair[i]:03},{x[i]:.3f},{y[i]:.3f}" for i in range(120)]
+    return "\n".join(["row,pair,x,y", *lines, "121,000,0.500,", ""])
+
+
+def run(command, stdin=None, status=0):
+    result = CliRunner().invoke(main, shlex.split(command), stdin, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def table(text):
+    header, *rows = csv.reader(io.StringIO(text))
+    return dict(zip(header, zip(*rows, strict=True), strict=True))
+
+
+def numbers(cells):
+    return pytest.approx([float(cell) for cell in cells], abs=0.1)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data.csv").write_text(two_lines())
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    run(f"{FIT.replace('data.csv', '-')} --out {out}", two_lines())
+    return out
+
+
+def test_fit_with_defaults_reports_roles_and_writes_every_row():
+    printed = run("fit data.csv --target y --group pair --out run").stdout
+    for line in ("target: y", "feature (number): x", "group: pair", "left out (row number or id): row"):
+        assert line in printed
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert summary["finding"] in printed
+    assert (summary["n_domains"], summary["n_rows"]) == (2, 120)
+    assert summary["shares"] == pytest.approx([2 / 3, 1 / 3], abs=0.02)
+
+    rows, own = table(Path("run/assignments.csv").read_text()), table(two_lines())
+    assert list(rows) == [*own, "domain", "domain_probability", "expected", "fits_no_domain"]
+    assert {name: rows[name] for name in own} == own
+    assert rows["domain"] == tuple(str(int(int(pair) % 3 == 0)) for pair in own["pair"])
+    assert numbers(rows["expected"][-1:]) == [3.5]
+    groups = table(Path("run/groups.csv").read_text())
+    assert [groups[name][:2] for name in ("pair", "n_rows", "domain")] == [
+        ("000", "001"),
+        ("3", "2"),
+        ("1", "0"),
+    ]
+
+
+def test_assign_repeats_the_fit_s_assignments(model):
+    run(f"assign {model}/model.safetensors data.csv --out again.csv")
+    assert Path("again.csv").read_text() == (model / "assignments.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "expected"),
+    [
+        (NEW, "", [1, 1]),
+        (NEW, "--domain 1", [4, 4]),
+        (NEW, "--context context.csv", [1, 4]),
+        ("X ;Pair\n0,5;a\n", "", [2]),
+        ("pair,x,y\na,-1,5\nA ,0,\nb,0,\n", "", [5, 4, 1]),
+        ("who,x,y\na,-1,5\na,0,\n", "--group who", [5, 4]),
+        ("x,y\n-1,5\n", "", [-1]),
+    ],
+)
+def test_predict(model, data, options, expected):
+    Path("context.csv").write_text("pair,x,y\n008,-1,5\n")
+    assert numbers(table(run(f"predict {model} - {options}", data).stdout)["expected"]) == expected
+
+
+def test_predict_all_gives_every_domain(model):
+    rows = table(run(f"predict {model} - --all", NEW).stdout)
+    assert numbers(rows["expected_0"] + rows["expected_1"]) == [1, 1, 4, 4]
+    assert numbers(rows["domain_probability_0"]) == [2 / 3, 2 / 3]
+
+
+def test_two_targets_get_a_column_each():
+    rows = table(two_lines())
+    lines = [f"{x},{y},{y and -2 * float(y)}" for x, y in zip(rows["x"], rows["y"], strict=True)]
+    run("fit - --target y,z --n-domains 1 --expert linear --out run", "\n".join(["x,y,z", *lines]))
+    found = table(Path("run/assignments.csv").read_text())
+    assert numbers(found["expected_z"]) == [-2 * float(y) for y in found["expected_y"]]
+
+
+@pytest.mark.parametrize(
+    ("command", "stdin", "message"),
+    [
+        ("fit data.csv --target pairs", None, "'pairs' is not in data.csv. Did you mean 'pair'?"),
+        ("fit data.csv --target y --features x,y", None, "as the target and as a feature"),
+        ("fit data.csv --target y --ignore y", None, "also in --ignore"),
+        ("fit data.csv --target y --n-domains many", None, "a range such as 1-5"),
+        ("fit data.csv --target y --n-domains 99", None, "from 1 to 32"),
+        ("fit absent.csv --target y", None, "does not exist"),
+        ("fit - --target y", "x,y\n", "no rows"),
+        ("fit - --target y", "x,y\n1,2\ninf,3\n", "'x' has an infinite value (inf) in row 2"),
+        ("fit - --target y", "x,y\n1,a\n2,b\n", "must hold numbers"),
+        ("fit - --target y", "x,y\n1/2/2024,1\n3/2/2024,2\n", "--date-order"),
+        ("assign {model} -", NEW, "'y' is not in standard input"),
+        ("predict {model} -", "z\n1\n", "'x' is not in standard input"),
+        ("predict {model} - --domain 2", NEW, "no domain 2"),
+        ("predict {model} - --domain 0 --all", NEW, "only one of"),
+        ("predict data.csv data.csv", None, "not a model file"),
+        ("demo", None, ".png"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message_and_no_output(model, command, stdin, message):
+    result = run(f"{command.format(model=model)} --out out", stdin, status=2)
+    assert message in result.stderr
+    assert result.stderr.count("Error:") == 1
+    assert [path.name for path in Path().iterdir()] == ["data.csv"]
+
+
+def test_an_earlier_run_is_replaced_only_when_asked():
+    Path("run").mkdir()
+    for name in ("groups.csv", "notes.txt"):
+        Path("run", name).write_text("old")
+    command = "fit data.csv --target y --features x --n-domains 1 --expert linear --out run"
+    assert "--overwrite" in run(command, status=2).stderr
+    run(f"{command} --overwrite")
+    assert not Path("run/groups.csv").exists()
+    assert Path("run/notes.txt").read_text() == "old"
+
+
+def test_an_input_is_never_replaced(model):
+    Path("data.csv").rename("assignments.csv")
+    for command in (
+        "fit assignments.csv --target y --out .",
+        f"assign {model} assignments.csv --out assignments.csv",
+    ):
+        assert "is an input" in run(f"{command} --overwrite", status=2).stderr
+    assert Path("assignments.csv").read_text() == two_lines()
+
+
+def test_a_full_disk_leaves_the_earlier_run(monkeypatch):
+    def full(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("run").mkdir()
+    Path("run/model.safetensors").write_text("old")
+    monkeypatch.setattr("deconfuse.cli.fitting.write_csv", full)
+    assert "No space left" in run(f"{FIT} --out run --overwrite", status=1).stderr
+    assert [path.read_text() for path in Path("run").iterdir()] == ["old"]
+
+
+def test_names_reach_the_terminal_as_text():
+    Path("data.csv").write_text(two_lines().replace("row", "[red]\x1b[2J"))
+    assert "[red]\\x1b[2J" in run(f"{FIT} --out run").stdout
+
+
+def test_demo_recovers_the_curves_and_spares_an_earlier_picture():
+    Path("deconfuse-demo.png").write_text("old")
+    assert "3 different functions" in run("demo").stdout
+    assert Path("deconfuse-demo-2.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("deconfuse-demo.png").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("command", "also_unneeded"),
+    [
+        ("--help", {"numpy", "scipy", "rich"}),
+        ("predict {model} data.csv", {"scipy", "duckdb", "narwhals"}),
+        (f"{FIT} --out run", set()),
+    ],
+)
+def test_the_command_imports_only_what_it_needs(model, command, also_unneeded):
+    arguments = [sys.executable, "-X", "importtime", "-m", "deconfuse", *command.format(model=model).split()]
+    log = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "click" in imported
+    assert not imported & ({"sklearn", "pandas", "pyarrow", "torch", "matplotlib"} | also_unneeded)
