@@ -126,3 +126,15 @@ def test_a_cell_merged_over_rows_belongs_to_each(read):
     book["s"].merge_cells("A2:A3")
     book.save(buffer)
     assert read(buffer.getvalue()).columns["g"].tolist() == ["a", "a"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["a °C", "€", "Ã"])
+def test_a_single_symbol_in_a_short_file_is_not_garbled(read, name, encoding):
+    assert list(read(f"{name},b\n1,2\n".encode(encoding)).columns) == [name, "b"]
+
+
+@pytest.mark.parametrize(("data", "encoding"), [(b"\x89PNG\r\n\x81\x8d", None), (b"\xe9,b\n1,2\n", "utf-8")])
+def test_bytes_that_are_not_such_text_are_refused(read, data, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        read(data, encoding=encoding)

@@ -40,7 +40,7 @@ def test_harmless_padding_needs_no_notice():
     assert find((" shop ,x,y\n" + BODY).replace("\n", ",\n") + "\n,,,\n") == (CLEAN, "")
 
 
-@pytest.mark.parametrize("row", ["e,oops,5", "e,5,", "e,,", ",5,6", "e,n/a,n/a"])
+@pytest.mark.parametrize("row", ["e,oops,5", "e,5,", "e,,", ",5,6", "e,n/a,n/a", "e,<1,<2"])
 @pytest.mark.parametrize("first", [True, False])
 def test_untidy_rows_at_either_end_are_data(row, first):
     columns, _ = find(HEADER + (f"{row}\n{BODY}" if first else f"{BODY}{row}\n"))

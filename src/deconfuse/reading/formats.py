@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import logging
 import re
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from bs4.dammit import UnicodeDammit
 
 from deconfuse.columns import Columns, as_columns, hinted, listing
 from deconfuse.encoding.cells import Cells, as_text, best_readings
@@ -22,9 +24,10 @@ from deconfuse.reading.table import ReadOptions, Table
 MAX_COLUMNS = 20_000  # more than a spreadsheet can hold
 DECIMAL_SAMPLE_ROWS = 200
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # what spreadsheets save; guessing wider goes wrong
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_OBJECT = re.compile(r'(?:(?:#|//|```).*\n)*\s*(?:\[\s*)?\{\s*"')
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # _decode gives its own message
 
 
 def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
@@ -68,16 +71,19 @@ def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[str], str | 
 
 
 def _decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(data, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=np.inf).best()
-    if match is None:
+    # A byte-order mark, or else the first of these that fits. Statistical detectors garble short UTF-8 files.
+    encodings = [encoding] if encoding else ["utf-8", "cp1252"]
+    decoded = UnicodeDammit(data, user_encodings=encodings)
+    text, used = decoded.unicode_markup or "", decoded.original_encoding
+    if data and (
+        used not in [decoded.detector.sniffed_encoding, *encodings] or decoded.contains_replacement_characters
+    ):
         raise InputError(
             f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
             "Name its encoding with --encoding, or save it as CSV in UTF-8."
         )
     notice = "The file is not Unicode, and is read as Windows-1252. If letters look wrong, pass --encoding."
-    return str(match), [notice] if match.encoding == "cp1252" and not encoding else []
+    return text, [notice] if used == "cp1252" and not encoding else []
 
 
 def _decimal_mark(columns: Columns) -> str | None:

@@ -22,7 +22,9 @@ DATA_RUN = 3  # this many rows of values, one after another, are past any detail
 SURE_TOTAL_ROWS = 10
 TOTAL_TOLERANCE = 1e-3  # a total may be rounded, or be the sum of cells that were
 
-_TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|mean)\s*:?\s*", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"\s*((grand |sub-?)?totals?|sum|average|mean|median|min|max|count)\s*:?\s*", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -187,4 +189,4 @@ def _is_gap(cell: str) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return is_number(cell) or is_date(cell)
+    return is_number(cell.lstrip("<>~")) or is_date(cell)
