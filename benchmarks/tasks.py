@@ -1,0 +1,101 @@
+"""Generated problems with known answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from deconfuse.datasets import CURVES, three_curves
+
+
+@dataclass(frozen=True)
+class Task:
+    x: np.ndarray
+    y: np.ndarray
+    groups: np.ndarray | None
+    domains: np.ndarray | None = None
+    x_test: np.ndarray | None = None
+    truth: np.ndarray | None = None  # (test rows, domains)
+
+
+def curves(seed, n_groups, group_size, noise):
+    x, y, groups, domains = three_curves(n_groups, group_size, noise, seed)
+    grid = np.linspace(-2, 2, 401)
+    truth = np.column_stack([curve(grid) for curve in CURVES])
+    return Task(x, y, groups if group_size > 1 else None, domains, grid[:, None], truth)
+
+
+def _waves(rng, used) -> Callable:
+    """A draw from a Gaussian process whose length scale is a third of the inputs' range."""
+    frequency, phase = rng.normal(size=(used, 30)) * 0.75, rng.uniform(0, 2 * np.pi, 30)
+    amplitude = rng.normal(size=30)
+    return lambda x: np.cos(x @ frequency + phase) @ amplitude
+
+
+def _parts(rng, used) -> Callable:
+    """A sine and a slope in each input, and a product for each pair."""
+    frequency, phase = rng.uniform(0.5, 2, used), rng.uniform(0, 2 * np.pi, used)
+    amplitude, slope = rng.normal(size=used), rng.normal(size=used) * 0.4
+    products = np.triu(rng.normal(size=(used, used)), 1) * 0.4
+    return lambda x: np.sin(x * frequency + phase) @ amplitude + x @ slope + ((x @ products) * x).sum(axis=1)
+
+
+def random_functions(seed, group_size):
+    """2 to 6 functions of unit variance, of the same 1 to 3 out of up to 10 inputs."""
+    rng = np.random.default_rng(seed)
+    count, used = rng.integers(2, 7), rng.integers(1, 4)
+    inputs = rng.integers(used, 11)
+    columns, make = rng.permutation(inputs)[:used], (_waves, _parts)[seed % 2]
+    functions = [make(rng, used) for _ in range(count)]
+    shares = 0.1 + (1 - 0.1 * count) * rng.dirichlet(np.ones(count))
+    n = 1000 * count
+    x = rng.uniform(-2, 2, (n + 2000, inputs))
+    values = np.column_stack([function(x[:, columns]) for function in functions])
+    values = (values - values.mean(axis=0)) / values.std(axis=0)
+    groups = np.arange(n) // group_size
+    domains = rng.choice(count, n, p=shares)[groups]
+    y = values[np.arange(n), domains] + 0.1 * rng.normal(size=n)
+    return Task(x[:n], y, groups if group_size > 1 else None, domains, x[n:], values[n:])
+
+
+SHAPES = {
+    "line": lambda x: 1.5 * x[:, 0],
+    "curve": lambda x: 2 * np.sin(2 * x[:, 0]) + 0.5 * x[:, -1] ** 2,
+    "step": lambda x: 3.0 * (x[:, 0] > 0.3),
+    "stairs": lambda x: np.floor(1.5 * x[:, 0]),
+    "slanted step": lambda x: 3.0 * (x.sum(axis=1) > 0.3) + 0.5 * x[:, 0],
+}
+NOISES = {
+    "gaussian": lambda rng, f, x, g: f + 0.2 * rng.normal(size=len(f)),
+    "skewed": lambda rng, f, x, g: f + 0.5 * rng.exponential(size=len(f)),
+    "lognormal": lambda rng, f, x, g: f + 0.4 * rng.lognormal(size=len(f)),
+    "heavy": lambda rng, f, x, g: f + 0.3 * rng.standard_t(2, len(f)),
+    "uniform": lambda rng, f, x, g: f + rng.uniform(-1, 1, len(f)),
+    "fanning": lambda rng, f, x, g: f + (0.05 + 0.4 * (x[:, 0] + 2)) * rng.normal(size=len(f)),
+    "count": lambda rng, f, x, g: rng.poisson(np.exp(0.5 * f + rng.uniform(-0.5, 1.5))).astype(float),
+    "rounded": lambda rng, f, x, g: np.round(f + 0.5 * rng.normal(size=len(f))),
+    "outliers": lambda rng, f, x, g: f + rng.normal(size=len(f)) * np.where(rng.random(len(f)) < 0.05, 6, 0.2),
+    "levels": lambda rng, f, x, g: f + rng.normal(size=len(f))[g] + 0.2 * rng.normal(size=len(f)),
+    "slopes": lambda rng, f, x, g: (
+        f + (rng.normal(size=(len(f), 2))[g] * np.c_[x[:, 0], x[:, 0] ** 0]).sum(1) * 0.7 + 0.2 * rng.normal(size=len(f))
+    ),
+    "constant in group": lambda rng, f, x, g: f + 0.5 * rng.normal(size=len(f))[g] + 0.2 * rng.normal(size=len(f)),
+}
+GROUPED = ("levels", "slopes", "constant in group")
+
+
+def one_function(seed):
+    """Each noise in turn, around each shape in turn, at random sizes."""
+    rng = np.random.default_rng(seed)
+    noise, shape = list(NOISES)[seed % len(NOISES)], list(SHAPES)[seed % len(SHAPES)]
+    n, size = rng.choice([200, 500, 1000, 3000]), rng.choice([3, 5, 10, 20])
+    x, groups = rng.uniform(-2, 2, (n, rng.integers(1, 4))), np.arange(n) // size
+    if noise == "constant in group":
+        x = x[groups]
+    y = NOISES[noise](rng, SHAPES[shape](x), x, groups)
+    return Task(x, y, groups if noise in GROUPED or rng.random() < 0.2 else None), f"{shape}, {noise}"
+
+
+def errors(task, predictions):
+    """Each true function's mean squared error under its nearest expert."""
+    return ((task.truth[:, :, None] - predictions[:, None, :]) ** 2).mean(axis=0).min(axis=1)

@@ -1,0 +1,115 @@
+"""The columns on which experts, their spread and the gate are linear."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from deconfuse.experts.splines import Spline
+from deconfuse.rows import Floats, Ints
+
+# Band 0 of an input is its straight line (or its dummies). Band b holds its curves BANDS[b - 1] to
+# BANDS[b]. Each band has its own penalty, which is how an expert tunes its smoothness.
+BANDS = (0, 1, 3, 6, 10, 16, 24, 35, 48)
+# An input that varies by less than this share of its size varies by rounding alone.
+CONSTANT = 1e-13
+
+Factor = tuple[int, int]  # an input and one of its bands
+Term = tuple[Factor, ...]  # the product of factors of different inputs; () is the intercept
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """How encoded columns become factors."""
+
+    sources: Ints  # (columns,) the input that each column belongs to; -1 for a constant column
+    center: Floats
+    unit: Floats
+    low: Floats
+    high: Floats
+    splines: dict[int, Spline]
+
+    @classmethod
+    def fit(cls, x: Floats, weight: Floats, sources: Ints, curved: bool) -> "Inputs":
+        center = np.average(x, axis=0, weights=weight)
+        unit = np.sqrt(weight @ (x - center) ** 2 / weight.sum())
+        varies = unit > CONSTANT * np.abs(center)
+        unit = np.where(varies, unit, 1.0)
+        alone = varies & (np.bincount(sources)[sources] == 1)
+        splines = {}
+        for column in np.flatnonzero(alone & curved):
+            # Rounded so that values which differ by arithmetic alone share a knot.
+            distinct = np.unique(((x[:, column] - center[column]) / unit[column]).astype(np.float32).round(5))
+            if len(distinct) > 2:
+                splines[int(sources[column])] = Spline.fit(distinct.astype(float))
+        low, high = ((edge(x, axis=0) - center) / unit for edge in (np.min, np.max))
+        return cls(np.where(varies, sources, -1), center, unit, low, high, splines)
+
+    @cached_property
+    def columns(self) -> dict[int, Ints]:
+        return {int(s): np.flatnonzero(self.sources == s) for s in np.unique(self.sources) if s >= 0}
+
+    def width(self, term: Term) -> int:
+        width = 1
+        for source, band in term:
+            if band == 0:
+                width *= len(self.columns[source])
+            elif source in self.splines and band < len(BANDS):
+                width *= len(range(len(self.splines[source].pieces))[BANDS[band - 1] : BANDS[band]])
+            else:
+                return 0
+        return width
+
+
+class Factors:
+    """The factors of some rows, each computed when it is first needed."""
+
+    def __init__(self, inputs: Inputs, x: Floats, dtype: type = np.float64) -> None:
+        self.inputs = inputs
+        self.standard = ((x - inputs.center) / inputs.unit).T.astype(dtype, order="C")
+        self.places: dict[int, tuple[Ints, Floats]] = {}
+        self.known: dict[Factor, Floats] = {}
+
+    def factor(self, source: int, band: int, bounded: bool) -> Floats:
+        columns = self.inputs.columns[source]
+        if band == 0:
+            line = self.standard[columns]
+            if bounded:
+                np.clip(line, self.inputs.low[columns, None], self.inputs.high[columns, None], out=line)
+            return line
+        if (source, band) not in self.known:
+            spline = self.inputs.splines[source]
+            if source not in self.places:
+                self.places[source] = spline.locate(self.standard[columns[0]])
+            self.known[source, band] = spline.at(*self.places[source], slice(*BANDS[band - 1 : band + 1]))
+        return self.known[source, band]
+
+    def term(self, term: Term, bounded: bool) -> Floats:
+        """(width, rows)"""
+        if not term:
+            return np.ones((1, self.standard.shape[1]), self.standard.dtype)
+        factors = [self.factor(*factor, bounded) for factor in term]
+        return reduce(lambda a, b: (a[:, None] * b).reshape(len(a) * len(b), -1), factors)
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    inputs: Inputs
+    terms: tuple[Term, ...] = ((),)  # the intercept comes first
+    bounded: bool = False  # whether straight lines, too, level off outside the training range
+
+    @cached_property
+    def widths(self) -> Ints:
+        return np.array([self.inputs.width(term) for term in self.terms])
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.cumsum(self.widths) - self.widths
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.widths.sum())
+
+    def design(self, factors: Factors) -> Floats:
+        """(rows, size)"""
+        return np.concatenate([factors.term(term, self.bounded) for term in self.terms]).T.copy()

@@ -1,0 +1,122 @@
+"""Penalised regression on a basis: the one model behind means, spreads and the gate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from deconfuse.experts.basis import Basis, Term
+from deconfuse.rows import Floats
+
+# Prior precisions, for standardised inputs and targets. The intercept's is fixed and wide.
+INTERCEPT_PRECISION = 0.05
+LEAST_PRECISION = 1e-4
+# A term is off once its prior outweighs its data this many times. From there it can still come back.
+OFF = 300.0
+# The prior left in an unpenalised fit, as a share of the data's precision: it settles collinear columns.
+VANISHING = 1e-11
+
+
+class Step(NamedTuple):
+    surface: "Surface"
+    cost: Floats  # (...) what the coefficients take off the log evidence
+    freedom: Floats  # (..., terms) effective number of coefficients
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A stack of functions on one basis, with a Gaussian prior on each term of each function."""
+
+    basis: Basis
+    coef: Floats  # (..., basis.size)
+    precision: Floats  # (..., terms)
+
+    @classmethod
+    def zeros(cls, basis: Basis, shape: tuple[int, ...]) -> "Surface":
+        precision = np.full((*shape, 1), INTERCEPT_PRECISION)
+        level = cls(replace(basis, terms=((),)), np.zeros((*shape, 1)), precision)
+        return level.on(basis.terms)
+
+    @property
+    def constant(self) -> bool:
+        return self.basis.size == 1
+
+    def at(self, design: Floats) -> Floats:
+        """(..., rows)"""
+        flat = self.coef.reshape(-1, self.basis.size).astype(design.dtype) @ design.T
+        return flat.reshape(*self.coef.shape[:-1], len(design))
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Surface":
+        return Surface(self.basis, change(self.coef), change(self.precision))
+
+    def shifted(self, by: Floats | float) -> "Surface":
+        coef = self.coef.copy()
+        coef[..., 0] += by
+        return replace(self, coef=coef)
+
+    def on(self, terms: tuple[Term, ...], precision: Floats | float = 1.0) -> "Surface":
+        """The same functions on other terms. New terms start at zero, with the given precision."""
+        basis, shape = replace(self.basis, terms=terms), self.coef.shape[:-1]
+        old = dict(zip(self.basis.terms, range(len(self.basis.terms)), strict=True))
+        moved = Surface(basis, np.zeros((*shape, basis.size)), np.ones((*shape, len(terms))) * precision)
+        for i, term in enumerate(terms):
+            if term in old:
+                start, to, width = self.basis.starts[old[term]], basis.starts[i], basis.widths[i]
+                moved.coef[..., to : to + width] = self.coef[..., start : start + width]
+                moved.precision[..., i] = self.precision[..., old[term]]
+        return moved
+
+    def by_term(self, columns: Floats) -> Floats:
+        return np.add.reduceat(columns, self.basis.starts, axis=-1)
+
+    def step(self, gram: Floats, gradient: Floats, tune: bool, penalised: bool = True) -> Step:
+        """Take a Newton step; with `tune`, also move each term's precision by MacKay's update."""
+        widths, diagonal = self.basis.widths, np.arange(self.basis.size)
+        data = gram[..., diagonal, diagonal]
+        prior = np.repeat(self.precision, widths, axis=-1)
+        # The intercept's prior counts in the evidence but pulls on nothing, so shifting y changes no fit.
+        pull = prior * self.coef * (diagonal > 0)
+        if not penalised:
+            prior, pull = VANISHING * (data.max(axis=-1, keepdims=True) + np.ones_like(prior)), 0 * pull
+        hessian = gram.copy()
+        hessian[..., diagonal, diagonal] += prior
+        root = inverse_root(hessian)
+        coef = self.coef + ((root @ (gradient - pull)[..., None]).swapaxes(-1, -2) @ root)[..., 0, :]
+        freedom = self.by_term(1 - prior * np.einsum("...ij,...ij->...j", root, root)).clip(1e-9)
+        cost = 0.5 * (pull * self.coef - np.log(prior * root[..., diagonal, diagonal] ** 2)).sum(axis=-1)
+        precision = self.precision
+        if tune:
+            most = OFF * (self.by_term(data) / widths + 1)
+            precision = (freedom / (self.by_term(coef**2) + 1e-30)).clip(LEAST_PRECISION, most)
+            precision[..., 0] = INTERCEPT_PRECISION
+        return Step(Surface(self.basis, coef, precision), cost, freedom)
+
+
+def inverse_root(matrices: Floats) -> Floats:
+    """The inverses of the lower Cholesky factors."""
+    from scipy.linalg.lapack import dpotrf, dtrtri  # here, so that predicting does not load SciPy
+
+    roots = matrices.reshape(-1, *matrices.shape[-2:])
+    for matrix in roots:
+        # The transpose is the same matrix in LAPACK's memory order, so both calls work in place.
+        dpotrf(matrix.T, lower=0, overwrite_a=1)
+        dtrtri(matrix.T, lower=0, overwrite_c=1)
+    return roots.reshape(matrices.shape)
+
+
+def gram(design: Floats, weight: Floats) -> Floats:
+    """The weighted cross-products (..., size, size) of a design (rows, size), for weights (..., rows)."""
+    size = design.shape[1]
+    flat = weight.reshape(-1, weight.shape[-1])
+    grams = np.empty((len(flat), size, size))
+    # Most rows have no weight in most domains, and skipping them makes K domains cost about one.
+    matters = flat > 1e-6 * flat.mean(axis=1, keepdims=True)
+    for out, root, keep in zip(grams, np.sqrt(flat), matters, strict=True):
+        rows = keep.nonzero()[0]
+        scaled = design.take(rows, axis=0)
+        scaled *= root.take(rows)[:, None]
+        out[:] = scaled.T @ scaled
+    # Damping at the level of the rounding error keeps the matrices positive definite.
+    grams[:, range(size), range(size)] *= 1 + 50 * np.finfo(design.dtype).eps
+    return grams.reshape(*weight.shape[:-1], size, size)

@@ -1,0 +1,87 @@
+"""Moves that change the number of domains, or start afresh."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from deconfuse.experts.penalised import design
+from deconfuse.mixture import Mixture
+from deconfuse.rows import Floats
+from deconfuse.solvers.em import Run
+from deconfuse.solvers.workbench import CLEAR, Workbench, grafted, one_hot, pooled
+
+# The share of a domain's groups, those that it fits worst, from which one kind of split starts.
+WORST = 0.15
+
+
+def scatter(bench: Workbench, run: Run, count: int) -> Run:
+    """The best of a batch of random starts with `count` domains."""
+    labels = bench.rng.integers(count, size=(bench.settings.n_init, len(bench.data.weight)))
+    mixture = pooled(run.mixture).domains([run.rows.argmax()] * count)
+    return bench.race(bench.restart(mixture, one_hot(labels, count), run.inlier[0]), 40)
+
+
+def split(bench: Workbench, run: Run, most: int, force: bool = False) -> Run:
+    """Split each domain that gains by it, up to `most` in all. With `force`, split at least one."""
+    splits = {k: _split_one(*bench.focus(run, [k])) for k in np.flatnonzero(run.proba[0].max(axis=1) > 0)}
+    ranked = sorted(splits, key=lambda k: -splits[k][0])[: most - run.mixture.n_domains]
+    chosen = [k for k in ranked if splits[k][0] > CLEAR] or ranked[: int(force)]
+    mixture = run.mixture
+    for k in chosen:
+        mixture = grafted(mixture, [k], splits[k][1])
+    return bench.settle(mixture) if chosen else run
+
+
+def _split_one(bench: Workbench, run: Run) -> tuple[float, Mixture]:
+    whole = bench.run(run.mixture, 3)
+    halves, trust = _halves(bench, whole)
+    mixture = whole.mixture.domains([0, 0]).starts([0] * len(halves))
+    # Two functions can differ in a term that their average lacks.
+    mean = mixture.experts.mean
+    loose = np.minimum(mean.precision, 30 / np.exp(mixture.experts.log_variance.coef[..., :1]))
+    mixture = mixture.with_experts(mean=replace(mean, precision=loose))
+    if mixture.experts.between is not None:
+        # Left as it is, the groups' variance would go on explaining what the split should.
+        mixture = mixture.with_experts(between=0.1 * mixture.experts.between)
+    best = bench.race(bench.restart(mixture, one_hot(halves, 2), trust), 12)
+    return best.score - whole.score, best.mixture
+
+
+def _halves(bench: Workbench, run: Run) -> tuple[np.ndarray, Floats]:
+    """Ways to cut one domain in two (starts, groups), and how far to trust each row in each half."""
+    data, experts, rng = bench.data, run.mixture.experts, bench.rng
+    columns = design(experts.mean, data)
+    residual = experts.target(data).z - experts.mean.at(columns)[0, 0]
+    # A group's pull on the coefficients, along a smooth direction. The first direction is up.
+    smooth = np.repeat(experts.mean.precision[0, 0, 0] ** -0.25, experts.mean.basis.widths)
+    directions = rng.normal(size=(max(bench.settings.n_init - 2, 1), len(residual), len(smooth))) * smooth
+    directions[..., 0] *= 0.3
+    directions[0] = np.arange(len(smooth)) == 0
+    pull = data.total((directions.astype(data.dtype) @ columns.T * residual).sum(axis=1))
+    misfit = data.total((residual * residual).sum(axis=0)) / data.mass
+    strays = data.total(run.inlier[0].min(axis=0)) < 0.7 * data.mass
+    worst = misfit > np.quantile(misfit, 1 - WORST)
+    halves = np.vstack([pull > 0, worst, strays if strays.any() else misfit >= misfit.max()])
+    reach = [np.median(np.abs(residual[:, data.to_rows(half)])) if half.any() else 1 for half in halves[-2:]]
+    trust = np.ones((len(halves), 2, 1, 1), data.dtype) * run.inlier[0]
+    trust[-2:, 1] = np.abs(residual) <= 5 * np.array(reach)[:, None, None]
+    return halves, trust
+
+
+def drop(bench: Workbench, run: Run) -> Run:
+    """The best fit without one of the domains."""
+    count = run.mixture.n_domains
+    others = [[k for k in range(count) if k != gone] for gone in range(bench.n_known, count)]
+    return bench.race(pooled(run.mixture).starts([0] * len(others)).domains(np.array(others)), 6)
+
+
+def merge(bench: Workbench, run: Run, kept: int, gone: int) -> Run:
+    """Give one domain's rows to another, whose number is the lower."""
+    proba, order = run.proba.copy(), np.arange(run.mixture.n_domains)
+    proba[:, kept] += proba[:, gone]
+    order[kept] = max(kept, gone, key=lambda k: run.rows[0, k])
+    mixture = pooled(run.mixture).domains(np.delete(order, gone))
+    # The larger one either takes on the other's rows, or stays as it is and lets them find their place.
+    trust = np.stack([run.inlier[0], run.inlier[0] * (1 - bench.data.to_rows(run.proba[0, kept + gone - order[kept]]))])
+    starts = bench.restart(mixture, np.delete(proba, gone, axis=1)[[0, 0]], trust[:, None])
+    return max((bench.settle(starts.starts([i]), rounds=2) for i in range(2)), key=lambda run: run.score)

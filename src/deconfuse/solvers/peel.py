@@ -1,0 +1,160 @@
+"""Peeling: follow one function at a time through the rows of the others.
+
+From a random start, EM sorts crossing functions into layers, top to bottom. Here a function is first
+found in a small ball, where it is simple, and then followed outwards only as far as its own uncertainty
+allows, so that it goes straight on where another crosses it.
+"""
+
+from dataclasses import replace
+from itertools import combinations, product
+from math import comb
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from deconfuse.experts.basis import BANDS, Basis, Inputs, Term
+from deconfuse.experts.penalised import factors, odds
+from deconfuse.experts.surface import gram, inverse_root
+from deconfuse.mixture import Mixture
+from deconfuse.rows import Floats
+from deconfuse.solvers.em import Run
+from deconfuse.solvers.rethread import ungrouped
+from deconfuse.solvers.workbench import Workbench, pooled, positions, strong_inputs
+
+# With more inputs than this, no ball is both small and well filled.
+MOST_INPUTS = 4
+COLUMNS = 125
+# Each ball tries its own smoothness (the fall in prior variance per degree) and its own noise (as a
+# share of the spread of the rows that are left), from these ranges.
+DECAY, NOISE = (0.15, 0.5), (0.06, 0.25)
+BALLS, GUESSES, STEPS = 12, 96, 24
+# A ball holds this many rows of a function for each coefficient of a quadratic.
+ROWS_PER_COEFFICIENT = 6
+# Peeling ends when a function is no likelier than this, in logs, against the rest taken as noise.
+LEAST_GAIN = 8.0
+
+
+def peel(bench: Workbench, run: Run, single: Mixture, kept: list[int], most: int) -> Run:
+    """Keep some domains, and find the functions in the other rows afresh. `single` is the fit with K = 1."""
+    experts, data = run.mixture.experts, ungrouped(bench.data)
+    inputs = experts.mean.basis.inputs
+    sources = strong_inputs(experts.mean)[:MOST_INPUTS]
+    if not sources:
+        return run
+    basis = Basis(inputs, _smoothest_terms(inputs, sources))
+    columns, points = basis.design(factors(inputs, data)), positions(data, inputs, sources)
+    degrees = np.repeat([_degree(term) for term in basis.terms], basis.widths)
+    z = experts.target(data).z[0]
+    found = list(bench.data.to_rows(run.proba[0, kept]) * run.inlier[0, 0])
+    while len(found) < most:
+        left = (1 - sum(found, np.zeros_like(z))).clip(0)
+        rows = np.flatnonzero(left > bench.rng.random(len(z)))
+        if len(rows) < max(0.02 * len(z), 15):
+            break
+        share = 1 / max(run.mixture.n_domains - len(found), 2)
+        gain, member = _follow(columns[rows], z[rows], points[rows], degrees, share, bench.rng)
+        found.append(np.zeros_like(z))
+        if gain < LEAST_GAIN:
+            found[-1][rows] = 1
+            break
+        found[-1][rows] = member
+    found += [np.full_like(z, 0.01)] * (bench.n_known - len(found))
+    return _mixture_of(bench, run, basis, np.array(found)) if len(found) > len(kept) else run
+
+
+def _mixture_of(bench: Workbench, run: Run, basis: Basis, member: Floats) -> Run:
+    if bench.data.known is not None:
+        known = bench.data.to_rows(bench.data.known) == np.arange(len(member))[:, None]
+        member = member[linear_sum_assignment(known @ member.T, maximize=True)[1]]
+    mixture = pooled(run.mixture).domains([0] * len(member)).with_experts(between=None)
+    mean = mixture.experts.mean
+    terms = tuple(dict.fromkeys(basis.terms + mean.basis.terms))
+    smooth = np.array([np.mean(DECAY) ** -_degree(term) for term in terms])
+    mean = mean.on(terms, smooth)
+    mixture = mixture.with_experts(mean=replace(mean, precision=np.minimum(mean.precision, smooth)))
+    rows = replace(bench, data=ungrouped(bench.data))
+    for _ in range(2):  # the first pass only sets the noise, by which the second weighs the prior
+        mixture = rows.restart(mixture, member[None], np.ones(1))
+    return bench.settle(mixture.with_experts(between=run.mixture.experts.between))
+
+
+def _degree(term: Term) -> float:
+    return sum((BANDS[band - 1] + BANDS[band] + 3) / 2 if band else 1 for _, band in term)
+
+
+def _smoothest_terms(inputs: Inputs, sources: list[int]) -> tuple[Term, ...]:
+    terms = [
+        tuple(zip(some, bands, strict=True))
+        for size in range(4)
+        for some in combinations(sorted(sources), size)
+        for bands in product(range(5), repeat=size)
+    ]
+    terms = sorted(filter(inputs.width, terms), key=_degree)
+    return tuple(terms[: np.searchsorted(np.cumsum(list(map(inputs.width, terms))), COLUMNS, side="right")])
+
+
+def _follow(
+    columns: Floats, z: Floats, points: Floats, degrees: Floats, share: float, rng: np.random.Generator
+) -> tuple[float, Floats]:
+    """The best function that grows from a few balls: its gain, and the probability that each row is on it."""
+    diagonal = np.arange(len(degrees))
+    hessian = columns.T @ columns + np.diag(np.mean(DECAY) ** -degrees)
+    around = z - columns @ np.linalg.solve(hessian, columns.T @ z.clip(-8, 8)).astype(z.dtype)
+    spread = 1.25 * np.abs(around).clip(max=8).mean() + 1e-3
+    others = np.logaddexp(_log_normal(around, spread**2), _log_normal(around, 100 * spread**2) - 4)
+    prior = rng.uniform(*DECAY, (BALLS, 1)) ** degrees
+    noise = (spread * np.exp(rng.uniform(*np.log(NOISE), (BALLS, 1)))).astype(z.dtype) ** 2
+    size = min(len(z), int(ROWS_PER_COEFFICIENT * comb(min(points.shape[1], MOST_INPUTS) + 2, 2) / share))
+    member, gain = np.zeros((BALLS, len(z)), z.dtype), np.zeros(BALLS)
+    for i, center in enumerate(0.7 * points[rng.integers(len(z), size=BALLS)]):
+        ball = np.argpartition(((points - center) ** 2).sum(axis=1), size - 1)[:size]
+        local = columns[ball] * np.sqrt(prior[i] / noise[i]).astype(z.dtype)
+        gain[i], member[i, ball] = _seed(local, z[ball], others[ball], noise[i], share, points.shape[1], rng)
+    variance, shares = noise, np.full_like(noise, share)
+    for step in range(STEPS):
+        if step % 6 == 0:
+            best = np.argsort(-gain)[: max(len(gain) * 3 // 5, 1)]
+            member, prior, noise, variance, shares = (a[best] for a in (member, prior, noise, variance, shares))
+        weight = member / variance
+        hessian = gram(columns, weight)
+        hessian[:, diagonal, diagonal] += 1 / prior
+        whitened = inverse_root(hessian).astype(z.dtype) @ columns.T
+        fitted = ((whitened @ (weight * z)[..., None]).swapaxes(1, 2) @ whitened)[:, 0]
+        doubt = np.einsum("spn,spn->sn", whitened, whitened)
+        # Each row is judged by the fit without it, or a flexible function would keep any row it touched.
+        free = 1 - np.minimum(doubt * weight, 0.9)
+        miss, total = (z - fitted) / free, variance + doubt / free
+        ratio = odds(np.log(shares / (1 - shares)) + _log_normal(miss, total) - others)
+        gain = (np.log1p(ratio) + np.log1p(-shares)).sum(axis=1)
+        reached = doubt < variance
+        member = reached * ratio / (1 + ratio)
+        count = member.sum(axis=1, keepdims=True)
+        shares = ((count + 20 * share) / (reached.sum(axis=1, keepdims=True) + 20)).clip(0.03, 0.97).astype(z.dtype)
+        squares = (member * miss * miss * variance / total).sum(axis=1, keepdims=True)
+        variance = np.minimum((squares + 30 * noise) / (count + 30), 2 * noise)
+    return float(gain.max()), (ratio / (1 + ratio))[gain.argmax()]
+
+
+def _seed(
+    columns: Floats, z: Floats, others: Floats, noise: Floats, share: float, inputs: int, rng: np.random.Generator
+) -> tuple[float, Floats]:
+    """The best function in one ball, from guesses through a few rows. Prior and noise have unit variance."""
+    columns, z = columns.astype(float), z / np.sqrt(noise)
+    strengths, directions = np.linalg.eigh(columns.T @ columns)
+    columns = columns @ directions[:, strengths >= min(0.5, strengths[-1])]
+    picks = rng.integers(len(z), size=(GUESSES, inputs + 1))
+    few = columns[picks].swapaxes(1, 2)
+    coef = (few @ np.linalg.solve(few.swapaxes(1, 2) @ few + np.eye(inputs + 1), z[picks][..., None]))[..., 0]
+    base = np.log(share / (1 - share)) - others - 0.5 * np.log(noise)
+    for step in range(9):
+        variance = max(1.5 - 0.15 * step, 1) ** 2
+        ratio = odds(base + _log_normal(z - coef @ columns.T, variance))
+        gain = np.log1p(ratio).sum(axis=1) - 0.5 * (coef * coef).sum(axis=1)
+        member = (ratio / (1 + ratio))[np.argsort(-gain)[: GUESSES >> 2 + step // 2]]
+        hessian = columns.T * member[:, None] @ columns + variance * np.eye(columns.shape[1])
+        coef = np.linalg.solve(hessian, (member * z @ columns)[..., None])[..., 0]
+    return float(gain.max()), member[0]
+
+
+def _log_normal(residual: Floats, variance: Floats | float) -> Floats:
+    return -0.5 * (residual * residual / variance + np.log(2 * np.pi * variance))

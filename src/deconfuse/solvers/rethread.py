@@ -1,0 +1,87 @@
+"""Re-threading: where two curves cross, EM often leaves on the wrong branch."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from deconfuse.chunks import Chunk
+from deconfuse.experts.penalised import design
+from deconfuse.rows import Floats
+from deconfuse.solvers.em import Run
+from deconfuse.solvers.workbench import CLEAR, Workbench, grafted, pooled, positions, strong_inputs
+
+# Regions are traced on this many rows, each linked to this many neighbours.
+LANDMARKS, NEIGHBOURS = 400, 10
+# Two regions are apart where the gap between the curves narrows to this share of its lesser peak.
+NARROWS = 0.7
+MOST_SWAPS = 8
+# Curves can be confused only if they come within this many deviations of each other, and part again.
+MEETING = 4.0
+
+
+def rethread(bench: Workbench, run: Run) -> Run:
+    """For each pair of domains, swap their rows in one region if the evidence rises."""
+    for pair in combinations(range(run.mixture.n_domains), 2):
+        part_bench, part = bench.focus(run, list(pair))
+        data, mean = part_bench.data, part.mixture.experts.mean
+        sources = strong_inputs(mean)
+        if len(data) < 2 * NEIGHBOURS or not sources:
+            continue
+        first, second = mean.at(design(mean, data))[0, :, 0]
+        apart = np.abs(first - second) / np.sqrt(part.mixture.experts.variance(data)[0, :, 0].mean(axis=0))
+        if not np.quantile(apart, 0.01) < MEETING < np.quantile(apart, 0.9):
+            continue
+        regions = _regions(positions(data, mean.basis.inputs, sources), first - second)
+        if not regions:
+            continue
+        regions += [] if data.known is None else [~region for region in regions]
+        # A group can straddle regions, so its rows are swapped one by one.
+        proba = data.to_rows(part.proba[0])
+        swaps = np.array([proba, *(np.where(region, proba[::-1], proba) for region in regions)])
+        plain = pooled(part.mixture).with_experts(between=None)
+        starts = replace(part_bench, data=ungrouped(data)).restart(plain, swaps, part.inlier[0])
+        if (between := part.mixture.experts.between) is not None:
+            starts = starts.with_experts(between=between[[0] * len(swaps)])
+        tried = part_bench.run(starts, 6)
+        if tried.score > tried.evidence[0] + 1:
+            swapped = bench.run(grafted(run.mixture, list(pair), tried.best().mixture), 4)
+            run = swapped if swapped.score > run.score - CLEAR else run
+    return run
+
+
+def ungrouped(data: Chunk) -> Chunk:
+    return data if data.sizes is None else Chunk(data.x, data.y, None, None, data.copies, None, data.dtype)
+
+
+def _regions(points: Floats, gap: Floats) -> list[np.ndarray]:
+    """Sets of rows that are cut off from the others by a place where the gap is narrow or changes sign."""
+    every = max(len(points) // LANDMARKS, 1)
+    tree = cKDTree(points[::every])
+    near, gap = tree.query(tree.data, NEIGHBOURS)[1], gap[::every]
+    near[:, 0] = np.arange(len(gap))
+    heights = np.where(gap[near] * gap[:, None] > 0, np.abs(gap[near]), 0)
+    uphill = near[np.arange(len(gap)), heights.argmax(axis=1)]
+    for _ in range(10):
+        uphill = uphill[uphill]
+    peaks, basin = np.unique(uphill, return_inverse=True)
+    passes = np.zeros((len(peaks), len(peaks)))
+    np.maximum.at(passes, (basin[:, None], basin[near]), np.minimum(heights, np.abs(gap)[:, None]) + 1e-9)
+    passes = np.maximum(passes, passes.T)
+    # Grow the tree of highest passes. Cutting one of its links gives a region: the basins beyond it.
+    beyond, joined, links = np.eye(len(peaks), dtype=bool), [0], []
+    for _ in peaks[1:]:
+        open_passes = passes[joined]
+        open_passes[:, joined] = -1
+        source, new = np.unravel_index(open_passes.argmax(), open_passes.shape)
+        beyond[:, new] |= beyond[:, joined[source]]
+        links.append((open_passes.max(), new))
+        joined.append(int(new))
+    tops = np.abs(gap[peaks]) + 1e-30
+    cuts = sorted((h / min(tops[beyond[b]].max(), tops[~beyond[b]].max()), b) for h, b in links)
+    sides = [beyond[b] for narrowing, b in cuts[:MOST_SWAPS] if narrowing < NARROWS]
+    # Two swaps together mend a stretch between two crossings, where neither alone would gain.
+    sides += [a ^ b for a, b in combinations(sides, 2)][: MOST_SWAPS - len(sides)]
+    basins = basin[tree.query(points)[1]] if every > 1 and sides else basin
+    return [side[basins] for side in sides]

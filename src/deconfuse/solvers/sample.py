@@ -1,0 +1,77 @@
+"""Rows in an order of their own, so that a fit does not depend on how they were given."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.rows import Floats, Rows
+
+
+def canonical(rows: Rows) -> tuple[Chunk, float]:
+    """Shuffle the groups by their content, and merge equal rows into weights.
+
+    Also returns the factor by which the weights were scaled: weights that sum to 1, or that are all in
+    the thousands, say how rows compare and not how much evidence there is.
+    """
+    weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight
+    known = rows.known if rows.known is not None and rows.known.max() >= 0 else None
+    group = rows.group if rows.group is not None and np.bincount(rows.group).max() > 1 else None
+    key = _fingerprint(rows.x, 0) + _fingerprint(rows.y, 1) + (0 if known is None else known)
+    if group is None:
+        order = np.argsort(key)
+    else:
+        group_key = np.bincount(group, weight * np.sin(key))[group] / np.bincount(group, weight)[group]
+        order = np.lexsort((key, group, group_key))
+    first = np.diff(key[order], prepend=np.nan) != 0
+    tied = np.flatnonzero(~first)
+    for values in (rows.x, rows.y):
+        first[tied] |= (values[order[tied]] != values[order[tied - 1]]).any(axis=1)
+    if group is not None:
+        first |= np.diff(group[order], prepend=-1) != 0
+    merged = np.add.reduceat(weight[order], np.flatnonzero(first))
+    factor = 1 / np.clip(1, merged.min(), merged.mean())
+    weight, order = np.zeros_like(weight), order[first]
+    weight[order] = merged * factor
+    rows = Rows(rows.x, rows.y, group, None if np.ptp(merged) == 0 else weight, known)
+    return Chunk.of(rows, order), float(factor)
+
+
+def _fingerprint(values: Floats, seed: int) -> Floats:
+    """A number for each row, equal for equal rows, that does not depend on the units of the columns."""
+    low, span = values.min(axis=0), np.ptp(values, axis=0)
+    mix = np.random.default_rng(seed).uniform(1, 2, values.shape[1]) / np.where(span > 0, span, 1)
+    return np.einsum("ij,j->i", values - low, mix)
+
+
+def sample(data: Chunk, rows: int, rng: np.random.Generator) -> Chunk:
+    """About this many rows, in single precision: whole groups, or parts of them where groups are huge."""
+    groups = len(data.weight)
+    if len(data) > rows:
+        wanted = max(round(groups * rows / len(data)), min(groups, LEAST_GROUPS))
+        chosen = np.zeros(groups, bool)
+        chosen[rng.choice(groups, wanted, replace=False, shuffle=False)] = True
+        if data.known is not None:
+            for domain in np.unique(data.known[data.known >= 0]):
+                chosen[rng.permutation(np.flatnonzero(data.known == domain))[:KNOWN_GROUPS]] = True
+        data = data.take(np.flatnonzero(chosen))
+    if data.sizes is not None and len(data) > 1.2 * rows:
+        data = _thinned(data, rows, rng)
+    return replace(data, dtype=np.float32)
+
+
+# Whether groups form classes is judged by counting them, so a sample keeps this many where it can.
+LEAST_GROUPS = 200
+# A sample keeps this many groups of each known domain, however rare they are.
+KNOWN_GROUPS = 20
+
+
+def _thinned(data: Chunk, rows: int, rng: np.random.Generator) -> Chunk:
+    group = data.to_rows(np.arange(len(data.weight)))
+    shuffled = np.lexsort((rng.random(len(data)), group))
+    place = np.arange(len(data)) - data.to_rows(data.starts)
+    keep = np.sort(shuffled[place <= np.sort(place)[rows]])
+    known = None if data.known is None else data.to_rows(data.known)
+    thinned = Chunk.of(Rows(data.x, data.y.T, group, data.row_weight, known), keep)
+    thinned.__dict__["group_x"] = data.group_x  # the gate reads the whole group
+    return thinned

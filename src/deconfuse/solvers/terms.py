@@ -1,0 +1,88 @@
+"""Choosing the terms of a surface: add what the residuals ask for, and drop what nothing uses."""
+
+from collections.abc import Iterable
+from itertools import combinations
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.experts.basis import Term
+from deconfuse.experts.penalised import factors
+from deconfuse.experts.surface import Surface
+from deconfuse.mixture import Mixture
+from deconfuse.rows import Floats
+from deconfuse.solvers.em import slopes
+
+# The most inputs in one term, and the most columns, of each surface. A pass costs the square of the columns.
+ORDER = {"mean": 3, "log_variance": 1, "gate": 2}
+COLUMNS = {"mean": 400, "log_variance": 40, "gate": 60}
+# Interactions are sought among this many inputs, the strongest first.
+PARTNERS = 12
+# The log evidence that a term must bring, beyond the log of the number of terms that were tried.
+GAIN = {"mean": 0.0, "log_variance": 4.0, "gate": 3.0}
+
+
+def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...]) -> Mixture:
+    """One round of adding and dropping terms. Returns `mixture` itself where nothing changes."""
+    if not names:
+        return mixture
+    found, revised = mixture.expect(chunk), mixture
+    for name in names:
+        gradient, curvature = slopes(name, chunk, found, mixture.experts.target(chunk).rounding)
+        old = mixture.surfaces()[name]
+        surface = _revised(chunk, name, old, gradient[0], curvature[0])
+        if surface.basis.terms != old.basis.terms:
+            revised = revised.with_surface(name, surface)
+    return revised
+
+
+def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvature: Floats) -> Surface:
+    basis, shape = surface.basis, surface.coef.shape[1:-1]
+    source = factors(basis.inputs, chunk, name == "gate")
+    gradient, curvature = (a.reshape(-1, a.shape[-1]) for a in (gradient, curvature))
+    total = curvature.sum(axis=1) + 1e-9
+    both = np.concatenate([gradient - curvature * (gradient.sum(axis=1) / total)[:, None], curvature]).T
+    # Terms whose prior outweighs the data in every domain are off.
+    strength = (total[:, None] / surface.precision.reshape(len(total), -1)).max(axis=0)
+    kept = {term: s for term, s in zip(basis.terms, strength, strict=True) if s > 1 or not term}
+    candidates = [term for term in _neighbours(kept, basis.inputs.columns, ORDER[name]) if basis.inputs.width(term)]
+    candidates = [t for t in candidates if t not in basis.terms and basis.inputs.width(t) < COLUMNS[name]]
+    gains, precisions = {}, {}
+    for term in candidates:
+        columns = source.term(term, basis.bounded)
+        pull, level = np.split(columns @ both, 2, axis=1)
+        squares = (columns * columns) @ both[:, len(total) :]
+        information = (squares - level * level / total).clip(1e-4 * squares + 1e-9)
+        excess = (pull * pull / information).mean(axis=0).clip(1.001)
+        gains[term] = 0.5 * len(columns) * (excess - 1 - np.log(excess)).sum()
+        precisions[term] = (information.mean(axis=0) + 1) / (excess - 0.9)
+    size = sum(map(basis.inputs.width, kept))
+    room, needed = min(COLUMNS[name] - size, max(size, 24)), GAIN[name] + np.log(len(candidates) + 2)
+    terms = list(kept)
+    for term in sorted(gains, key=lambda term: -gains[term]):
+        width = basis.inputs.width(term)
+        if gains[term] > needed and (width <= room or (len(terms) == len(kept) and size + width <= COLUMNS[name])):
+            terms.append(term)
+            room -= width
+    precision = np.stack([precisions.get(term, np.ones(len(total))) for term in terms], axis=-1)
+    return surface.on(tuple(terms), precision.reshape(*shape, -1))
+
+
+def _neighbours(active: dict[Term, float], sources: Iterable[int], order: int) -> list[Term]:
+    """Terms one step rougher than an active one, or with one more input."""
+    strength = dict.fromkeys(sources, 0.0)
+    for term, amount in active.items():
+        for source, _ in term:
+            strength[source] += amount
+    partners = sorted(strength, key=lambda source: -strength[source])[:PARTNERS]
+    found: set[Term] = {((source, band),) for source in strength for band in (0, 1)}
+    found |= {((source, band),) for source in partners for band in (2, 3)}
+    for size in range(2, order + 1):
+        among = partners if size == 2 else partners[:4]
+        found |= {tuple((source, 0) for source in sorted(some)) for some in combinations(among, size)}
+    for term in active:
+        bands = dict(term)
+        for source in {*bands, *(partners[: PARTNERS if len(term) < 2 else 4] if len(term) < order else ())}:
+            for step in (1, 2) if len(term) == 1 and source in bands else (1,):
+                found.add(tuple(sorted({**bands, source: bands.get(source, -1) + step}.items())))
+    return sorted(found)

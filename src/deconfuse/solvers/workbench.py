@@ -1,0 +1,122 @@
+"""The sample on which the search works, and the steps that all of its moves share."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.experts.basis import Inputs
+from deconfuse.experts.penalised import factors
+from deconfuse.experts.surface import Surface
+from deconfuse.mixture import Mixture
+from deconfuse.rows import Floats, Ints
+from deconfuse.settings import Settings
+from deconfuse.solvers import em, terms
+from deconfuse.solvers.em import Run
+
+# EM in the search stops at this change of log-likelihood per row: it only has to rank candidates.
+ROUGH = 3e-4
+# The log evidence by which a change must win: odds of about 20 to 1, and more than EM's unfinished part.
+CLEAR = 3.0
+# An input matters to a fit when it carries this share of what the strongest one does.
+MATTERS = 0.04
+
+
+@dataclass(frozen=True)
+class Workbench:
+    data: Chunk
+    settings: Settings
+    rng: np.random.Generator
+    revised: tuple[str, ...]  # the surfaces whose terms may change
+    scales: list = None
+
+    @property
+    def n_known(self) -> int:
+        """Domains below this number are the user's, and are never removed or renumbered."""
+        return 0 if self.data.known is None else int(self.data.known.max()) + 1
+
+    @property
+    def margin(self) -> float:
+        return CLEAR + ROUGH * float(self.data.copies.sum())
+
+    def run(self, mixture: Mixture, steps: int) -> Run:
+        return em.run([self.data], mixture, min(steps, self.settings.max_iter), ROUGH)
+
+    def race(self, mixture: Mixture, steps: int) -> Run:
+        """Run all starts a little, the better third further, and return the best."""
+        run = self.run(mixture, max(steps // 3, 2))
+        if not run.converged:
+            run = self.run(run.best(-(-len(run.evidence) // 3)).mixture, steps)
+        return run.best()
+
+    def settle(self, mixture: Mixture, rounds: int = 4, steps: int = 4) -> Run:
+        """Alternate EM with the choice of terms."""
+        run = self.run(mixture, steps)
+        for _ in range(rounds):
+            revised = terms.revise(self.data, run.mixture, self.revised)
+            if revised is run.mixture and run.converged:
+                break
+            run = self.run(revised, steps)
+        return run
+
+    def alive(self, run: Run) -> Run:
+        """Without the domains that have lost their rows."""
+        live = np.flatnonzero((run.rows[0] > 1) | (np.arange(run.mixture.n_domains) < max(self.n_known, 1)))
+        return run if len(live) == run.mixture.n_domains else self.run(run.mixture.domains(live), 2)
+
+    def restart(self, mixture: Mixture, proba: Floats, trust: Floats) -> Mixture:
+        """One start for each assignment in `proba`, (starts, domains, groups)."""
+        mixture = mixture.starts([0] * len(proba)) if len(mixture.gate.coef) == 1 else mixture
+        return em.restart(self.data, mixture, proba, trust)
+
+    def focus(self, run: Run, domains: list[int]) -> tuple["Workbench", Run]:
+        """The groups of some domains alone, on which a move costs a fraction of a pass over all."""
+        share = run.proba[0, domains].sum(axis=0)
+        groups = np.flatnonzero(share > self.rng.random(len(share)) * min(1, 2 * share.max()))
+        data = self.data.take(groups)
+        if data.known is not None:
+            data = replace(data, known=np.select([data.known == k for k in domains], range(len(domains)), -1))
+        proba = run.proba[:, domains][..., groups] / share[groups]
+        inlier = run.inlier[..., self.data.to_rows(np.isin(np.arange(len(share)), groups))]
+        part = replace(run, mixture=run.mixture.domains(domains), proba=proba, inlier=inlier)
+        return replace(self, data=data), part
+
+
+def pooled(mixture: Mixture) -> Mixture:
+    """Give every expert the freedom that any has: after a move, rows may need another expert's terms."""
+    mean = mixture.experts.mean
+    precision = np.ones_like(mean.precision) / (1 / mean.precision).mean(axis=1, keepdims=True)
+    return mixture.with_experts(mean=replace(mean, precision=precision))
+
+
+def grafted(mixture: Mixture, domains: list[int], part: Mixture) -> Mixture:
+    """Replace some domains by those of `part`, which has the same terms. Its further domains go last."""
+    count = mixture.n_domains
+    places = domains + list(range(count, count + part.n_domains - len(domains)))
+    grown = mixture.domains(list(range(count)) + [0] * (len(places) - len(domains)))
+    share = np.logaddexp.reduce(mixture.gate.coef[0, domains, 0]) - np.logaddexp.reduce(part.gate.coef[0, :, 0])
+    part = replace(part, gate=part.gate.shifted(share))
+    for whole, piece in zip(grown.surfaces().values(), part.surfaces().values(), strict=True):
+        whole.coef[:, places], whole.precision[:, places] = piece.coef, piece.precision
+    return grown
+
+
+def strong_inputs(*surfaces: Surface) -> list[int]:
+    """The inputs that matter to any of the surfaces, the strongest first."""
+    strength: dict[int, float] = {}
+    for surface in surfaces:
+        sizes = surface.by_term(surface.coef**2).reshape(-1, len(surface.basis.terms)).sum(axis=0)
+        for term, size in zip(surface.basis.terms[1:], sizes[1:] / (sizes[1:].sum() + 1e-30), strict=True):
+            for source, _ in term:
+                strength[source] = strength.get(source, 0) + size
+    least = MATTERS * max(strength.values(), default=0)
+    return sorted((source for source in strength if strength[source] > least), key=lambda s: -strength[s])
+
+
+def positions(data: Chunk, inputs: Inputs, sources: list[int], by_group: bool = False) -> Floats:
+    """(rows or groups, columns): standardised values of some inputs."""
+    return factors(inputs, data, by_group).standard[np.isin(inputs.sources, sources)].T
+
+
+def one_hot(labels: Ints, count: int) -> Floats:
+    return (labels[..., None, :] == np.arange(count)[:, None]).astype(np.float32)
