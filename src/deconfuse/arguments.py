@@ -152,8 +152,8 @@ def _name(values: Any) -> str | None:
 
 
 def _is_named(values: Any) -> bool:
-    return isinstance(values, Mapping) or hasattr(values, "columns") or _name(values) is not None
+    return isinstance(values, Mapping) or hasattr(type(values), "columns") or _name(values) is not None
 
 
 def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(((a == b) | ((a != a) & (b != b))).all())
+    return len(a) > 1 and bool(((a == b) | ((a != a) & (b != b))).all())

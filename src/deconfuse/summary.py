@@ -17,6 +17,7 @@ from deconfuse.settings import MAX_DOMAINS
 Table = list[list[str]]  # the first row is the header
 
 _WIDTH = 100  # fits a usual terminal, and keeps paragraphs readable in a wide one
+_NEGLIGIBLE = 0.01  # of the noise: a smaller mean is rounding error, and is shown as 0
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Summary:
                 f"{d.share:.1%}",
                 f"{d.n_rows:,}",
                 d.shape,
-                *([_numbers(d.mean), _numbers(d.spread), ", ".join(d.inputs)] if d.mean else [""] * 3),
+                *([_mean(d), _numbers(d.spread), ", ".join(d.inputs)] if d.mean else [""] * 3),
             ]
             for d in self.domains
         ]
@@ -148,7 +149,7 @@ def _domain_remarks(domains: list[Domain], roles: Roles, diagnostics: Diagnostic
             yield f"Domain {d.domain} is empty: no row is assigned to it."
         elif d.shape == "constant":
             yield (
-                f"Domain {d.domain} is constant: it gives about {_numbers(d.mean)} for "
+                f"Domain {d.domain} is constant: it gives about {_mean(d)} for "
                 f"{_listed(roles.target)}, whatever the inputs."
             )
     for a, b in diagnostics.duplicates:
@@ -176,6 +177,11 @@ def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:
 def _listed(words: Iterable[str]) -> str:
     *others, last = words
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def _mean(domain: Domain) -> str:
+    pairs = zip(domain.mean or [], domain.spread, strict=True)
+    return _numbers([0 if abs(mean) < _NEGLIGIBLE * spread else mean for mean, spread in pairs])
 
 
 def _numbers(values: list[float]) -> str:

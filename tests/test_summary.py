@@ -1,0 +1,77 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from deconfuse.model import Options, Roles, fit
+
+X = np.random.default_rng(0).uniform(-2, 2, 200)
+NOISE = np.random.default_rng(1).normal(0, 0.1, 200)
+ONE_LINE = 2 * X + 1 + NOISE
+TWO_LINES = np.where(np.arange(200) < 140, ONE_LINE, 8 - X + NOISE)
+
+
+def fitted(y, target="price", **options):
+    return fit({"size": X, target: y}, Roles((target,), ("size",)), Options(**options)).model
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fitted(TWO_LINES)
+
+
+def test_it_opens_with_the_finding(model):
+    first = str(model.summary()).splitlines()[0]
+    assert first == "The 200 rows follow 2 different functions for price, with shares of 70% and 30%."
+    assert model.summary().remarks == []
+
+
+def test_the_chosen_number_is_marked_among_those_tried(model):
+    tried = [{"n_domains": k, "log_likelihood": k, "evidence": -k, "conflicting": k < 3} for k in (2, 3)]
+    text = str(replace(model, diagnostics=replace(model.diagnostics, selection=tried)).summary())
+    assert [line.split() for line in text.splitlines()[-2:]] == [
+        ["2", "2.0", "-2.0", "yes", "chosen"],
+        ["3", "3.0", "-3.0", "no"],
+    ]
+
+
+def test_one_function_is_a_finding_too():
+    assert "follow one function for price" in fitted(ONE_LINE).summary().finding
+
+
+def test_the_dict_is_strict_json(model):
+    found = json.loads(json.dumps(model.summary().to_dict(), allow_nan=False))
+    assert (found["n_domains"], found["n_rows"]) == (2, 200)
+    assert found["shares"] == pytest.approx([0.7, 0.3], abs=0.01)
+    assert found["log_likelihood"] == model.diagnostics.log_likelihood
+    assert [domain["inputs"] for domain in found["domains"]] == [["size"], ["size"]]
+
+
+def test_names_stay_text_in_a_notebook():
+    html = fitted(ONE_LINE, target="<b>", n_domains=1).summary()._repr_html_()
+    assert "&lt;b&gt;" in html
+    assert "<b>" not in html
+
+
+def test_a_constant_domain_is_described():
+    remarks = fitted(np.where(np.arange(200) < 160, 0, ONE_LINE + 5)).summary().remarks
+    assert remarks[0].startswith("Domain 0 is constant: it gives about 0 for price")
+
+
+def test_a_forced_domain_is_named_as_empty_or_duplicate():
+    summary = fitted(ONE_LINE, n_domains=2).summary()
+    assert summary.finding.startswith("As asked")
+    assert any("is empty" in remark or "are duplicates" in remark for remark in summary.remarks)
+
+
+@pytest.mark.parametrize(
+    ("tried", "at_edge"), [((1, 2), True), ((2, 3), True), ((1, 2, 3), False), (2, False)]
+)
+def test_a_best_number_at_the_edge_of_the_range_is_reported(model, tried, at_edge):
+    assert ("at the edge" in str(replace(model, options=Options(tried)).summary())) == at_edge
+
+
+def test_running_out_of_iterations_is_reported(model):
+    stopped = replace(model, diagnostics=replace(model.diagnostics, converged=False))
+    assert "did not converge" in stopped.summary().remarks[0]
