@@ -87,6 +87,8 @@ class Chunk:
         return Chunk(self.x[rows], self.y[:, rows], sizes, row_weight, self.weight[groups], known, self.dtype)
 
     def split(self) -> list["Chunk"]:
+        if len(self) <= CHUNK_ROWS:
+            return [self]
         pieces = -(-len(self) // CHUNK_ROWS)
         cuts = np.unique(np.searchsorted(self.starts, np.linspace(0, len(self), pieces + 1)))
         return [self.take(slice(a, b)) for a, b in pairwise(cuts)]

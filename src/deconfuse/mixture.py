@@ -7,17 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deconfuse.chunks import CHUNK_ROWS, Chunk, map_chunks
-from deconfuse.experts.basis import Basis, Inputs, Term
 from deconfuse.experts.penalised import Experts, Residuals, odds, values
-from deconfuse.experts.scale import Scale
-from deconfuse.experts.splines import Spline
 from deconfuse.experts.surface import Surface
 from deconfuse.rows import Floats, Ints, Rows
 
 # A row fits no domain when it is as unlikely under each as a Gaussian residual of this many deviations.
 OUTLYING = 4.0
-# A term is in use where it moves the mean by this share of the noise, and by more than rounding does.
-IN_USE = 0.2
 
 
 class Posterior(NamedTuple):
@@ -102,34 +97,10 @@ class Mixture:
         return [proba.T, log_likelihood, score, score > OUTLYING, expected, offset.transpose(2, 0, 1)]
 
     def lines(self) -> tuple[Floats, Floats]:
-        """Linear experts' intercepts (domains, outputs) and slopes (domains, outputs, columns).
-
-        They are in the units of x and of y, or of the root or log of y where that is the scale.
-        """
-        mean, scale = self.experts.mean, self.experts.scale
-        inputs, coef = mean.basis.inputs, mean.coef[0] * scale.unit
-        columns = [column for ((source, _),) in mean.basis.terms[1:] for column in inputs.columns[source]]
-        slopes = np.zeros((*coef.shape[:2], len(inputs.unit)))
-        slopes[..., columns] = coef[..., 1:] / inputs.unit[columns]
-        return coef[..., 0] + scale.center[:, 0] - slopes @ inputs.center, slopes
+        return self.experts.lines()
 
     def describe(self) -> dict[str, Any]:
-        experts, basis = self.experts, self.experts.mean.basis
-        noise = np.exp(0.5 * experts.log_variance.coef[0, ..., :1])
-        sizes = np.sqrt(experts.mean.by_term(experts.mean.coef[0] ** 2))
-        used = [[basis.terms[i] for i in np.flatnonzero(on) if i] for on in (sizes > IN_USE * noise).any(axis=1)]
-        level = experts.mean.coef[0, ..., :1]
-        spread = (experts.scale.mean(level + noise, 0 * noise) - experts.scale.mean(level - noise, 0 * noise)) / 2
-        return {
-            "scale": experts.scale.kind,
-            "noise": "gaussian" if experts.tails is None else "student",
-            "varying_spread": not experts.log_variance.constant,
-            "gate": not self.gate.constant,
-            "random_intercept": experts.between is not None,
-            "inputs": [_columns_of(terms, basis.inputs) for terms in used],
-            "shape": [_shape_of(terms, experts.scale) for terms in used],
-            "spread": spread[..., 0].tolist(),
-        }
+        return {**self.experts.describe(), "gate": not self.gate.constant}
 
     def surfaces(self) -> dict[str, Surface]:
         return {"mean": self.experts.mean, "log_variance": self.experts.log_variance, "gate": self.gate}
@@ -141,14 +112,11 @@ class Mixture:
         return replace(self, experts=replace(self.experts, **changes))
 
     def state(self) -> dict[str, Any]:
-        noise = {name: getattr(self.experts, name) for name in ("tails", "stray", "between")}
-        surfaces = {name: _surface_state(surface) for name, surface in self.surfaces().items()}
-        return {"scale": dict(vars(self.experts.scale)), "noise": noise, **surfaces}
+        return {"experts": self.experts.state(), "gate": self.gate.state()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Mixture":
-        mean, log_variance, gate = (_surface_from(state[name]) for name in ("mean", "log_variance", "gate"))
-        return cls(Experts(Scale(**state["scale"]), mean, log_variance, **state["noise"]), gate)
+        return cls(Experts.from_state(state["experts"]), Surface.from_state(state["gate"]))
 
 
 @dataclass(frozen=True)
@@ -172,34 +140,3 @@ def _row_by_row(function: Callable[[Chunk], list[np.ndarray]], rows: Rows) -> li
     parts = map_chunks(function, Chunk.of(rows, order).split(), remember=False)
     back: Any = order if rows.group is None else np.argsort(order)
     return [np.concatenate(arrays)[back] for arrays in zip(*parts, strict=True)]
-
-
-def _columns_of(terms: list[Term], inputs: Inputs) -> list[int]:
-    return np.flatnonzero(np.isin(inputs.sources, [source for term in terms for source, _ in term])).tolist()
-
-
-def _shape_of(terms: list[Term], scale: Scale) -> str:
-    if not terms:
-        return "constant"
-    straight = scale.kind == "identity" and all(len(term) == 1 and term[0][1] == 0 for term in terms)
-    return "line" if straight else "curve"
-
-
-def _surface_state(surface: Surface) -> dict[str, Any]:
-    basis, inputs = surface.basis, surface.basis.inputs
-    curved = sorted({source for term in basis.terms for source, band in term if band})
-    return {
-        "coef": surface.coef,
-        "precision": surface.precision,
-        "terms": [[list(factor) for factor in term] for term in basis.terms],
-        "bounded": basis.bounded,
-        "inputs": {name: getattr(inputs, name) for name in ("sources", "center", "unit", "low", "high")},
-        "splines": {str(source): dict(vars(inputs.splines[source])) for source in curved},
-    }
-
-
-def _surface_from(state: dict[str, Any]) -> Surface:
-    splines = {int(source): Spline(**spline) for source, spline in state["splines"].items()}
-    terms = tuple(tuple((source, band) for source, band in term) for term in state["terms"])
-    basis = Basis(Inputs(**state["inputs"], splines=splines), terms, state["bounded"])
-    return Surface(basis, state["coef"], state["precision"])

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from deconfuse.chunks import Chunk
-from deconfuse.experts.basis import Factors, Inputs
+from deconfuse.experts.basis import Factors, Inputs, Term
 from deconfuse.experts.scale import Scale, Target
 from deconfuse.experts.surface import Surface
 from deconfuse.rows import Floats
@@ -16,6 +16,8 @@ from deconfuse.rows import Floats
 # Odds below exp(-NEGLIGIBLE) count as zero, which keeps slow subnormal numbers out of the arithmetic.
 NEGLIGIBLE = 25.0
 LOG_VARIANCE_LIMIT = 30.0
+# A term is described as in use where it moves the mean by this share of the noise.
+IN_USE = 0.35
 
 _log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
@@ -131,12 +133,60 @@ class Experts:
         total = total[:, :, 0] if total.shape[2] == 1 else total.sum(axis=2)
         return Residuals(total, residual, precision, inlier, weight, offset, curvature)
 
+    def lines(self) -> tuple[Floats, Floats]:
+        """Linear experts' intercepts (domains, outputs) and slopes (domains, outputs, columns).
+
+        They are in the units of x and of y, or of the root or log of y where that is the scale.
+        """
+        basis, coef = self.mean.basis, self.mean.coef[0] * self.scale.unit
+        inputs = basis.inputs
+        columns = [column for ((source, _),) in basis.terms[1:] for column in inputs.columns[source]]
+        slopes = np.zeros((*coef.shape[:2], len(inputs.unit)))
+        slopes[..., columns] = coef[..., 1:] / inputs.unit[columns]
+        return coef[..., 0] + self.scale.center[:, 0] - slopes @ inputs.center, slopes
+
+    def spread(self) -> Floats:
+        """(domains, outputs, 1): the noise at typical inputs, in the units of y."""
+        level, noise = self.mean.coef[0, ..., :1], np.exp(0.5 * self.log_variance.coef[0, ..., :1])
+        return (self.scale.mean(level + noise, 0 * noise) - self.scale.mean(level - noise, 0 * noise)) / 2
+
+    def describe(self) -> dict[str, Any]:
+        basis, noise = self.mean.basis, np.exp(0.5 * self.log_variance.coef[0, ..., :1])
+        in_use = np.sqrt(self.mean.by_term(self.mean.coef[0] ** 2)) > IN_USE * noise
+        used = [[basis.terms[i] for i in np.flatnonzero(on) if i] for on in in_use.any(axis=1)]
+        sources = [[source for term in terms for source, _ in term] for terms in used]
+        return {
+            "scale": self.scale.kind,
+            "noise": "gaussian" if self.tails is None else "student",
+            "varying_spread": not self.log_variance.constant,
+            "random_intercept": self.between is not None,
+            "inputs": [np.flatnonzero(np.isin(basis.inputs.sources, some)).tolist() for some in sources],
+            "shape": [_shape_of(terms, self.scale) for terms in used],
+            "spread": self.spread()[..., 0].tolist(),
+        }
+
+    def state(self) -> dict[str, Any]:
+        surfaces = {"mean": self.mean.state(), "log_variance": self.log_variance.state()}
+        return {**vars(self), "scale": dict(vars(self.scale)), **surfaces}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Experts":
+        surfaces = {name: Surface.from_state(state[name]) for name in ("mean", "log_variance")}
+        return cls(**{**state, "scale": Scale(**state["scale"]), **surfaces})
+
     def _log_peak(self, precision: Floats) -> Floats:
         peak = 0.5 * np.log(precision / (2 * np.pi))
         if self.tails is None:
             return peak
         half = self.tails / 2
         return peak + (_log_gamma(half + 0.5) - _log_gamma(half) - 0.5 * np.log(half)).astype(peak.dtype)
+
+
+def _shape_of(terms: list[Term], scale: Scale) -> str:
+    if not terms:
+        return "constant"
+    straight = scale.kind == "identity" and all(len(term) == 1 and term[0][1] == 0 for term in terms)
+    return "line" if straight else "curve"
 
 
 def _rough_offset(chunk: Chunk, residual: Floats, precision: Floats, between: Floats) -> Floats:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from deconfuse.experts.basis import Basis, Term
+from deconfuse.experts.basis import Basis, Inputs, Term
+from deconfuse.experts.splines import Spline
 from deconfuse.rows import Floats
 
 # Prior precisions, for standardised inputs and targets. The intercept's is fixed and wide.
@@ -66,6 +67,25 @@ class Surface:
                 moved.coef[..., to : to + width] = self.coef[..., start : start + width]
                 moved.precision[..., i] = self.precision[..., old[term]]
         return moved
+
+    def state(self) -> dict[str, Any]:
+        basis, inputs = self.basis, self.basis.inputs
+        curved = sorted({source for term in basis.terms for source, band in term if band})
+        return {
+            "coef": self.coef,
+            "precision": self.precision,
+            "terms": [[list(factor) for factor in term] for term in basis.terms],
+            "bounded": basis.bounded,
+            "inputs": {name: getattr(inputs, name) for name in ("sources", "center", "unit", "low", "high")},
+            "splines": {str(source): dict(vars(inputs.splines[source])) for source in curved},
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Surface":
+        splines = {int(source): Spline(**spline) for source, spline in state["splines"].items()}
+        terms = tuple(tuple((source, band) for source, band in term) for term in state["terms"])
+        basis = Basis(Inputs(**state["inputs"], splines=splines), terms, state["bounded"])
+        return cls(basis, state["coef"], state["precision"])
 
     def by_term(self, columns: Floats) -> Floats:
         return np.add.reduceat(columns, self.basis.starts, axis=-1)

@@ -63,7 +63,7 @@ def _halves(bench: Workbench, run: Run) -> tuple[np.ndarray, Floats]:
     worst = misfit > np.quantile(misfit, 1 - WORST)
     halves = np.vstack([pull > 0, worst, strays if strays.any() else misfit >= misfit.max()])
     reach = [np.median(np.abs(residual[:, data.to_rows(half)])) if half.any() else 1 for half in halves[-2:]]
-    trust = np.ones((len(halves), 2, 1, 1), data.dtype) * run.inlier[0]
+    trust = np.ones((len(halves), 2, 1, 1), data.dtype) * (run.inlier[0] + 0 * residual)
     trust[-2:, 1] = np.abs(residual) <= 5 * np.array(reach)[:, None, None]
     return halves, trust
 
