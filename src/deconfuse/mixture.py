@@ -2,14 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from deconfuse.chunks import CHUNK_ROWS, Chunk, map_chunks
+from deconfuse.experts.basis import Basis, Inputs
 from deconfuse.experts.penalised import Experts, Residuals, odds, values
+from deconfuse.experts.protocol import AnyExperts, Assigner, Judging, Verdict, from_named_state, named_state
 from deconfuse.experts.surface import Surface
 from deconfuse.rows import Floats, Ints, Rows
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # A plain `Mixture` holds penalised experts; `Mixture[Any]` holds any kind.
+    E = typing_extensions.TypeVar("E", bound=AnyExperts, default=Experts)
+else:
+    E = TypeVar("E")
 
 # A row fits no domain when it is as unlikely under each as a Gaussian residual of this many deviations.
 OUTLYING = 4.0
@@ -20,7 +30,7 @@ class Posterior(NamedTuple):
     log_likelihood: Floats  # (rows,) in the units of y; a group's total is spread evenly over its rows
     outlier_score: Floats  # (rows,) Gaussian deviations that are as unlikely, under the nearest domain
     fits_no_domain: np.ndarray  # (rows,)
-    expected: Floats  # (rows, outputs) from the assigned domain
+    expected: Floats  # (rows, outputs or classes) from the assigned domain
     offset: Floats  # (rows, domains, outputs) the intercept of the row's group, on the model's scale
 
 
@@ -32,20 +42,21 @@ class Expectation(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class Mixture(Generic[E]):
     """Solvers hold several starts in one mixture. The methods that take plain arrays read the first."""
 
-    experts: Experts
+    experts: E
     gate: Surface  # (starts, domains): the logits of the domains, from a group's mean inputs
+    assigner: Assigner | None = None  # None is Bayes' rule
 
     @property
     def n_domains(self) -> int:
         return self.gate.coef.shape[1]
 
-    def starts(self, which: Ints | list[int]) -> "Mixture":
+    def starts(self, which: Ints | list[int]) -> "Mixture[E]":
         return Mixture(self.experts.map(lambda a: a[which], shared=True), self.gate.map(lambda a: a[which]))
 
-    def domains(self, which: Ints | list[int]) -> "Mixture":
+    def domains(self, which: Ints | list[int]) -> "Mixture[E]":
         """`which` is (domains,), or (starts, domains) to choose for each start."""
         index = np.arange(len(self.gate.coef))[:, None], np.asarray(which)
         return Mixture(self.experts.map(lambda a: a[index], shared=False), self.gate.map(lambda a: a[index]))
@@ -55,20 +66,15 @@ class Mixture:
         logits = logits - logits.max(axis=1, keepdims=True)
         return logits - np.log(odds(logits).sum(axis=1, keepdims=True))
 
-    def expect(self, chunk: Chunk, trust: Floats | None = None) -> Expectation:
+    def expect(self: "Mixture[Experts]", chunk: Chunk, trust: Floats | None = None) -> Expectation:
         residuals, log_prior = self.experts.residuals(chunk, trust), self.log_prior(chunk)
-        # Sum in log space: a group of 10,000 rows underflows a product.
-        joint = residuals.log_likelihood + log_prior
-        if chunk.known is not None:
-            joint[:, (chunk.known >= 0) & (chunk.known != np.arange(self.n_domains)[:, None])] = -np.inf
-        top = joint.max(axis=1, keepdims=True)
-        proba = odds(joint - top)
-        total = proba.sum(axis=1, keepdims=True)
-        proba /= total
-        return Expectation(residuals, odds(log_prior), proba, (top + np.log(total))[:, 0])
+        return Expectation(residuals, odds(log_prior), *bayes(residuals.log_likelihood + log_prior, chunk))
 
     def predict_all(self, x: Floats, offset: Floats | None = None) -> Floats:
-        """(rows, domains, outputs), for groups with the given intercepts or else over all groups."""
+        """(rows, domains, outputs), for groups with the given intercepts or else over all groups.
+
+        Classifiers give (rows, domains, classes) probabilities.
+        """
 
         def predict(rows: slice) -> Floats:
             shift = None if offset is None else np.moveaxis(offset[rows], 0, -1)
@@ -77,9 +83,12 @@ class Mixture:
         return np.concatenate([predict(slice(i, i + CHUNK_ROWS)) for i in range(0, len(x) or 1, CHUNK_ROWS)])
 
     def gate_proba(self, x: Floats, group: Ints | None = None) -> Floats:
+        if self.gate.constant or not len(x):
+            shares = np.exp(self.gate.coef[0, :, 0] - self.gate.coef[0, :, 0].max())
+            return np.tile(shares / shares.sum(), (len(x), 1))
+
         def gate(chunk: Chunk) -> list[Floats]:
-            prior = np.exp(self.log_prior(chunk)[0]) * np.ones(len(chunk.weight))
-            return [chunk.to_rows(prior).T]
+            return [chunk.to_rows(np.exp(self.log_prior(chunk)[0])).T]
 
         return _row_by_row(gate, _inputs_only(x, group))[0]
 
@@ -87,47 +96,81 @@ class Mixture:
         return Posterior(*_row_by_row(self._posterior, rows))
 
     def _posterior(self, chunk: Chunk) -> list[np.ndarray]:
-        found, target = self.expect(chunk), self.experts.target(chunk)
-        residuals, proba = found.residuals, chunk.to_rows(found.proba[0])
-        log_likelihood = chunk.to_rows(found.log_likelihood[0] / chunk.mass) + target.log_slope.sum(axis=0)
-        fall = self.experts.fall(residuals.residual**2 * residuals.precision)[0]
-        score = np.sqrt(2 * fall.max(axis=1).min(axis=0))
-        offset = np.zeros_like(fall) if residuals.offset is None else chunk.to_rows(residuals.offset[0])
-        expected = self.experts.predict(chunk, offset)[0][proba.argmax(axis=0), :, np.arange(len(chunk))]
+        verdict = _judge(self.experts, chunk)
+        proba, total = bayes(verdict.log_likelihood + self.log_prior(chunk)[:1], chunk)
+        if self.assigner is not None:
+            proba, _ = bayes(self.assigner.log_odds(self.experts, chunk)[None], chunk)
+        proba, log_likelihood = chunk.to_rows(proba[0]), chunk.to_rows(total[0] / chunk.mass)
+        score = np.sqrt(2 * verdict.fall.min(axis=0))
+        answers = self.experts.predict(chunk, verdict.offset)[0]
+        expected = answers[proba.argmax(axis=0), :, np.arange(len(chunk))]
+        offset = np.zeros((self.n_domains, *chunk.y.shape)) if verdict.offset is None else verdict.offset
         return [proba.T, log_likelihood, score, score > OUTLYING, expected, offset.transpose(2, 0, 1)]
 
-    def lines(self) -> tuple[Floats, Floats]:
+    def lines(self: "Mixture[Experts]") -> tuple[Floats, Floats]:
         return self.experts.lines()
 
     def describe(self) -> dict[str, Any]:
         return {**self.experts.describe(), "gate": not self.gate.constant}
 
-    def surfaces(self) -> dict[str, Surface]:
+    def surfaces(self: "Mixture[Experts]") -> dict[str, Surface]:
         return {"mean": self.experts.mean, "log_variance": self.experts.log_variance, "gate": self.gate}
 
-    def with_surface(self, name: str, surface: Surface) -> "Mixture":
+    def with_surface(self: "Mixture[Experts]", name: str, surface: Surface) -> "Mixture":
         return replace(self, gate=surface) if name == "gate" else self.with_experts(**{name: surface})
 
-    def with_experts(self, **changes: Any) -> "Mixture":
+    def with_experts(self: "Mixture[Experts]", **changes: Any) -> "Mixture":
         return replace(self, experts=replace(self.experts, **changes))
 
     def state(self) -> dict[str, Any]:
-        return {"experts": self.experts.state(), "gate": self.gate.state()}
+        assigner = None if self.assigner is None else named_state(self.assigner)
+        return {"experts": named_state(self.experts), "gate": self.gate.state(), "assigner": assigner}
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Mixture":
-        return cls(Experts.from_state(state["experts"]), Surface.from_state(state["gate"]))
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Mixture[Any]":
+        assigner = state["assigner"] and from_named_state(state["assigner"])
+        return Mixture(from_named_state(state["experts"]), Surface.from_state(state["gate"]), assigner)
 
 
 @dataclass(frozen=True)
 class Solution:
     """What a solver returns."""
 
-    mixture: Mixture
+    mixture: Mixture[Any]
     converged: bool
     n_iter: int
     selection: list[dict[str, Any]] = field(default_factory=list)  # one entry for each K that was tried
     duplicates: list[tuple[int, int]] = field(default_factory=list)  # domains that do not conflict
+
+
+def constant_gate(shares: Floats) -> Surface:
+    """A gate that reads no inputs, for shares (domains,) above 0."""
+    nothing = Inputs.fit(np.empty((1, 0)), np.ones(1), np.empty(0, dtype=np.intp), curved=False)
+    return Surface.zeros(Basis(nothing), (1, len(shares))).shifted(np.log(shares))
+
+
+def bayes(joint: Floats, chunk: Chunk) -> tuple[Floats, Floats]:
+    """From log p(domain, y) (starts, domains, groups), which is overwritten: p(domain | y) and log p(y)."""
+    if chunk.known is not None:
+        joint[:, (chunk.known >= 0) & (chunk.known != np.arange(joint.shape[1])[:, None])] = -np.inf
+    # Sum in log space: a group of 10,000 rows underflows a product.
+    top = joint.max(axis=1, keepdims=True)
+    proba = odds(joint - top)
+    total = proba.sum(axis=1, keepdims=True)
+    proba /= total
+    return proba, (top + np.log(total))[:, 0]
+
+
+def _judge(experts: AnyExperts, chunk: Chunk) -> Verdict:
+    if not isinstance(experts, Experts):
+        return cast(Judging, experts).judge(chunk)
+    found = experts.residuals(chunk)
+    return Verdict(
+        found.log_likelihood[0]
+        + chunk.total(experts.target(chunk).log_slope.sum(axis=0) * np.ones(len(chunk))),
+        experts.fall(found.residual**2 * found.precision)[0].max(axis=1),
+        None if found.offset is None else chunk.to_rows(found.offset[0]),
+    )
 
 
 def _inputs_only(x: Floats, group: Ints | None = None) -> Rows:

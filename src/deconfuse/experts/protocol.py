@@ -1,0 +1,79 @@
+"""What a mixture asks of any kind of experts, and of an assigner, and how both are named in a model file."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol, Self
+
+from deconfuse.chunks import Chunk
+from deconfuse.errors import InputError
+from deconfuse.rows import Floats
+
+# The module and class of each kind. A file names only the kind, so it cannot choose what is imported, and a
+# module is imported only when its kind is read, so tables never pay for torch.
+KINDS = {
+    "penalised": ("deconfuse.experts.penalised", "Experts"),
+    "categorical": ("deconfuse.experts.categorical", "CategoricalExperts"),
+    "networks": ("deconfuse.networks.experts", "NetworkExperts"),
+    "least_loss": ("deconfuse.networks.assigners", "LeastLoss"),
+    "deconfusing_net": ("deconfuse.networks.assigners", "DeconfusingNet"),
+}
+
+
+class Verdict(NamedTuple):
+    """How the rows of a chunk sit under each expert of the first start."""
+
+    log_likelihood: Floats  # (domains, groups) finite, in the units of y: `chunk.total` of the rows' own
+    fall: Floats  # (domains, rows) how far the row's log-density lies below that of the likeliest answer
+    offset: Floats | None = None  # (domains, outputs, rows) the intercept of the row's group
+
+
+class Stored(Protocol):
+    def state(self) -> dict[str, Any]:
+        """JSON values and NumPy arrays, nested freely."""
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self: ...
+
+
+class AnyExperts(Stored, Protocol):
+    """The experts of all domains. For classifiers, `chunk.y` is (1, rows) class codes."""
+
+    def map(self, change: Callable[[Floats], Floats], shared: bool) -> Self:
+        """Change the arrays (starts, domains, ...) and, with `shared`, those (starts, 1, ...) too."""
+
+    def predict(self, chunk: Chunk, offset: Floats | None = None) -> Floats:
+        """(starts, domains, outputs, rows): the mean of y, or each class's probability."""
+
+    def describe(self) -> dict[str, Any]:
+        """For each domain, its `shape` in a word and the encoded `inputs` that it uses.
+
+        Classifiers add `classes`, the codes that each domain uses. Regressors add each domain's `spread` for
+        each output, and the `scale`, `noise`, `varying_spread` and `random_intercept` of all.
+        """
+
+
+class Judging(AnyExperts, Protocol):
+    """Every kind of experts but the penalised ones, whose verdict follows from their residuals."""
+
+    def judge(self, chunk: Chunk) -> Verdict: ...
+
+
+class Assigner(Stored, Protocol):
+    """A rule that takes the place of Bayes' rule in assigning groups to domains."""
+
+    def log_odds(self, experts: Any, chunk: Chunk) -> Floats:
+        """(domains, groups), up to a constant for each group."""
+
+
+def named_state(part: Stored) -> dict[str, Any]:
+    kinds = {home: kind for kind, home in KINDS.items()}
+    return {"kind": kinds[type(part).__module__, type(part).__name__], "state": part.state()}
+
+
+def from_named_state(named: dict[str, Any]) -> Any:
+    if named["kind"] not in KINDS:
+        raise InputError(
+            f"The model has a part of unknown kind {named['kind']!r}. Install a newer deconfuse."
+        )
+    module, name = KINDS[named["kind"]]
+    return getattr(import_module(module), name).from_state(named["state"])
