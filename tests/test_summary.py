@@ -28,7 +28,10 @@ def test_it_opens_with_the_finding(model):
 
 
 def test_the_chosen_number_is_marked_among_those_tried(model):
-    tried = [{"n_domains": k, "log_likelihood": k, "evidence": -k, "conflicting": k < 3} for k in (2, 3)]
+    tried = [
+        {"n_domains": k, "log_likelihood": 1.0 * k, "evidence": -1.0 * k, "conflicting": k < 3}
+        for k in (2, 3)
+    ]
     text = str(replace(model, diagnostics=replace(model.diagnostics, selection=tried)).summary())
     assert [line.split() for line in text.splitlines()[-2:]] == [
         ["2", "2.0", "-2.0", "yes", "chosen"],

@@ -5,13 +5,20 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from deconfuse.errors import InputError
-    from deconfuse.estimators import MixtureRegressor, load
+    from deconfuse.estimators import MixtureClassifier, MixtureRegressor, load
+    from deconfuse.training import Training
 
-__all__ = ["InputError", "MixtureRegressor", "load"]
+__all__ = ["InputError", "MixtureClassifier", "MixtureRegressor", "Training", "load"]
 __version__ = "0.1.0"
 
 # Imported on first use, since the command needs no scikit-learn, which takes a second to import.
-_HOMES = {"InputError": "errors", "MixtureRegressor": "estimators", "load": "estimators"}
+_HOMES = {
+    "InputError": "errors",
+    "MixtureClassifier": "estimators",
+    "MixtureRegressor": "estimators",
+    "Training": "training",
+    "load": "estimators",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -15,7 +15,7 @@ class Prediction:
 
     domain: Ints
     probabilities: Floats  # (rows, K)
-    expected: Floats  # (rows, outputs): the answer of that domain
+    expected: Floats  # (rows, outputs or classes): that domain's answer, or each class's probability
     notices: tuple[str, ...]
 
     @property
@@ -53,13 +53,14 @@ def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None 
     witness = witness[group]  # for each row, a used row of its group
     followers, uninformed = (witness >= 0) & ~used, witness < 0
 
-    proba, expected = np.empty((n, k)), np.empty(seen.y.shape)
-    answers = np.empty((n, k, seen.y.shape[1]))
+    width = seen.n_classes or seen.y.shape[1]
+    proba, expected, answers = np.empty((n, k)), np.empty((n, width)), np.empty((n, k, width))
     log_likelihood, outlier_score, unfitted = np.full(n, np.nan), np.full(n, np.nan), np.zeros(n, dtype=bool)
     if used.any():
         found = mixture.posterior(seen.rows(x))
         proba[used], expected[used], unfitted[used] = found.proba, found.expected, found.fits_no_domain
         log_likelihood[used], outlier_score[used] = found.log_likelihood, found.outlier_score
+    if followers.any():
         proba[followers] = found.proba[witness[followers]]
         answers[followers] = mixture.predict_all(x[followers], found.offset[witness[followers]])
     if uninformed.any():

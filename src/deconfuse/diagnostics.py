@@ -1,6 +1,6 @@
 """What a model remembers of its fit: totals only, nothing about any one row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Diagnostics:
     n_iter: int
     selection: list[dict[str, Any]]
     duplicates: list[list[int]]
+    notices: list[str] = field(default_factory=list)  # the solver's, on the finding
 
 
 def diagnose(solution: Solution, seen: Observations, assignment: Assignment) -> Diagnostics:
@@ -48,4 +49,5 @@ def diagnose(solution: Solution, seen: Observations, assignment: Assignment) -> 
         n_iter=int(solution.n_iter),
         selection=solution.selection,
         duplicates=[[int(a), int(b)] for a, b in solution.duplicates],
+        notices=list(solution.notices),
     )

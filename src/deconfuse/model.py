@@ -1,24 +1,28 @@
 """A fitted model, from named columns to answers: all that the estimators and the command wrap."""
 
 from dataclasses import asdict, dataclass, field, replace
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from deconfuse.assignment import Assignment, Prediction, assign, of_domain
+from deconfuse.classes import Classes
 from deconfuse.columns import Columns, counted, require
 from deconfuse.diagnostics import Diagnostics, diagnose
 from deconfuse.encoding import Encoder
+from deconfuse.encoding.kinds import kind_of
 from deconfuse.errors import InputError
-from deconfuse.mixture import Mixture
+from deconfuse.mixture import Mixture, Solution
 from deconfuse.observations import Observations, group_codes, observe
 from deconfuse.options import Options
 from deconfuse.roles import Roles
-from deconfuse.rows import Floats, Ints
+from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import Progress
 from deconfuse.storage import Location, read_tree, write_tree
 from deconfuse.summary import Summary, summarise
+from deconfuse.training import Factory
 
 __all__ = ["Assignment", "Fit", "Model", "Options", "Prediction", "Roles", "fit", "load"]
 
@@ -34,6 +38,7 @@ class Model:
     encoder: Encoder
     mixture: Mixture
     diagnostics: Diagnostics
+    classes: Classes | None = None  # None for regression
     front: dict[str, Any] = field(default_factory=dict)  # JSON that a front saves for itself
 
     @property
@@ -43,6 +48,10 @@ class Model:
     def grouped_by(self, column: str | None) -> "Model":
         """The same model, reading its groups from another column, or from none."""
         return self if column == self.roles.group else replace(self, roles=replace(self.roles, group=column))
+
+    def answers(self, values: Floats) -> np.ndarray:
+        """(..., targets) from what the experts give: numbers as they are, or the likeliest labels."""
+        return values if self.classes is None else self.classes.array[values.argmax(axis=-1, keepdims=True)]
 
     def assign(self, columns: Columns) -> Assignment:
         """Each row's domain from its inputs and target.
@@ -62,7 +71,7 @@ class Model:
         return self.mixture.gate_proba(x, self._groups(columns)), notices
 
     def predict_all(self, columns: Columns) -> tuple[Floats, Notices]:
-        """(rows, K, outputs): every domain's answer."""
+        """(rows, K, outputs or classes): every domain's answer, or each class's probability."""
         x, notices = self._encode(columns)
         return self.mixture.predict_all(x), notices
 
@@ -102,15 +111,16 @@ class Model:
         }
 
     def summary(self) -> Summary:
-        return summarise(self.roles, self.options, self.encoder, self.mixture, self.diagnostics)
+        return summarise(self.roles, self.options, self.encoder, self.mixture, self.diagnostics, self.classes)
 
     def save(self, path: Location) -> None:
         state = {
             "roles": asdict(self.roles),
-            "options": asdict(self.options),
+            "options": self.options.state(),
             "encoder": self.encoder.state(),
             "mixture": self.mixture.state(),
             "diagnostics": asdict(self.diagnostics),
+            "classes": self.classes and self.classes.labels,
             "front": self.front,
         }
         write_tree(path, state)
@@ -124,7 +134,7 @@ class Model:
 
     def _observe(self, columns: Columns, where: str) -> Observations:
         require(columns, self.roles.target, where)
-        seen = observe(columns, self.roles)
+        seen = observe(columns, self.roles, self.classes)
         if seen.known is not None:
             self._domains(seen.known.clip(0), len(seen.known))
         return seen
@@ -151,6 +161,7 @@ class Model:
             y=np.concatenate([np.full((n, seen.y.shape[1]), np.nan), seen.y]),
             group=group,
             weight=None if seen.weight is None else np.concatenate([np.ones(n), seen.weight]),
+            n_classes=seen.n_classes,
         )
         if domain is not None:
             domain = np.pad(domain, (0, len(context_x)))
@@ -181,31 +192,66 @@ class Fit(NamedTuple):
 
 def fit(columns: Columns, roles: Roles, options: Options, progress: Progress | None = None) -> Fit:
     """Fit on the rows that have a target and some weight, and assign every row."""
-    # Imported here so that loading a model and predicting never pay for the solvers.
-    from deconfuse.solvers import search
-
     require(columns, [name for name, _ in roles.listed()], "the data")
-    seen = observe(columns, roles)
-    _check_fittable(seen, roles)
-    settings = options.settings(-1 if seen.known is None else int(seen.known[seen.used].max()))
-    encoder = Encoder.fit({name: columns[name] for name in roles.features}, seen.fit_weight)
+    if options.uses_networks:
+        import_module("deconfuse.networks")  # a missing extra is reported before any work
+    classes = _classes(columns, roles, options)
+    seen = observe(columns, roles, classes)
+    _check_fittable(seen, roles, classes)
+    features = {name: columns[name] for name in roles.features}
+    encoder = Encoder.fit(features, seen.fit_weight, options.backbone, options.device)
     x, notices = encoder.transform(columns)
-    solution = search.fit(seen.rows(x), encoder.sources, settings, progress)
+    solution = _solve(seen.rows(x), encoder, options, seen.n_classes, progress)
 
-    notices = [*notices, *seen.notices]
+    notices = [*notices, *seen.notices, *solution.notices]
     if left_out := int((~seen.has_target).sum()):
         notices.append(f"Left out of the fit: {counted(left_out, 'row')} without a target.")
     assignment = assign(solution.mixture, x, replace(seen, notices=tuple(notices)))
-    model = Model(roles, options, encoder, solution.mixture, diagnose(solution, seen, assignment))
+    model = Model(roles, options, encoder, solution.mixture, diagnose(solution, seen, assignment), classes)
     return Fit(model, assignment)
 
 
-def _check_fittable(seen: Observations, roles: Roles) -> None:
+def classifies(kind: str, targets: Columns) -> bool:
+    """Whether the targets are labels. Unless `kind` says so, numbers are not."""
+    if kind == "auto":
+        return len(targets) == 1 and all(kind_of(values) == "category" for values in targets.values())
+    return kind == "classification"
+
+
+def _classes(columns: Columns, roles: Roles, options: Options) -> Classes | None:
+    if not classifies(options.kind, {name: columns[name] for name in roles.target}):
+        return None
+    name, *others = roles.target
+    if others:
+        raise InputError(
+            f"A classifier has one target, and {len(roles.target)} are given. Where an input has several "
+            "labels, give it one row for each."
+        )
+    if options.family != "auto" or options.random_effects == "intercept":
+        raise InputError("family and random_effects are for regression. Leave them at 'auto' for labels.")
+    return Classes.fit(name, columns[name])
+
+
+def _solve(
+    rows: Rows, encoder: Encoder, options: Options, n_classes: int | None, progress: Progress | None
+) -> Solution:
+    # Imported here so that loading a model and predicting never pay for the solvers.
+    name = "labels" if options.solver == "search" and n_classes else options.solver
+    solver = import_module(f"deconfuse.solvers.{name}")
+    highest_known = -1 if rows.known is None else int(rows.known.max())
+    if options.solver != "search":
+        return solver.fit(rows, options.recipe(highest_known, n_classes, encoder.image_shape), progress)
+    labels = {"n_classes": n_classes} if n_classes else {}
+    return solver.fit(rows, encoder.sources, options.settings(highest_known), progress, **labels)
+
+
+def _check_fittable(seen: Observations, roles: Roles, classes: Classes | None) -> None:
     target = ", ".join(map(repr, roles.target))
     if not len(seen.y):
         raise InputError("The data have no rows. Give a table with at least two.")
     if not seen.has_target.any():
-        raise InputError(f"No row has a number for the target {target}. Choose a column of numbers.")
+        what = "number" if classes is None else "label"
+        raise InputError(f"No row has a {what} for the target {target}. Choose a column of {what}s.")
     if not seen.used.any():
         raise InputError("Every row with a target has a weight of zero. Give some rows a weight above 0.")
     y = seen.y[seen.used]
@@ -213,18 +259,23 @@ def _check_fittable(seen: Observations, roles: Roles) -> None:
         raise InputError("Only one row can be used, and one sample shows no function. Give more rows.")
     for name, values in zip(roles.target, y.T, strict=True):
         if (values == values[0]).all():
-            raise InputError(
-                f"The target {name!r} is {values[0]:g} in every row. Choose a column that varies."
-            )
+            value = f"{values[0]:g}" if classes is None else f"one class, {classes.labels[int(values[0])]!r},"
+            raise InputError(f"The target {name!r} is {value} in every row. Choose a column that varies.")
 
 
-def load(path: Location) -> Model:
+def load(path: Location, expert: Factory | None = None, device: str = "auto") -> Model:
     state = read_tree(path)
+    options = Options.from_state(state["options"], expert, device)
+    mixture = state["mixture"]
+    if options.uses_networks:
+        for part in filter(None, (mixture["experts"], mixture["assigner"])):
+            part["state"] |= {"factory": expert, "device": options.device}
     return Model(
         roles=Roles(**state["roles"]),
-        options=Options(**state["options"]),
-        encoder=Encoder.from_state(state["encoder"]),
-        mixture=Mixture.from_state(state["mixture"]),
+        options=options,
+        encoder=replace(Encoder.from_state(state["encoder"]), device=options.device),
+        mixture=Mixture.from_state(mixture),
         diagnostics=Diagnostics(**state["diagnostics"]),
+        classes=state["classes"] and Classes(state["classes"]),
         front=state["front"],
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from deconfuse.classes import Classes
 from deconfuse.columns import Columns
 from deconfuse.encoding import as_numbers
 from deconfuse.encoding.cells import Cells
@@ -20,11 +21,12 @@ Mask = NDArray[np.bool_]
 class Observations:
     """All that a table says of its rows apart from their inputs, in the table's order."""
 
-    y: Floats  # (rows, outputs), NaN where missing
+    y: Floats  # (rows, outputs) numbers or the codes of classes, NaN where missing
     group: Ints | None = None
     weight: Floats | None = None  # 0 or more
     known: Ints | None = None  # the same throughout a group
     notices: tuple[str, ...] = ()
+    n_classes: int | None = None
 
     @property
     def has_target(self) -> Mask:
@@ -53,16 +55,18 @@ class Observations:
         )
 
 
-def observe(columns: Columns, roles: Roles) -> Observations:
+def observe(columns: Columns, roles: Roles, classes: Classes | None = None) -> Observations:
     """Read the target, and the group, weight and known domain where the table has them."""
-    targets = [as_numbers(name, columns[name]) for name in roles.target]
+    read = as_numbers if classes is None else classes.codes
+    targets = [read(name, columns[name]) for name in roles.target]
     group = group_codes(columns[roles.group]) if roles.group in columns else None
     weight = _weights(roles.weight, columns[roles.weight]) if roles.weight in columns else None
     known = _known(roles.known, columns[roles.known]) if roles.known in columns else None
     if known is not None and group is not None and roles.group is not None:
         known = _known_by_group(known, group, weight, ids=columns[roles.group])
     y = np.column_stack([numbers for numbers, _ in targets])
-    return Observations(y, group, weight, known, tuple(n for _, notices in targets for n in notices))
+    notices = tuple(notice for _, own in targets for notice in own)
+    return Observations(y, group, weight, known, notices, None if classes is None else len(classes))
 
 
 def group_codes(ids: np.ndarray) -> Ints:

@@ -1,50 +1,78 @@
 """The options of a fit, as users give them, and their checks."""
 
+import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from difflib import get_close_matches
-from numbers import Integral, Real
-from typing import Any
+from dataclasses import asdict, dataclass, fields, replace
+from os import PathLike, fspath
+from typing import Any, Self
 
+from deconfuse.checks import check_choice, number, whole
 from deconfuse.errors import InputError
 from deconfuse.settings import MAX_DOMAINS, Settings
+from deconfuse.training import Factory, Recipe, Training
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
-    "expert": ("auto", "linear", "smooth"),
+    "kind": ("auto", "regression", "classification"),
+    "expert": ("auto", "linear", "smooth", "network"),
     "family": ("auto", "gaussian", "student"),
     "gate": ("auto", "constant"),
     "random_effects": ("auto", "intercept", None),
-    "solver": ("search",),
+    "solver": ("search", "osl", "csl"),
 }
+# What the published methods have no place for.
+SEARCH_ONLY = {"expert": "smooth", "family": "student", "random_effects": "intercept"}
+# In a model file, in place of a user's factory, which is code.
+FACTORY = "factory"
 
 
 @dataclass(frozen=True)
 class Options:
-    """Checked when made, and then plain Python values that a model file can hold."""
+    """Checked when made, and then plain Python values. None leaves a choice to the solver."""
 
     n_domains: str | int | Sequence[int] = "auto"
-    expert: str = "auto"
+    expert: str | Factory = "auto"
     family: str = "auto"
     gate: str = "auto"
     random_effects: str | None = "auto"
     solver: str = "search"
-    n_init: int = Settings.n_init
-    max_iter: int = Settings.max_iter
-    tol: float = Settings.tol
+    n_init: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
     random_state: int = Settings.seed
+    kind: str = "auto"
+    backbone: str | None = None
+    device: str = "auto"
+    training: Training | None = None
 
     def __post_init__(self) -> None:
+        if hasattr(self.expert, "state_dict"):
+            raise InputError(
+                "expert is a torch module, but each domain needs its own. "
+                "Give a function that builds one from the number of outputs."
+            )
         for name, choices in CHOICES.items():
-            _check_choice(name, getattr(self, name), choices)
+            if name != "expert" or self.factory is None:
+                check_choice(name, getattr(self, name), choices)
         plain = {
             "n_domains": _n_domains(self.n_domains),
-            "n_init": _whole("n_init", self.n_init, least=1),
-            "max_iter": _whole("max_iter", self.max_iter, least=1),
-            "tol": _tolerance(self.tol),
-            "random_state": _whole("random_state", self.random_state, least=0),
+            "n_init": None if self.n_init is None else whole("n_init", self.n_init),
+            "max_iter": None if self.max_iter is None else whole("max_iter", self.max_iter),
+            "tol": None if self.tol is None else number("tol", self.tol),
+            "random_state": whole("random_state", self.random_state, least=0),
+            "backbone": _backbone(self.backbone),
+            "device": _device(self.device),
         }
         for name, value in plain.items():
             object.__setattr__(self, name, value)
+        self._check_solver()
+
+    @property
+    def factory(self) -> Factory | None:
+        return self.expert if callable(self.expert) else None
+
+    @property
+    def uses_networks(self) -> bool:
+        return self.solver != "search" or self.expert == "network" or self.factory is not None
 
     @property
     def candidates(self) -> tuple[int, ...] | None:
@@ -54,44 +82,96 @@ class Options:
         return (self.n_domains,) if isinstance(self.n_domains, int) else tuple(self.n_domains)
 
     def settings(self, highest_known: int = -1) -> Settings:
-        """What a solver takes, with only those numbers of domains that hold every known domain."""
+        """What the search takes."""
+        return Settings(
+            n_domains=self._with_room(highest_known),
+            expert=Settings.expert if self.expert == "auto" else str(self.expert),
+            family=self.family,
+            gate=self.gate,
+            random_effects=self.random_effects,
+            n_init=self.n_init or Settings.n_init,
+            max_iter=self.max_iter or Settings.max_iter,
+            tol=self.tol,
+            seed=self.random_state,
+        )
+
+    def recipe(self, highest_known: int, n_classes: int | None, image_shape: Sequence[int] | None) -> Recipe:
+        """What the published solvers take."""
+        (n_domains,) = self._with_room(highest_known) or ()
+        training = self.training or Training()
+        return Recipe(
+            n_domains=n_domains,
+            n_classes=n_classes,
+            image_shape=image_shape,
+            factory=self.factory,
+            training=replace(training, hidden=()) if self.expert == "linear" else training,
+            device=self.device,
+            n_init=self.n_init,
+            epochs=self.max_iter,
+            tol=self.tol,
+            seed=self.random_state,
+        )
+
+    def state(self) -> dict[str, Any]:
+        """The device belongs to a machine, and is left out."""
+        state = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "device"}
+        expert = self.expert if self.factory is None else FACTORY
+        return state | {"expert": expert, "training": self.training and asdict(self.training)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], factory: Factory | None, device: str) -> Self:
+        if state["expert"] == FACTORY and not callable(factory):
+            raise InputError(
+                "The experts of this model are a user's torch module, whose code is not in the file. "
+                "Load it in Python with load(path, expert=factory)."
+            )
+        if state["expert"] != FACTORY and factory is not None:
+            raise InputError(f"This model has expert={state['expert']!r}. Load it without expert=.")
+        training = state["training"] and Training(**state["training"])
+        return cls(**state | {"expert": factory or state["expert"], "training": training, "device": device})
+
+    def _with_room(self, highest_known: int) -> tuple[int, ...] | None:
+        """The candidates that hold every known domain."""
         candidates = self.candidates and tuple(k for k in self.candidates if k > highest_known)
         if candidates == ():
             raise InputError(
                 f"Domain {highest_known} is among the known domains, but n_domains={self.n_domains} has no "
                 f"room for it. Domains count from 0: renumber them, or allow {highest_known + 1}."
             )
-        return Settings(
-            n_domains=candidates,
-            expert=Settings.expert if self.expert == "auto" else self.expert,
-            family=self.family,
-            gate=self.gate,
-            random_effects=self.random_effects,
-            n_init=self.n_init,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            seed=self.random_state,
-        )
+        return candidates
+
+    def _check_solver(self) -> None:
+        if not isinstance(self.training, Training | None):
+            raise InputError(f"training cannot be {self.training!r}. Give a deconfuse.Training, or None.")
+        if self.solver == "search":
+            if self.uses_networks or self.training is not None:
+                raise InputError(
+                    "solver='search' does not train networks. Choose solver='osl' or 'csl' and give "
+                    "n_domains, or use expert='smooth' or 'linear' without training settings."
+                )
+            return
+        if len(self.candidates or ()) != 1:
+            raise InputError(
+                f"solver={self.solver!r} cannot choose the number of domains, and n_domains is "
+                f"{self.n_domains!r}. Give one number, or use solver='search'."
+            )
+        for name, value in SEARCH_ONLY.items():
+            if getattr(self, name) == value:
+                raise InputError(
+                    f"solver={self.solver!r} cannot fit {name}={value!r}. Use 'auto', or solver='search'."
+                )
 
 
-def _check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:
-    if isinstance(value, str | None) and value in choices:
-        return
-    close = get_close_matches(str(value).lower(), [c for c in choices if c], n=1, cutoff=0.7)
-    way_out = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(map(repr, choices))}."
-    raise InputError(f"{name} cannot be {value!r}. {way_out}")
+def _device(value: Any) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value)):
+        raise InputError(f"device cannot be {value!r}. Give 'auto', 'cpu', 'mps', 'cuda' or 'cuda:N'.")
+    return str(value)
 
 
-def _whole(name: str, value: Any, least: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise InputError(f"{name} cannot be {value!r}. Give a whole number, {least} or more.")
-    return int(value)
-
-
-def _tolerance(value: Any) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < float("inf"):
-        raise InputError(f"tol cannot be {value!r}. Give a number, 0 or more.")
-    return float(value)
+def _backbone(value: Any) -> str | None:
+    if not isinstance(value, str | PathLike | None):
+        raise InputError(f"backbone cannot be {value!r}. Give a Hugging Face name, a folder, 'auto' or None.")
+    return None if value is None else fspath(value)
 
 
 def _n_domains(value: Any) -> str | int | tuple[int, ...]:

@@ -6,7 +6,8 @@ from html import escape
 from textwrap import fill
 from typing import Any
 
-from deconfuse.columns import counted
+from deconfuse.classes import Classes
+from deconfuse.columns import counted, listing
 from deconfuse.diagnostics import Diagnostics
 from deconfuse.encoding import Encoder
 from deconfuse.mixture import Mixture
@@ -18,6 +19,8 @@ Table = list[list[str]]  # the first row is the header
 
 _WIDTH = 100  # fits a usual terminal, and keeps paragraphs readable in a wide one
 _NEGLIGIBLE = 0.01  # of the noise: a smaller mean is rounding error, and is shown as 0
+_TOLD_ELSEWHERE = ("counts", "means", "notices")
+_HEADINGS = {"n_domains": "domains", "log_likelihood": "log-likelihood", "conflicting": "all conflict"}
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,11 @@ class Domain:
     domain: int
     share: float
     n_rows: int
-    shape: str  # "constant", "line", "curve", or "empty" where no row is assigned to it
+    shape: str  # "constant", "line", "curve", "network", or "empty" if it has no rows
     inputs: list[str]
-    mean: list[float] | None  # for each target
-    spread: list[float]
+    mean: list[float] | None = None  # for each target of a regressor
+    spread: list[float] | None = None
+    classes: list[Any] | None = None  # the labels that a classifier's domain uses
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +48,7 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as summary.json holds them."""
-        totals = {k: v for k, v in asdict(self.diagnostics).items() if k not in {"counts", "means"}}
+        totals = {k: v for k, v in asdict(self.diagnostics).items() if k not in _TOLD_ELSEWHERE}
         return {
             "finding": self.finding,
             "remarks": self.remarks,
@@ -68,52 +72,65 @@ class Summary:
         return [self.finding, self._domain_table(), *self.remarks, self._form_in_words(), *tried]
 
     def _domain_table(self) -> Table:
-        return [["domain", "share", "rows", "shape", "mean", "noise", "depends on"]] + [
-            [
-                str(d.domain),
-                f"{d.share:.1%}",
-                f"{d.n_rows:,}",
-                d.shape,
-                *([_mean(d), _numbers(d.spread), ", ".join(d.inputs)] if d.mean else [""] * 3),
-            ]
-            for d in self.domains
+        labelled = self.domains[0].classes is not None
+        header = ["labels"] if labelled else ["mean", "noise", "depends on"]
+
+        def details(d: Domain) -> list[str]:
+            if not d.n_rows:
+                return [""] * len(header)
+            return (
+                [listing(d.classes or [])]
+                if labelled
+                else [_mean(d), _numbers(d.spread or []), ", ".join(d.inputs)]
+            )
+
+        return [["domain", "share", "rows", "shape", *header]] + [
+            [str(d.domain), f"{d.share:.1%}", f"{d.n_rows:,}", d.shape, *details(d)] for d in self.domains
         ]
 
     def _selection_table(self) -> Table:
-        return [["domains", "log-likelihood", "evidence", "all conflict", ""]] + [
+        tried = self.diagnostics.selection
+        return [[*(_HEADINGS.get(key, key.replace("_", " ")) for key in tried[0]), ""]] + [
             [
-                str(row["n_domains"]),
-                f"{row['log_likelihood']:,.1f}",
-                f"{row['evidence']:,.1f}",
-                "" if row["n_domains"] == 1 else "yes" if row["conflicting"] else "no",
+                *(_cell(row.get(key), row["n_domains"]) for key in tried[0]),
                 "chosen" if row["n_domains"] == len(self.domains) else "",
             ]
-            for row in self.diagnostics.selection
+            for row in tried
         ]
 
     def _form_in_words(self) -> str:
-        form = self.form
-        scale = {"identity": "", "root": "the root of ", "log": "the log of "}[form["scale"]]
-        noise = {"gaussian": "Gaussian", "student": "heavy-tailed (Student)"}[form["noise"]]
+        form, sentences = self.form, []
+        if "noise" in form:
+            scale = {"identity": "", "root": "the root of ", "log": "the log of "}[form["scale"]]
+            noise = {"gaussian": "Gaussian", "student": "heavy-tailed (Student)"}[form["noise"]]
+            sentences.append(f"The noise on {scale}{_listed(self.roles.target)} is {noise}.")
         extras = {
             "varying_spread": "Its spread varies with the inputs.",
             "gate": "The shares depend on the inputs.",
             "random_intercept": "Each group has its own level around its domain.",
         }
-        sentences = [
-            f"The noise on {scale}{_listed(self.roles.target)} is {noise}.",
-            *(sentence for key, sentence in extras.items() if form[key]),
-            f"The log-likelihood is {self.diagnostics.log_likelihood:,.2f}.",
-        ]
-        return " ".join(sentences)
+        sentences += [sentence for key, sentence in extras.items() if form.get(key)]
+        return " ".join([*sentences, f"The log-likelihood is {self.diagnostics.log_likelihood:,.2f}."])
 
 
 def summarise(
-    roles: Roles, options: Options, encoder: Encoder, mixture: Mixture, diagnostics: Diagnostics
+    roles: Roles,
+    options: Options,
+    encoder: Encoder,
+    mixture: Mixture,
+    diagnostics: Diagnostics,
+    classes: Classes | None,
 ) -> Summary:
     origins = [item.coder.name for item in encoder.inputs for term in item.terms() for _ in term]
     form = mixture.describe()
-    inputs, shapes, spreads = form.pop("inputs"), form.pop("shape"), form.pop("spread")
+    inputs, shapes = form.pop("inputs"), form.pop("shape")
+    details: list[dict[str, Any]]
+    if classes is None:
+        details = [
+            {"mean": m, "spread": s} for m, s in zip(diagnostics.means, form.pop("spread"), strict=True)
+        ]
+    else:
+        details = [{"classes": [classes.labels[code] for code in codes]} for codes in form.pop("classes")]
     domains = [
         Domain(
             domain=k,
@@ -121,12 +138,15 @@ def summarise(
             n_rows=count,
             shape=shapes[k] if count else "empty",
             inputs=list(dict.fromkeys(origins[i] for i in inputs[k])),
-            mean=diagnostics.means[k],
-            spread=spreads[k],
+            **details[k],
         )
         for k, count in enumerate(diagnostics.counts)
     ]
-    remarks = [*_domain_remarks(domains, roles, diagnostics), *_fit_remarks(options, diagnostics)]
+    remarks = [
+        *_domain_remarks(domains, roles, diagnostics),
+        *diagnostics.notices,
+        *_fit_remarks(options, diagnostics),
+    ]
     return Summary(_finding(roles, options, diagnostics), remarks, domains, form, roles, diagnostics)
 
 
@@ -145,9 +165,9 @@ def _finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
 
 def _domain_remarks(domains: list[Domain], roles: Roles, diagnostics: Diagnostics) -> Iterator[str]:
     for d in domains:
-        if d.mean is None:
+        if not d.n_rows:
             yield f"Domain {d.domain} is empty: no row is assigned to it."
-        elif d.shape == "constant":
+        elif d.shape == "constant" and d.mean:
             yield (
                 f"Domain {d.domain} is constant: it gives about {_mean(d)} for "
                 f"{_listed(roles.target)}, whatever the inputs."
@@ -160,7 +180,7 @@ def _domain_remarks(domains: list[Domain], roles: Roles, diagnostics: Diagnostic
 def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:
     k, tried = len(diagnostics.shares), options.candidates or ()
     if not diagnostics.converged:
-        yield f"The fit did not converge in {counted(options.max_iter, 'iteration')}. Raise max_iter."
+        yield f"The fit did not converge in {counted(options.max_iter or diagnostics.n_iter, 'iteration')}. Raise max_iter."
     if len(tried) > 1 and k in {tried[0], tried[-1]} - {1, MAX_DOMAINS}:
         yield (
             f"The best number of domains, {k}, is at the edge of the range {tried[0]} to {tried[-1]}. "
@@ -180,8 +200,14 @@ def _listed(words: Iterable[str]) -> str:
 
 
 def _mean(domain: Domain) -> str:
-    pairs = zip(domain.mean or [], domain.spread, strict=True)
+    pairs = zip(domain.mean or [], domain.spread or [], strict=True)
     return _numbers([0 if abs(mean) < _NEGLIGIBLE * spread else mean for mean, spread in pairs])
+
+
+def _cell(value: Any, n_domains: int) -> str:
+    if value is None or isinstance(value, bool):  # tests of conflict say nothing about one domain
+        return "" if value is None or n_domains == 1 else "yes" if value else "no"
+    return f"{value:,.1f}" if isinstance(value, float) else str(value)
 
 
 def _numbers(values: list[float]) -> str:

@@ -123,7 +123,7 @@ def test_two_targets_get_a_column_each():
         ("fit absent.csv --target y", None, "does not exist"),
         ("fit - --target y", "x,y\n", "no rows"),
         ("fit - --target y", "x,y\n1,2\ninf,3\n", "'x' has an infinite value (inf) in row 2"),
-        ("fit - --target y", "x,y\n1,a\n2,b\n", "must hold numbers"),
+        ("fit - --target y --kind regression", "x,y\n1,a\n2,b\n", "must hold numbers"),
         ("fit - --target y", "x,y\n1/2/2024,1\n3/2/2024,2\n", "--date-order"),
         ("assign {model} -", NEW, "'y' is not in standard input"),
         ("predict {model} -", "z\n1\n", "'x' is not in standard input"),

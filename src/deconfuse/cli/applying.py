@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from deconfuse.assignment import Prediction
 from deconfuse.cli.fitting import MODEL_FILE
 from deconfuse.cli.inputs import model_columns, open_table
@@ -17,9 +15,9 @@ from deconfuse.cli.output import (
 )
 from deconfuse.cli.terminal import tell
 from deconfuse.columns import Columns
-from deconfuse.encoding import as_numbers
 from deconfuse.errors import InputError
 from deconfuse.model import Model, load
+from deconfuse.observations import observe
 from deconfuse.reading import ReadOptions, Table
 
 
@@ -28,6 +26,7 @@ class Job:
     model: Path
     data: Path
     group: str | None
+    device: str
     out: Path
     overwrite: bool
 
@@ -40,7 +39,7 @@ def run_assign(job: Job, reading: ReadOptions) -> None:
         raise InputError(f"No row of {table.source} has a target to assign it by. Use deconfuse predict.")
     found = model.assign(columns)
     tell(found.notices)
-    write_csv(job.out, table.columns, assignment_columns(found, model.roles.target))
+    write_csv(job.out, table.columns, assignment_columns(found, model))
 
 
 def run_predict(
@@ -55,11 +54,11 @@ def run_predict(
         context_columns = model_columns(context_table, model.roles)
     found = _predict(model, columns, domain, context_columns)
     tell(found.notices)
-    added = {} if every else prediction_columns(found, targets)
+    added = {} if every else prediction_columns(found, model)
     if every:
         answers, _ = model.predict_all(columns)
         for k in range(model.n_domains):
-            added |= expected_columns(answers[:, k], targets, f"_{k}")
+            added |= expected_columns(answers[:, k], model, f"_{k}")
         added |= {f"domain_probability_{k}": values for k, values in enumerate(found.probabilities.T)}
     write_csv(job.out, table.columns, added)
 
@@ -74,15 +73,13 @@ def _predict(model: Model, columns: Columns, domain: int | None, context: Column
 
 
 def _has_targets(model: Model, columns: Columns) -> bool:
-    return all(
-        name in columns and not np.isnan(as_numbers(name, columns[name])[0]).all()
-        for name in model.roles.target
-    )
+    complete = all(name in columns for name in model.roles.target)
+    return complete and bool(observe(columns, model.roles, model.classes).has_target.any())
 
 
 def _open(job: Job, reading: ReadOptions, context: Path | None = None) -> tuple[Model, Table]:
     path = job.model / MODEL_FILE if job.model.is_dir() else job.model
     if str(job.out) != "-":
         check_output(job.out, [path, job.data, context], job.overwrite)
-    model, table = load(path), open_table(job.data, reading)
+    model, table = load(path, device=job.device), open_table(job.data, reading)
     return (model.grouped_by(*table.resolve([job.group])) if job.group else model), table

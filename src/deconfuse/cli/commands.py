@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from deconfuse import __version__
 from deconfuse.cli.terminal import printable
 from deconfuse.errors import InputError
 from deconfuse.options import CHOICES, Options
+from deconfuse.training import OPTIMIZERS, PUBLISHED, Training
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -56,6 +58,12 @@ def _encoding(text: str) -> str:
         raise ValueError(f"{text!r} is not an encoding, such as utf-8, cp1251 or shift_jis.") from None
 
 
+def _widths(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d+(,\d+)*", text):
+        raise ValueError(f"{text!r} is not a list of widths, such as 64,64.")
+    return tuple(map(int, text.split(",")))
+
+
 def _choice(name: str, help: str) -> Decorator:
     choices = click.Choice([choice or "none" for choice in CHOICES[name]], case_sensitive=False)
     return click.option(
@@ -77,6 +85,19 @@ def _together(*decorators: Decorator) -> Decorator:
 
 
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
+_device = click.option(
+    "--device", default=Options.device, metavar="auto|cpu|cuda|mps", help="Where networks and backbones run."
+)
+_training = _together(
+    click.option(
+        "--published", type=click.Choice(list(PUBLISHED)), help="osl, csl: OSL's settings for these."
+    ),
+    click.option("--episodes-per-step", type=int, help="osl, csl: 1 is the published algorithm."),
+    click.option("--anneal", type=float, help="osl, csl: the share of steps with soft assignment."),
+    click.option("--optimizer", type=click.Choice(OPTIMIZERS), help="osl, csl: the optimiser."),
+    click.option("--learning-rate", type=float, help="osl, csl: the step size."),
+    click.option("--hidden", type=_widths, metavar="N,N", help="osl, csl: the widths of the hidden layers."),
+)
 _reading = _together(
     click.option("--encoding", type=_encoding, metavar="NAME", help="The file's encoding, such as cp1251."),
     click.option("--separator", type=_separator, metavar="CHAR", help="What lies between cells."),
@@ -96,6 +117,7 @@ _applying = _together(
         help="The CSV file to write; - is standard output.",
     ),
     _overwrite,
+    _device,
 )
 
 
@@ -131,13 +153,20 @@ def demo(out: Path | None, overwrite: bool) -> None:
 @click.option("--sample-weight", "--weight", "weight", metavar="COL", help="Weight 3 counts as three rows.")
 @click.option("--known-domains", "known", metavar="COL", help="Domains from 0; empty or -1 where unknown.")
 @click.option("--n-domains", type=_n_domains, default="auto", metavar="auto|N|LO-HI", help="How many.")
+@_choice("kind", "With auto, text is classified and numbers are regressed.")
+@_choice("solver", "osl and csl are the published methods, and need --n-domains N.")
 @_choice("expert", "The model of one domain.")
 @_choice("family", "The noise around a domain.")
 @_choice("gate", "Whether the shares may depend on the inputs.")
 @_choice("random_effects", "Whether groups may vary around their domain.")
-@click.option("--n-init", default=Options.n_init, help="Starts of the search.")
-@click.option("--max-iter", default=Options.max_iter, help="The limit on iterations.")
-@click.option("--tol", default=Options.tol, help="The gain at which to stop.")
+@click.option(
+    "--backbone", metavar="NAME", help="Embeds images or text: a Hugging Face name, a folder or auto."
+)
+@_device
+@_training
+@click.option("--n-init", type=int, help="The number of starts.  [default: the solver's]")
+@click.option("--max-iter", type=int, help="The limit on iterations, or the epochs.  [default: the solver's]")
+@click.option("--tol", type=float, help="The gain at which to stop.  [default: the solver's]")
 @click.option(
     "--seed", "--random-state", "random_state", default=Options.random_state, help="For the starts."
 )
@@ -146,12 +175,15 @@ def demo(out: Path | None, overwrite: bool) -> None:
 )
 @_overwrite
 @_reading
-def fit(data: Path, out: Path, overwrite: bool, **given: Any) -> None:
+def fit(data: Path, out: Path, overwrite: bool, published: str | None, **given: Any) -> None:
     """Find the domains in a table, and save the model and each row's domain."""
     from deconfuse.cli.fitting import run_fit
     from deconfuse.cli.selection import Request
     from deconfuse.reading import ReadOptions
 
+    changes = {name: given[name] for name in Training.__dataclass_fields__ if given.get(name) is not None}
+    if published or changes:
+        given["training"] = replace(PUBLISHED[published] if published else Training(), **changes)
     run_fit(data, _take(ReadOptions, given), _take(Request, given), _take(Options, given), out, overwrite)
 
 

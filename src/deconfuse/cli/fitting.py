@@ -6,7 +6,7 @@ from textwrap import fill
 
 import numpy as np
 
-from deconfuse.cli.inputs import model_columns, open_table
+from deconfuse.cli.inputs import model_columns, open_table, typed_labels
 from deconfuse.cli.output import assignment_columns, check_output, write_csv
 from deconfuse.cli.selection import Request, Selection, select
 from deconfuse.cli.terminal import progress_bar, say, tell
@@ -31,6 +31,8 @@ def run_fit(
     roles = selection.roles
     _show_roles(table, selection)
     columns = model_columns(table, roles)
+    if options.kind == "classification":
+        columns |= {name: typed_labels(columns[name]) for name in roles.target}
     with progress_bar() as progress:
         model, found = fit(columns, roles, options, progress)
     summary = model.summary()
@@ -40,7 +42,7 @@ def run_fit(
         model.save(folder / MODEL_FILE)
         details = summary.to_dict() | {"left_out": selection.left_out}
         (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
-        write_csv(folder / "assignments.csv", table.columns, assignment_columns(found, roles.target))
+        write_csv(folder / "assignments.csv", table.columns, assignment_columns(found, model))
         if roles.group is not None:
             _write_groups(folder / "groups.csv", roles.group, table.columns[roles.group], found)
         written = [name for name in RUN_FILES if (folder / name).exists()]

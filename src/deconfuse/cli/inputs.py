@@ -1,12 +1,15 @@
 """A file's columns as a model takes them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from deconfuse.cli.terminal import tell
-from deconfuse.columns import Columns
+from deconfuse.columns import Columns, hinted
 from deconfuse.encoding import as_labels
+from deconfuse.encoding.kinds import kind_of
+from deconfuse.encoding.numbers import plain_numbers
 from deconfuse.reading import ReadOptions, Table, read_table
 from deconfuse.roles import Roles
 
@@ -14,7 +17,18 @@ from deconfuse.roles import Roles
 def open_table(path: Path, options: ReadOptions) -> Table:
     table = read_table(path, options)
     tell(table.notices)
-    return table
+    # Paths of images start at the table's folder.
+    text = {name: values for name, values in table.columns.items() if values.dtype.kind == "O"}
+    placed = {
+        n: hinted(v, **(v.dtype.metadata or {}) | {"folder": str(path.parent)}) for n, v in text.items()
+    }
+    return replace(table, columns=table.columns | placed)
+
+
+def typed_labels(values: np.ndarray) -> np.ndarray:
+    """Labels that are all whole numbers become numbers, as Python would have been given them."""
+    numbers = plain_numbers(values) if kind_of(values) == "number" else None
+    return values if numbers is None or (numbers % 1 > 0).any() else numbers
 
 
 def model_columns(table: Table, roles: Roles) -> Columns:

@@ -25,6 +25,17 @@ def copies(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     return found
 
 
+def renamings(columns: dict[str, np.ndarray], codes: np.ndarray) -> list[str]:
+    """The columns that hold the target's labels under other names."""
+    found = []
+    for name, values in columns.items():
+        pairs = _sample(np.column_stack([values, codes]))
+        counts = {len(np.unique(part, axis=0)) for part in (pairs, *pairs.T)}
+        if len(pairs) >= MIN_ROWS and len(counts) == 1:
+            found.append(name)
+    return found
+
+
 def summands(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     """The columns whose sum or difference is the target."""
     names = [name for name, values in columns.items() if 2 * np.isnan(values).sum() < len(y)]

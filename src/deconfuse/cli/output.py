@@ -5,7 +5,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TextIO
@@ -18,6 +18,7 @@ from deconfuse.columns import Columns
 from deconfuse.encoding.cells import as_text
 from deconfuse.errors import InputError
 from deconfuse.files import whole_file
+from deconfuse.model import Model
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A dash for a gap, or a signed number with its marks, exponent, currency or unit.
@@ -38,18 +39,22 @@ def check_output(path: Path, inputs: Iterable[Path | None], overwrite: bool) -> 
         raise InputError(f"Cannot write {path}: {nearest} is in the way or read-only. Choose another --out.")
 
 
-def expected_columns(expected: np.ndarray, targets: Sequence[str], suffix: str = "") -> Columns:
+def expected_columns(expected: np.ndarray, model: Model, suffix: str = "") -> Columns:
+    targets = model.roles.target
     names = ["expected"] if len(targets) == 1 else [f"expected_{target}" for target in targets]
-    return {name + suffix: values for name, values in zip(names, expected.T, strict=True)}
+    columns = dict(zip(names, model.answers(expected).T, strict=True))
+    if model.classes is not None:
+        columns["expected_probability"] = expected.max(axis=1)
+    return {name + suffix: values for name, values in columns.items()}
 
 
-def prediction_columns(found: Prediction, targets: Sequence[str]) -> Columns:
+def prediction_columns(found: Prediction, model: Model) -> Columns:
     columns = {"domain": found.domain, "domain_probability": found.domain_probability}
-    return columns | expected_columns(found.expected, targets)
+    return columns | expected_columns(found.expected, model)
 
 
-def assignment_columns(found: Assignment, targets: Sequence[str]) -> Columns:
-    return prediction_columns(found, targets) | {"fits_no_domain": found.fits_no_domain}
+def assignment_columns(found: Assignment, model: Model) -> Columns:
+    return prediction_columns(found, model) | {"fits_no_domain": found.fits_no_domain}
 
 
 def write_csv(path: Path, own: Columns, added: Columns) -> None:
@@ -93,7 +98,8 @@ def _texts(values: np.ndarray) -> Iterable[str]:
         return np.where(values, "true", "false").tolist()
     if values.dtype.kind != "O":
         return map(as_text, values.tolist())
-    return (_inert(cell) if cell and cell.startswith(_FORMULA_STARTS) else cell for cell in values.tolist())
+    # The bytes of an image have no place in a CSV file.
+    return (_inert(cell) if isinstance(cell, str) else "" for cell in values.tolist())
 
 
 def _inert(text: str) -> str:

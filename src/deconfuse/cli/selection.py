@@ -8,12 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from deconfuse.cli.leaks import copies, summands
+from deconfuse.cli.leaks import copies, renamings, summands
 from deconfuse.columns import listing
 from deconfuse.encoding import as_labels, as_numbers
 from deconfuse.encoding.dates import read_days
 from deconfuse.encoding.kinds import Kind, kind_of
+from deconfuse.encoding.media import medium_of
 from deconfuse.errors import InputError
+from deconfuse.model import classifies
 from deconfuse.reading import Table
 from deconfuse.roles import Roles
 
@@ -36,12 +38,14 @@ class Request:
     group: str | None = None
     weight: str | None = None
     known: str | None = None
+    kind: str = "auto"
+    backbone: str | None = None
 
 
 @dataclass(frozen=True)
 class Selection:
     roles: Roles
-    kinds: dict[str, Kind]  # of the features
+    kinds: dict[str, str]  # of the features
     left_out: dict[str, str]  # with the reason
     advice: list[str]
 
@@ -107,10 +111,15 @@ def select(table: Table, request: Request) -> Selection:
     if both := [name for name in ignored if name in taken or name in named]:
         raise InputError(f"Column {both[0]!r} has a role, and is also in --ignore. Take it out of one.")
     others = [name for name in table.columns if name not in taken and name not in ignored]
-    profiles = {name: Profile(name, table.columns[name]) for name in named or others}
-    targets = [as_numbers(name, table.columns[name])[0] for name in target]
+    media = {name: medium for name in named or others if (medium := medium_of(table.columns[name]))}
+    profiles = {name: Profile(name, table.columns[name]) for name in named or others if name not in media}
+    targets = {name: table.columns[name] for name in target}
+    labelled = classifies(request.kind, targets)
+    numbers = {n: Profile(n, v).numbers if labelled else as_numbers(n, v)[0] for n, v in targets.items()}
 
-    unfit = {} if named else _unfit(profiles, dict(zip(target, targets, strict=True)))
+    unfit = {} if named else _unfit(profiles, numbers, labelled)
+    if not (named or request.backbone) and len(unfit) < len(profiles):
+        unfit |= {name: "free text; see --backbone" for name in media if media[name] == "text"}
     features = named or tuple(name for name in others if name not in unfit)
     if unfit and not features:
         reasons = listing(f"{name}: {reason}" for name, reason in unfit.items())
@@ -125,7 +134,8 @@ def select(table: Table, request: Request) -> Selection:
             f"{likely.name} splits the rows into {likely.n_distinct:,} groups. If each group follows one "
             f"function, pass --group {shlex.quote(likely.name)}"
         )
-    return Selection(roles, {name: profiles[name].kind for name in features}, left_out, advice)
+    kinds: dict[str, str] = {name: media.get(name) or profiles[name].kind for name in features}
+    return Selection(roles, kinds, left_out, advice)
 
 
 def _names(table: Table, entries: Iterable[str]) -> tuple[str, ...]:
@@ -133,12 +143,16 @@ def _names(table: Table, entries: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(table.resolve(part for part in parts if part.strip())))
 
 
-def _unfit(profiles: dict[str, Profile], targets: dict[str, np.ndarray]) -> dict[str, str]:
+def _unfit(profiles: dict[str, Profile], targets: dict[str, np.ndarray], labelled: bool) -> dict[str, str]:
     """The columns that should not be features, with the reasons."""
     unfit = {name: reason for name, profile in profiles.items() if (reason := _says_nothing(profile))}
     doubtful = {name: "row number or id" for name, p in profiles.items() if name not in unfit and p.is_serial}
     numeric = {n: p.numbers for n, p in profiles.items() if p.kind == "number" and n not in unfit | doubtful}
     for target, y in targets.items():
+        if labelled:
+            others = {name: p.numbers for name, p in profiles.items() if name not in unfit | doubtful}
+            doubtful |= dict.fromkeys(renamings(others, y), f"copy of {target}")
+            continue
         doubtful |= dict.fromkeys(copies(numeric, y), f"copy of {target}")
         rest = {name: values for name, values in numeric.items() if name not in doubtful}
         unfit |= dict.fromkeys(summands(rest, y), f"add up to {target}")

@@ -1,15 +1,15 @@
-"""The scikit-learn front."""
+"""What the regressor and the classifier share."""
 
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags, check_random_state
 
@@ -31,13 +31,11 @@ from deconfuse.rows import Floats, Ints
 from deconfuse.storage import Location
 from deconfuse.summary import Summary
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 class BaseMixture(BaseEstimator):
     """What does not depend on the kind of answer. A subclass lists its parameters."""
 
+    _kind: ClassVar[str]
     group_column: str | int | None
     verbose: int
 
@@ -49,8 +47,9 @@ class BaseMixture(BaseEstimator):
         Parameters
         ----------
         X : array or table of shape (n, features)
-            Numbers, categories and dates, with gaps or without.
-        y : (n,) or (n, outputs)
+            Numbers, categories, dates, images and text, with gaps or without. Images are a column of paths or
+            bytes, or a uint8 array of shape (n, height, width, 3).
+        y : (n,), or for a regressor (n, outputs)
             A row with a gap is left out of the fit, and still has its entry in `labels_`.
         groups : (n,), optional
             Rows with the same id share a domain. A row without an id stands alone.
@@ -66,7 +65,9 @@ class BaseMixture(BaseEstimator):
         self.labels_ = assignment.domain
         _warn(assignment.notices)
         if not self.converged_:
-            message = f"The fit did not converge with max_iter={options.max_iter}. Raise max_iter."
+            message = (
+                f"The fit did not converge with max_iter={options.max_iter or self.n_iter_}. Raise max_iter."
+            )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
@@ -143,14 +144,15 @@ class BaseMixture(BaseEstimator):
         return tags
 
     def _answers(self, values: Floats) -> np.ndarray:
-        """A model's output, whose last axis is the targets, as users get it."""
-        return values[..., 0] if values.shape[-1] == 1 else values
+        """What the experts give, as users get it."""
+        answers = self.model_.answers(values)
+        return answers[..., 0] if answers.shape[-1] == 1 else answers
 
     def _options(self) -> Options:
         given = {k: v for k, v in self.get_params(deep=False).items() if k in _OPTIONS}
         if not isinstance(given["random_state"], Integral):
             given["random_state"] = check_random_state(given["random_state"]).randint(2**31 - 1)
-        return Options(**given)
+        return Options(**given, kind=self._kind)
 
     def _adopt(self, model: Model, layout: Layout) -> None:
         self.model_ = replace(model, front=asdict(layout))
@@ -165,6 +167,16 @@ class BaseMixture(BaseEstimator):
         self.converged_ = model.diagnostics.converged
         self.n_iter_ = model.diagnostics.n_iter
         self.selection_ = model.diagnostics.selection
+
+    @classmethod
+    def _of(cls, model: Model) -> Self:
+        """The estimator that would have fitted this model."""
+        of_command = Layout(list(model.roles.features), named=True, group_column=model.roles.group)
+        layout = Layout(**model.front) if model.front else of_command
+        given = {name: getattr(model.options, name) for name in _OPTIONS & cls().get_params().keys()}
+        estimator = cls().set_params(**given, group_column=layout.group_column)
+        estimator._adopt(model, layout)
+        return estimator
 
     def _fitted(self) -> Model:
         # check_is_fitted builds the tags on each call, which shows in the time to predict one row.
@@ -208,107 +220,7 @@ class BaseMixture(BaseEstimator):
         return found
 
 
-class MixtureRegressor(RegressorMixin, BaseMixture):
-    """Find the functions hidden in data where the same input has several right answers.
-
-    Parameters
-    ----------
-    n_domains : "auto", int or range
-        "auto" finds as many domains as conflict, which may be one. An int gives exactly that many.
-    expert : "auto", "smooth" or "linear"
-        "auto" is "smooth": penalised curves that shrink to lines where the data are straight.
-    family : "auto", "gaussian" or "student"
-        The noise. "auto" also lets its spread vary, may model the root or log of y, and allows stray rows.
-    gate : "auto" or "constant"
-        Whether the shares may depend on the inputs.
-    random_effects : "auto", "intercept" or None
-        Whether each group has its own level around its domain.
-    solver : "search"
-    group_column : str or int, optional
-        A column of X that holds the groups. Unlike `groups=`, it passes through `GridSearchCV`.
-    n_init : int
-        The number of starts.
-    max_iter : int
-        The limit on iterations, at every stage.
-    tol : float
-        The gain in fit below which iterations stop.
-    random_state : int, RandomState or None
-    verbose : int
-        Above 0, print progress to standard error.
-
-    Attributes
-    ----------
-    n_domains_ : int
-    shares_ : (K,)
-    labels_ : (n,)
-        The domain of each training row. Model files do not hold it.
-    log_likelihood_ : float
-        The total on the training rows, in the units of y.
-    converged_ : bool
-    n_iter_ : int
-    selection_ : list of dict
-        For each K tried: `n_domains`, `log_likelihood`, `evidence` and `conflicting`.
-    """
-
-    def __init__(
-        self,
-        n_domains: str | int | Sequence[int] = Options.n_domains,
-        *,
-        expert: str = Options.expert,
-        family: str = Options.family,
-        gate: str = Options.gate,
-        random_effects: str | None = Options.random_effects,
-        solver: str = Options.solver,
-        group_column: str | int | None = None,
-        n_init: int = Options.n_init,
-        max_iter: int = Options.max_iter,
-        tol: float = Options.tol,
-        random_state: int | np.random.RandomState | None = Options.random_state,
-        verbose: int = 0,
-    ) -> None:
-        self.n_domains = n_domains
-        self.expert = expert
-        self.family = family
-        self.gate = gate
-        self.random_effects = random_effects
-        self.solver = solver
-        self.group_column = group_column
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.verbose = verbose
-
-    # The mixin's score is R squared, which a correct model of conflicting domains would fail.
-    score = BaseMixture.score
-
-    def coefficients(self) -> "pd.DataFrame":
-        """The lines of linear experts, in the user's units: `domain`, `target`, `scale`, `term`, `estimate`.
-
-        `scale` says whether the line gives the target itself ("identity"), its "root" or its "log".
-        """
-        import pandas as pd
-
-        return pd.DataFrame(self._fitted().coefficients())
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        tags.regressor_tags.poor_score = True  # scikit-learn's checks would read the score as R squared
-        return tags
-
-
 _OPTIONS = frozenset(option.name for option in fields(Options))
-
-
-def load(path: Location) -> MixtureRegressor:
-    """Read a model that `save` or `deconfuse fit` wrote. No code in the file is run."""
-    model = models.load(path)
-    of_command = Layout(list(model.roles.features), named=True, group_column=model.roles.group)
-    layout = Layout(**model.front) if model.front else of_command
-    estimator = MixtureRegressor(**asdict(model.options), group_column=layout.group_column)
-    estimator._adopt(model, layout)
-    return estimator
 
 
 def _warn(notices: Iterable[str], depth: int = 3) -> None:

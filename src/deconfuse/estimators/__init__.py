@@ -1,0 +1,25 @@
+"""The scikit-learn front."""
+
+from deconfuse import model as models
+from deconfuse.estimators.classifier import MixtureClassifier
+from deconfuse.estimators.regressor import MixtureRegressor
+from deconfuse.storage import Location
+from deconfuse.training import Factory
+
+__all__ = ["MixtureClassifier", "MixtureRegressor", "load"]
+
+
+def load(
+    path: Location, expert: Factory | None = None, device: str = "auto"
+) -> MixtureRegressor | MixtureClassifier:
+    """Read a model that `save` or `deconfuse fit` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    expert : callable, optional
+        The factory given to the fit, if the experts are your own torch module.
+    device : str
+        Where networks and backbones are to run, wherever they were trained.
+    """
+    model = models.load(path, expert, device)
+    return MixtureRegressor._of(model) if model.classes is None else MixtureClassifier._of(model)

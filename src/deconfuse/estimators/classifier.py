@@ -1,0 +1,93 @@
+"""The estimator for targets that are labels."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils import column_or_1d
+
+from deconfuse.arguments import Layout
+from deconfuse.estimators.base import BaseMixture
+from deconfuse.model import Model, Options
+from deconfuse.rows import Floats
+from deconfuse.training import Factory, Training
+
+
+class MixtureClassifier(ClassifierMixin, BaseMixture):
+    """Find the tasks hidden in data where the same input has several right labels.
+
+    The parameters are those of `MixtureRegressor`, less `family`. Answers are labels, so `predict_all` gives
+    one label for each task.
+
+    Attributes
+    ----------
+    classes_ : (classes,)
+        All labels, sorted.
+    domain_classes_ : list of arrays
+        The labels that each domain uses.
+    n_domains_, shares_, labels_, log_likelihood_, converged_, n_iter_, selection_
+        As in `MixtureRegressor`: `labels_` holds the training rows' domains, not their classes.
+    """
+
+    _kind = "classification"
+
+    def __init__(
+        self,
+        n_domains: str | int | Sequence[int] = Options.n_domains,
+        *,
+        expert: str | Factory = Options.expert,
+        gate: str = Options.gate,
+        random_effects: str | None = Options.random_effects,
+        solver: str = Options.solver,
+        group_column: str | int | None = None,
+        backbone: str | None = None,
+        device: str = Options.device,
+        training: Training | None = None,
+        n_init: int | None = Options.n_init,
+        max_iter: int | None = Options.max_iter,
+        tol: float | None = Options.tol,
+        random_state: int | np.random.RandomState | None = Options.random_state,
+        verbose: int = 0,
+    ) -> None:
+        self.n_domains = n_domains
+        self.expert = expert
+        self.gate = gate
+        self.random_effects = random_effects
+        self.solver = solver
+        self.group_column = group_column
+        self.backbone = backbone
+        self.device = device
+        self.training = training
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+
+    # The mixin's score is accuracy, which a correct model of several tasks would fail.
+    score = BaseMixture.score
+
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, known_domains: Any = None
+    ) -> Self:
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        return super().fit(X, y, groups, sample_weight, known_domains)
+
+    def predict_proba(
+        self,
+        X: Any,
+        domain: ArrayLike | None = None,
+        groups: Any = None,
+        context: Sequence[Any] | None = None,
+    ) -> Floats:
+        """(n, classes) the probabilities of `classes_` in the one domain that `predict` answers for."""
+        return self._predict(X, domain, groups, context).expected
+
+    def _adopt(self, model: Model, layout: Layout) -> None:
+        super()._adopt(model, layout)
+        assert model.classes is not None
+        self.classes_ = model.classes.array
+        self.domain_classes_ = [self.classes_[codes] for codes in model.mixture.describe()["classes"]]
