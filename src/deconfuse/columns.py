@@ -26,7 +26,10 @@ def as_columns(X: Any) -> Columns:
         return columns
     array = _array(X)
     if array.ndim not in (1, 2):
-        raise InputError(f"Expected a table of rows and columns, got an array of shape {array.shape}.")
+        raise InputError(
+            f"Expected a table of rows and columns, got an array of shape {array.shape}. "
+            "Images are a uint8 array of shape (n, height, width, 3)."
+        )
     return {f"x{i}": _column(values) for i, values in enumerate(array.T if array.ndim == 2 else [array])}
 
 
@@ -52,7 +55,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def hinted(values: np.ndarray, **hints: Any) -> np.ndarray:
-    """Attach what the source knows about a column of text: `category`, `decimal` or `date_order`.
+    """Attach what the source knows about a column: `category`, `text`, `decimal`, `date_order`, `folder`.
 
     Hints live in the dtype, so they follow the column through any selection of rows.
     """
@@ -105,6 +108,8 @@ def _from_series(series: Any) -> np.ndarray:
 
 
 def _array(values: Any) -> np.ndarray:
+    if _are_images(values):
+        return np.fromiter(values, object, len(values))
     if np.ma.isMaskedArray(values):
         values = values.tolist()
     try:
@@ -113,6 +118,16 @@ def _array(values: Any) -> np.ndarray:
         raise InputError("The rows differ in length. Give every row one value for each column.") from None
     # Converted afresh, or NumPy would have turned the numbers in a list of mixed rows into text.
     return np.array(values, object) if array.dtype.kind in "US" else array
+
+
+def _are_images(values: Any) -> bool:
+    """Whether each element is one image, which NumPy would take apart or pad."""
+    if not isinstance(values, np.ndarray | list | tuple) or getattr(values, "ndim", 1) == 0:
+        return False
+    first = next((cell for cell in values if cell is not None), None)
+    if isinstance(first, np.ndarray):
+        return first.dtype == np.uint8 and first.ndim in (2, 3)
+    return type(first) in (bytes, bytearray) or hasattr(first, "getexif")
 
 
 def _column(values: Any) -> np.ndarray:
@@ -130,6 +145,8 @@ def _column(values: Any) -> np.ndarray:
 
 
 def _is_gap(cell: Any) -> bool:
+    if isinstance(cell, np.ndarray):
+        return False
     # NaN and NaT differ from themselves; pandas' NA answers neither yes nor no.
     same = cell == cell
     return (

@@ -105,8 +105,34 @@ class DateCoder:
         return Block(np.column_stack([days, *(parts[c] for c in self.cycles)]), np.isnan(days), notices)
 
 
-Coder = NumberCoder | CategoryCoder | DateCoder
-CODERS: dict[str, type[Coder]] = {"number": NumberCoder, "category": CategoryCoder, "date": DateCoder}
+@dataclass(frozen=True)
+class UnusedCoder:
+    """For comments or file names that merely came with a table."""
+
+    name: str
+
+    @classmethod
+    def fit(cls, name: str, values: np.ndarray, used: np.ndarray) -> Self:
+        return cls(name)
+
+    def terms(self) -> list[list[str]]:
+        return [[]]
+
+    def encode(self, values: np.ndarray) -> Block:
+        notice = (
+            f"Column {self.name!r} is left out: it holds free text, or names images that are not there. "
+            "To use it, fit with backbone='auto'."
+        )
+        return Block(np.empty((len(values), 0)), np.zeros(len(values), bool), [notice])
+
+
+Coder = NumberCoder | CategoryCoder | DateCoder | UnusedCoder
+CODERS: dict[str, type[Coder]] = {
+    "number": NumberCoder,
+    "category": CategoryCoder,
+    "date": DateCoder,
+    "unused": UnusedCoder,
+}
 
 
 def _dummies(codes: np.ndarray, n_levels: int) -> np.ndarray:

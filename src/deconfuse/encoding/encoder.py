@@ -8,11 +8,17 @@ from typing import Any, Self
 import numpy as np
 
 from deconfuse.columns import Columns, counted, require
-from deconfuse.encoding.coders import CODERS, Coder
+from deconfuse.encoding.backbones import Backbone
+from deconfuse.encoding.coders import CODERS, Block, Coder
+from deconfuse.encoding.embedding import EmbeddingCoder
 from deconfuse.encoding.kinds import kind_of
+from deconfuse.encoding.media import choose_backbones, medium_of
+from deconfuse.encoding.pixels import PixelCoder
 from deconfuse.errors import InputError
 
 MAX_INPUTS = 5_000  # encoded columns; the experts solve dense systems of at least this size
+
+AnyCoder = Coder | EmbeddingCoder | PixelCoder
 
 
 @dataclass(frozen=True)
@@ -20,31 +26,49 @@ class Input:
     """How one of the user's columns is encoded."""
 
     kind: str
-    coder: Coder
+    coder: AnyCoder
     fill: list[float]  # the training mean of each encoded column
     marked: bool  # whether training had gaps, and so a column marks them
 
     @classmethod
-    def fit(cls, name: str, values: np.ndarray, weight: np.ndarray) -> Self:
+    def fit(cls, name: str, values: np.ndarray, weight: np.ndarray, use: Backbone | str, device: str) -> Self:
+        """`use` is the column's kind, or the backbone that embeds it."""
         used = weight > 0
-        kind = kind_of(values[used], weight[used])
-        coder = CODERS[kind].fit(name, values, used)
-        block = coder.encode(values)
+        coder: AnyCoder
+        if use == "pixels":
+            return cls("pixels", PixelCoder.fit(name, values), [], False)
+        if isinstance(use, Backbone):
+            kind, coder = use.medium, EmbeddingCoder.fit(name, values, use, device)
+        else:
+            kind, coder = use, CODERS[use].fit(name, values, used)
+        block = _block(coder, values, device)
         seen = used & ~block.gaps
         fill = (
             np.average(block.x[seen], 0, weight[seen]) if block.x[seen].size else np.zeros(block.x.shape[1])
         )
         return cls(kind, coder, fill.tolist(), bool(block.gaps[used].any()))
 
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        kind, fields = state["kind"], state["coder"]
+        coder: AnyCoder
+        if "backbone" in fields:
+            coder = EmbeddingCoder(**{**fields, "backbone": Backbone(**fields["backbone"])})
+        else:
+            coder = PixelCoder(**fields) if kind == "pixels" else CODERS[kind](**fields)
+        return cls(**{**state, "coder": coder})
+
     def terms(self) -> list[list[str]]:
         return self.coder.terms() + [[f"{self.coder.name} is missing"]] * self.marked
 
-    def encode(self, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
-        block = self.coder.encode(values)
-        x, notices = np.where(np.isnan(block.x), self.fill, block.x), block.notices
+    def encode(self, values: np.ndarray, device: str) -> tuple[np.ndarray, list[str]]:
+        block = _block(self.coder, values, device)
+        x = np.where(np.isnan(block.x), self.fill, block.x) if self.fill else block.x
+        notices = block.notices
         if n_gaps := int(np.count_nonzero(block.gaps)):
             notices.append(
-                f"Column {self.coder.name!r}: {counted(n_gaps, 'gap')} filled with the training average"
+                f"Column {self.coder.name!r}: {counted(n_gaps, 'gap')} filled with "
+                f"{'grey' if self.kind == 'pixels' else 'the training average'}"
                 f"{' and marked' if self.marked else ''}."
             )
         return (np.column_stack([x, block.gaps]) if self.marked else x), notices
@@ -52,27 +76,59 @@ class Input:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Numbers keep their units, categories become dummies, dates become time and calendar columns."""
+    """Numbers keep their units, categories become dummies, dates become time and calendar columns.
+
+    Images and free text become the embeddings of a pretrained backbone.
+    """
 
     inputs: tuple[Input, ...]
+    device: str = "auto"  # where backbones run; not part of the state
 
     @classmethod
-    def fit(cls, columns: Columns, weight: np.ndarray | None = None) -> Self:
-        """Learn each column's kind, levels and average. A row of weight 3 counts as three rows."""
+    def fit(
+        cls,
+        columns: Columns,
+        weight: np.ndarray | None = None,
+        backbone: str | None = None,
+        device: str = "auto",
+        pixels: bool = False,
+    ) -> Self:
+        """Learn each column's kind, levels and average. A row of weight 3 counts as three rows.
+
+        `backbone` is a Hugging Face name, a folder, or "auto" for the defaults. Without it, free text
+        beside ordinary columns is left out. With `pixels` and no backbone, a column of images that is the only
+        input stays as it is: see `image_shape`.
+        """
         if not columns:
             raise InputError("There are no input columns. Give at least one.")
         _check_width(len(columns))
         if weight is None:
             weight = np.ones(len(next(iter(columns.values()))))
-        encoder = cls(tuple(Input.fit(name, values, weight) for name, values in columns.items()))
+        used = weight > 0
+        if pixels and not backbone and [medium_of(values) for values in columns.values()] == ["image"]:
+            [(name, values)] = columns.items()
+            return cls((Input.fit(name, values, weight, "pixels", device),), device)
+        media = choose_backbones({name: values[used] for name, values in columns.items()}, backbone)
+        inputs = []
+        for name, values in columns.items():
+            use = (media[name] or "unused") if name in media else kind_of(values[used], weight[used])
+            inputs.append(Input.fit(name, values, weight, use, device))
+        encoder = cls(tuple(inputs), device)
         _check_width(len(encoder.names))
         return encoder
 
     def transform(self, columns: Columns) -> tuple[np.ndarray, list[str]]:
         """The finite (rows, d) matrix, and sentences on gaps, bad cells and unseen categories."""
         require(columns, self.columns, "the data")
-        encoded = [item.encode(columns[item.coder.name]) for item in self.inputs]
-        return np.hstack([x for x, _ in encoded]), [notice for _, notices in encoded for notice in notices]
+        encoded = [item.encode(columns[item.coder.name], self.device) for item in self.inputs]
+        x = np.hstack([x for x, _ in encoded]) if len(encoded) > 1 else encoded[0][0]
+        return x, [notice for _, notices in encoded for notice in notices]
+
+    @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        """(height, width, 3) where each encoded row is one image's uint8 pixels, flattened."""
+        coder = self.inputs[0].coder
+        return coder.shape if isinstance(coder, PixelCoder) else None
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -103,7 +159,11 @@ class Encoder:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(tuple(Input(**{**s, "coder": CODERS[s["kind"]](**s["coder"])}) for s in state["inputs"]))
+        return cls(tuple(map(Input.from_state, state["inputs"])))
+
+
+def _block(coder: AnyCoder, values: np.ndarray, device: str) -> Block:
+    return coder.encode(values, device) if isinstance(coder, EmbeddingCoder) else coder.encode(values)
 
 
 def _check_width(width: int) -> None:

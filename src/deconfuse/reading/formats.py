@@ -18,6 +18,7 @@ from deconfuse.encoding.cells import Cells, as_text, best_readings
 from deconfuse.encoding.numbers import number_readings
 from deconfuse.errors import InputError
 from deconfuse.reading.delimited import split_rows
+from deconfuse.reading.folders import read_folder
 from deconfuse.reading.layout import find_table
 from deconfuse.reading.table import ReadOptions, Table
 
@@ -26,12 +27,19 @@ DECIMAL_SAMPLE_ROWS = 200
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_OBJECT = re.compile(r'(?:(?:#|//|```).*\n)*\s*(?:\[\s*)?\{\s*"')
+# Numbers and bytes stay as they are, and so do the images of Hugging Face data sets. The rest becomes text.
+_PARQUET_KEPT = ("FLOAT", "DOUBLE", "INTEGER", "BIGINT", "BLOB", "STRUCT(bytes BLOB, path VARCHAR)")
 
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # _decode gives its own message
 
 
 def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
-    """Read CSV, TSV, JSON Lines, Parquet or a workbook, gzipped or not. The path '-' is standard input."""
+    """Read CSV, TSV, JSON Lines, Parquet or a workbook, gzipped or not. The path '-' is standard input.
+
+    A folder is read as its images or texts, labelled by their subfolders.
+    """
+    if Path(path).is_dir():
+        return read_folder(Path(path))
     options = options or ReadOptions()
     source = "standard input" if str(path) == "-" else str(path)
     data = sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
@@ -45,6 +53,7 @@ def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
         raise InputError(f"{source} has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}.")
     text = {name: values for name, values in columns.items() if values.dtype.kind == "O"}
     hints = {"decimal": options.decimal or _decimal_mark(text) or decimal, "date_order": options.date_order}
+    hints["folder"] = str(Path(path).absolute().parent)
     return Table(source, columns | {name: hinted(values, **hints) for name, values in text.items()}, notices)
 
 
@@ -109,7 +118,7 @@ def _parquet(data: bytes) -> Columns:
         try:
             table = database.read_parquet(str(path))
             exact = [
-                f"#{place}" if str(kind) in ("FLOAT", "DOUBLE", "INTEGER", "BIGINT") else f"#{place}::VARCHAR"
+                f"#{place}" if str(kind).replace('"', "") in _PARQUET_KEPT else f"#{place}::VARCHAR"
                 for place, kind in enumerate(table.types, 1)
             ]
             arrays = table.project(", ".join(exact)).fetchnumpy().values()
