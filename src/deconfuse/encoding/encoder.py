@@ -96,8 +96,8 @@ class Encoder:
         """Learn each column's kind, levels and average. A row of weight 3 counts as three rows.
 
         `backbone` is a Hugging Face name, a folder, or "auto" for the defaults. Without it, free text
-        beside ordinary columns is left out. With `pixels` and no backbone, a column of images that is the only
-        input stays as it is: see `image_shape`.
+        beside ordinary columns is left out. With `pixels` and no backbone, a column of images that is the
+        only input stays as it is: see `image_shape`.
         """
         if not columns:
             raise InputError("There are no input columns. Give at least one.")

@@ -24,8 +24,8 @@ class PixelCoder:
         width, height = Album(name, values).typical_size()
         if width * height > MAX_SIDE**2:
             raise InputError(
-                f"The images in column {name!r} have {width:,} by {height:,} pixels, and a network learns from "
-                f"scratch on {MAX_SIDE} by {MAX_SIDE} at most. Shrink them, or fit with backbone='auto'."
+                f"The images in column {name!r} have {width:,} by {height:,} pixels, and a network learns "
+                f"from scratch on {MAX_SIDE} by {MAX_SIDE} at most. Shrink them, or fit with backbone='auto'."
             )
         return cls(name, [width, height])
 

@@ -1,0 +1,124 @@
+"""Experts whose answers are labels: a softmax for each domain, over the labels that it uses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.experts.basis import Inputs
+from deconfuse.experts.protocol import Verdict
+from deconfuse.rows import Floats, Ints
+
+# The probability that a domain gives a label that is not its own: one slip must not overrule a whole group.
+FOREIGN = 1e-5
+# Wavelengths are spread over this range of frequencies, in radians for each spread of the inputs.
+FREQUENCIES = (0.5, 4.0)
+# Standardised inputs are cut here, so that single precision holds their logits.
+FARTHEST = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The inputs as straight lines and as random waves. Each of the two parts has a variance near 1 in all.
+
+    Random waves approximate a kernel without keeping any training row.
+    """
+
+    center: Floats  # (columns,)
+    unit: Floats  # (columns,) infinite for a constant column
+    frequency: Floats  # (columns, waves)
+    phase: Floats  # (waves,)
+
+    @classmethod
+    def fit(cls, data: Chunk, sources: Ints, n_waves: int, rng: np.random.Generator) -> Self:
+        """Every input counts alike, be it a number, a category's dummies or a whole embedding."""
+        inputs = Inputs.fit(data.x, data.copies, sources, curved=False)
+        varies = inputs.sources >= 0
+        _, source, widths = np.unique(sources[varies], return_inverse=True, return_counts=True)
+        count = max(len(widths), 1)
+        unit = np.full(len(sources), np.inf)
+        unit[varies] = inputs.unit[varies] * np.sqrt(widths[source] * count)
+
+        # A wave reads from one input to all of them, so that a few that matter are not drowned by the rest.
+        read = np.floor((count + 1) ** rng.random(n_waves))
+        reads = rng.random((count, n_waves)).argsort(axis=0) < read
+        # Fine detail can be learned only along few directions.
+        finest = np.maximum(
+            FREQUENCIES[1] / np.sqrt(widths @ reads[: len(widths)]).clip(1), 2 * FREQUENCIES[0]
+        )
+        pace = np.exp(rng.uniform(np.log(FREQUENCIES[0]), np.log(finest))) * np.sqrt(count / read)
+        frequency = np.zeros((len(sources), n_waves), np.float32)
+        frequency[varies] = rng.normal(size=(len(source), n_waves)) * reads[source] * pace
+        return cls(inputs.center, unit, frequency, rng.uniform(0, 2 * np.pi, n_waves).astype(np.float32))
+
+    def of(self, x: Floats) -> Floats:
+        """(rows, columns + waves), in single precision."""
+        lines = ((x - self.center) / self.unit).clip(-FARTHEST, FARTHEST).astype(np.float32)
+        waves = np.cos(lines @ self.frequency + self.phase) * (2 / max(len(self.phase), 1) ** 0.5)
+        return np.hstack([lines, waves])
+
+    def straight(self) -> Self:
+        return type(self)(self.center, self.unit, self.frequency[:, :0], self.phase[:0])
+
+
+@dataclass(frozen=True, eq=False)
+class CategoricalExperts:
+    """A share of each domain's labels is stray: drawn evenly from its labels, whatever the inputs."""
+
+    features: Features
+    slopes: Floats  # (starts, domains, classes, features)
+    intercepts: Floats  # (starts, domains, classes)
+    uses: np.ndarray  # (starts, domains, classes) the labels of each domain
+    stray: Floats  # (starts, domains)
+
+    def map(self, change: Callable[[Floats], Floats], shared: bool) -> Self:
+        return type(self)(self.features, *map(change, (self.slopes, self.intercepts, self.uses, self.stray)))
+
+    def predict(self, chunk: Chunk, offset: Floats | None = None) -> Floats:
+        own = with_strays(np.exp(self._log_softmax(chunk)), self.stray[..., None, None], self._n_labels)
+        return np.where(self.uses[..., None], own, 0.0)
+
+    def judge(self, chunk: Chunk) -> Verdict:
+        """The fall leaves the strays out: it says how sure the expert is that the label is a wrong one."""
+        labels, log_softmax = chunk.y[0].astype(np.intp), self._log_softmax(chunk)[0]
+        given, own = log_softmax[:, labels, np.arange(len(chunk))], self.uses[0][:, labels]
+        proba = with_strays(np.exp(given), self.stray[0, :, None], self._n_labels[0, :, 0])
+        # A label that only other domains use is as far off as can be. One that none uses was never seen.
+        foreign = np.where(self.uses[0].any(axis=0)[labels], FARTHEST, -np.log(FOREIGN))
+        fall = np.where(own, log_softmax.max(axis=1) - given, foreign)
+        return Verdict(chunk.total(np.log(np.where(own, proba, FOREIGN))), fall)
+
+    def describe(self) -> dict[str, Any]:
+        inputs = np.flatnonzero(np.isfinite(self.features.unit)).tolist()
+        classes = [np.flatnonzero(used).tolist() for used in self.uses[0]]
+        shape = "curve" if len(self.features.phase) else "line"
+        return {
+            "shape": [shape if len(labels) > 1 else "constant" for labels in classes],
+            "inputs": [inputs if len(labels) > 1 else [] for labels in classes],
+            "classes": classes,
+        }
+
+    def state(self) -> dict[str, Any]:
+        return {**vars(self), "features": dict(vars(self.features))}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**{**state, "features": Features(**state["features"])})
+
+    @property
+    def _n_labels(self) -> Ints:
+        return self.uses.sum(axis=2)[..., None, None]
+
+    def _log_softmax(self, chunk: Chunk) -> Floats:
+        """(starts, domains, classes, rows)"""
+        design = chunk.remember(self.features, lambda: self.features.of(chunk.x))
+        logits = np.full((*self.uses.shape, len(chunk)), -np.inf)
+        logits[self.uses] = self.slopes[self.uses] @ design.T + self.intercepts[self.uses, None]
+        logits -= logits.max(axis=2, keepdims=True)
+        return logits - np.log(np.exp(logits).sum(axis=2, keepdims=True))
+
+
+def with_strays(softmax: Floats, stray: Any, n_labels: Any) -> Floats:
+    return (1 - stray) * softmax + stray / n_labels

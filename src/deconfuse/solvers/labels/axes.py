@@ -1,0 +1,51 @@
+"""Features on their principal axes, where they are uncorrelated and the least of them can be dropped."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.experts.categorical import CategoricalExperts, Features
+from deconfuse.rows import Floats
+
+# Axes with less variance than this share of the first are rounding error.
+FLAT = 1e-7
+# This many rows show the axes well enough.
+SAMPLE_ROWS = 8_000
+
+
+@dataclass(frozen=True, eq=False)
+class Axes:
+    features: Features
+    mean: Floats  # (features,)
+    directions: Floats  # (features, axes), by falling variance
+    data: Chunk  # its x is a column of ones, and then each row's place on the axes
+
+    @classmethod
+    def fit(cls, features: Features, data: Chunk) -> Self:
+        x = features.of(data.x)
+        mean = np.average(x, axis=0, weights=data.copies.astype(np.float32))
+        x -= mean
+        rows = slice(None, None, len(x) // SAMPLE_ROWS + 1)
+        sample = x[rows] * np.sqrt(data.copies[rows, None], dtype=np.float32)
+        if len(sample) < x.shape[1]:
+            _, roots, transposed = np.linalg.svd(sample, full_matrices=False)
+            variances, directions = roots**2, transposed.T
+        else:
+            variances, directions = (a[..., ::-1] for a in np.linalg.eigh(sample.T @ sample))
+        # A sample can miss a rare category, so its axes are judged on all rows.
+        places = x @ np.ascontiguousarray(directions)
+        kept = np.einsum("ij,ij->j", places, places) > FLAT * variances.max(initial=0)
+        design = np.hstack([np.ones((len(x), 1), np.float32), places[:, kept]])
+        return cls(features, mean, directions[:, kept], replace(data, x=design))
+
+    def leading(self, count: int) -> Self:
+        data = replace(self.data, x=np.ascontiguousarray(self.data.x[:, : count + 1]))
+        return replace(self, directions=self.directions[:, :count], data=data)
+
+    def experts(self, coef: Floats, uses: np.ndarray, stray: Floats) -> CategoricalExperts:
+        """`coef` is (domains, classes, 1 + axes)."""
+        slopes = (coef[..., 1:] @ self.directions.T).astype(np.float32)
+        intercepts = coef[..., 0] - slopes @ self.mean
+        return CategoricalExperts(self.features, slopes[None], intercepts[None], uses[None], stray[None])

@@ -1,0 +1,274 @@
+"""The label graph: which labels form a task, from any classifier's out-of-fold probabilities.
+
+Labels of one task exclude each other at any input, while those of different tasks do not. And labels that
+occur in one group belong to one task.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.cluster.hierarchy import cut_tree, linkage
+from scipy.sparse import csr_array
+from scipy.spatial.distance import squareform
+
+from deconfuse.errors import InputError
+from deconfuse.rows import Floats, Ints
+from deconfuse.settings import MAX_DOMAINS
+
+# A task is predictable: the inputs explain this share of the entropy of its labels.
+LEAST_SKILL = 0.1
+# The inputs barely tell a row's task: they explain less of it than this share of the skill. Groups are
+# evidence of their own, and leave room for tasks whose inputs differ somewhat.
+MOST_FORETOLD = {"rows": 0.1, "groups": 0.33}
+# Without groups, no task's answers explain more than this share of another's: a noisy task cut in two would.
+MOST_DEPENDENCE = 0.3
+# A label is shared with a task that it is less apart from than this. Wholly apart is 1.
+APART = 0.8
+# Tasks that share more of the rows than this are one task with a few rare labels.
+MOST_SHARED = 0.6
+# A smaller cluster is a few rare labels, which are apart from everything.
+LEAST_SHARE = 0.02
+# Groups keep two tasks apart only if chance would have brought their labels together this often.
+LEAST_PAIRS = 10
+TINY = 1e-12
+
+
+class Proposal(NamedTuple):
+    """One way to divide the labels into tasks, and how it stands up."""
+
+    uses: np.ndarray  # (tasks, classes) the labels of each task
+    source: str  # "groups" or "rows": the evidence that it came from
+    skill: float  # the share of the entropy within a task that the inputs explain
+    foretold: float  # the share of the variance of a row's task that the inputs explain
+    dependence: float  # the largest share of one task's answers that those of the others explain
+
+    @property
+    def accepted(self) -> bool:
+        apart = self.source == "groups" or self.dependence < MOST_DEPENDENCE
+        return apart and self.skill > LEAST_SKILL and self.foretold < MOST_FORETOLD[self.source] * self.skill
+
+
+@dataclass(frozen=True, eq=False)
+class LabelGraph:
+    """What `label_graph` finds.
+
+    Attributes
+    ----------
+    affinity : (classes, classes)
+        mean(p_a p_b) / (mean p_a mean p_b): low within a task, and near 1 across tasks.
+    proposals : list of Proposal
+        Every division that was tried, from the fewest tasks to the most.
+    uses : (tasks, classes) bool
+        The accepted division with the most tasks, or else one task with all labels.
+    """
+
+    affinity: Floats
+    proposals: list[Proposal]
+    uses: np.ndarray
+
+    @property
+    def tasks(self) -> list[list[int]]:
+        """The class codes of each task."""
+        return [np.flatnonzero(used).tolist() for used in self.uses]
+
+
+def label_graph(
+    proba: ArrayLike, labels: ArrayLike, groups: ArrayLike | None = None, weights: ArrayLike | None = None
+) -> LabelGraph:
+    """Find the tasks that use different labels. Tasks with the same labels are invisible to it.
+
+    Parameters
+    ----------
+    proba : (n, classes)
+        From one classifier of all labels, for rows that it was not trained on.
+    labels : (n,)
+        Each row's label, as a column number of `proba`.
+    groups : (n,), optional
+        Ids of rows that are known to share a task. Nested tasks, such as classes and superclasses, need them.
+    weights : (n,), optional
+    """
+    rows = _Rows.checked(proba, labels, groups, weights)
+    mean = rows.weights @ rows.proba + TINY
+    affinity = (rows.proba.T * rows.weights) @ rows.proba / np.outer(mean, mean)
+    pairs = rows.pairs()
+    expected = np.outer(pairs.sum(axis=0), pairs.sum(axis=0)) / (pairs.sum() + TINY)
+    graphs = {"groups": 1 - pairs / (expected + TINY)} if pairs.any() else {}
+    mass = np.bincount(rows.labels, rows.weights, len(mean))
+    proposals = [
+        rows.judged(uses, source)
+        for source, apart in (graphs | {"rows": affinity}).items()
+        for uses in _divisions(apart, mass)
+        if _groups_allow(uses, source, pairs, expected)
+    ]
+    proposals.sort(key=lambda proposal: (len(proposal.uses), proposal.source == "groups", -proposal.foretold))
+    accepted = [proposal.uses for proposal in proposals if proposal.accepted]
+    return LabelGraph(affinity, proposals, accepted[-1] if accepted else mass[None] > 0)
+
+
+def foretold(forecast: Floats, members: Floats, weights: Floats) -> float:
+    """The share of the variance of `members` (tasks, rows) that a forecast of it explains."""
+    forecast, members = (
+        a - np.average(a, axis=1, weights=weights, keepdims=True) for a in (forecast, members)
+    )
+    shared, first, second = (
+        (a * b) @ weights for a, b in [(forecast, members), (forecast,) * 2, (members,) * 2]
+    )
+    return float(np.max(shared.clip(0) ** 2 / (first * second + TINY)))
+
+
+def entropies(given: Floats, labels: Ints, weights: Floats) -> Floats:
+    """Two totals: the entropy of the labels, and what is left of it when they have these probabilities."""
+    counts = np.bincount(labels, weights)
+    return -np.array([counts @ np.log(counts / (counts.sum() + TINY) + TINY), weights @ np.log(given + TINY)])
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    proba: Floats
+    labels: Ints
+    groups: Ints
+    weights: Floats  # they sum to 1
+
+    @classmethod
+    def checked(
+        cls, proba: ArrayLike, labels: ArrayLike, groups: ArrayLike | None, weights: ArrayLike | None
+    ) -> "_Rows":
+        proba, labels = np.asarray(proba, float), np.asarray(labels)
+        if (
+            proba.ndim != 2
+            or not len(proba)
+            or not (proba >= 0).all()
+            or not np.allclose(proba.sum(axis=1), 1, atol=0.02)
+        ):
+            raise InputError(
+                f"proba has shape {proba.shape}, and must hold a row of probabilities that sum to 1 for each "
+                "example. If it holds logits, apply a softmax."
+            )
+        n, n_classes = proba.shape
+        groups = np.arange(n) if groups is None else np.asarray(groups)
+        weights = np.ones(n) if weights is None else np.asarray(weights, float)
+        for name, values in {"labels": labels, "groups": groups, "weights": weights}.items():
+            if values.shape != (n,):
+                raise InputError(f"{name} has shape {values.shape} for {n} rows of proba. Give one per row.")
+        if len(wrong := labels[~np.isin(labels, np.arange(n_classes))]):
+            raise InputError(
+                f"labels holds {wrong.tolist()[0]!r}. Give column numbers of proba, 0 to {n_classes - 1}."
+            )
+        if not ((weights >= 0).all() and weights.sum() > 0):
+            raise InputError("weights must be 0 or more, and not all 0.")
+        return cls(
+            proba, labels.astype(np.intp), np.unique(groups, return_inverse=True)[1], weights / weights.sum()
+        )
+
+    def pairs(self) -> Floats:
+        """(classes, classes): how often two labels meet in a group. A row counts once, however large its group."""
+        partners = np.bincount(self.groups)[self.groups] - 1
+        share = (partners > 0) / np.sqrt(partners.clip(1))
+        counts = csr_array((share, (self.groups, self.labels)), (self.groups.max() + 1, self.proba.shape[1]))
+        pairs = (counts.T @ counts).toarray() - np.diag(np.bincount(self.labels, share**2, counts.shape[1]))
+        return pairs.clip(0)
+
+    def judged(self, uses: np.ndarray, source: str) -> Proposal:
+        shared = uses.sum(axis=0) > 1
+        own = self.proba @ (uses & ~shared).T
+        # A shared label's probability goes to the tasks whose own labels leave room for it.
+        shares = self.weights @ self.proba @ (uses / uses.sum(axis=0).clip(1)).T
+        room = (shares - own).clip(0) + 1e-3
+        claims = room @ uses + TINY
+        answers, totals, members, sums = [], [], [], []
+        for used, task_room in zip(uses, room.T, strict=True):
+            part = task_room[:, None] / claims[:, used]
+            joint = self.proba[:, used] * part + TINY
+            totals.append(joint.sum(axis=1))
+            answers.append(joint / totals[-1][:, None])
+            at = np.arange(len(joint)), (np.cumsum(used) - 1)[self.labels]
+            members.append(part[at] * used[self.labels])
+            sums.append(entropies(answers[-1][at], self.labels, self.weights * members[-1]))
+        entropy, left = np.transpose(sums) if source == "rows" else np.sum(sums, axis=0)
+        skill = np.min((entropy - left) / (entropy + TINY))
+        told = foretold(np.array(totals), np.array(members), self.weights)
+        own_answers = [answer[:, ~shared[used]] for answer, used in zip(answers, uses, strict=True)]
+        return Proposal(uses, source, float(skill), told, _dependence(own_answers, self.weights))
+
+
+def _dependence(answers: list[Floats], weights: Floats) -> float:
+    """The largest share of the variance of one task's answers that a linear fit to the others' explains."""
+    task = np.repeat(np.arange(len(answers)), [answer.shape[1] for answer in answers])
+    covariance = np.cov(np.hstack(answers).T, aweights=weights, ddof=0)
+    explained = []
+    for own in task == np.arange(len(answers))[:, None]:
+        between = covariance[~own][:, own]
+        slopes = np.linalg.lstsq(covariance[~own][:, ~own], between, rcond=1e-6)[0]
+        by_chance = min((~own).sum() / len(weights), 0.5)
+        share = (slopes * between).sum() / (covariance.diagonal()[own].sum() + TINY)
+        explained.append((share - by_chance) / (1 - by_chance))
+    return float(max(explained))
+
+
+def _groups_allow(uses: np.ndarray, source: str, pairs: Floats, expected: Floats) -> bool:
+    """Groups must show a division that comes from them, and must not contradict any other."""
+    own = uses & (uses.sum(axis=0) == 1)
+    met, by_chance = ((own @ counts @ own.T)[np.triu_indices(len(uses), 1)] for counts in (pairs, expected))
+    shown = by_chance >= LEAST_PAIRS
+    return bool((met < by_chance / 2)[shown].all() and (source == "rows" or shown.all()))
+
+
+def _divisions(apart: Floats, mass: Floats) -> Iterator[np.ndarray]:
+    """The distinct (tasks, classes) label sets that clustering finds, for labels that are 1 apart across tasks."""
+    present = np.flatnonzero(mass > 0)
+    if len(present) < 3:
+        return
+    apart, mass, n_classes = apart[np.ix_(present, present)], mass[present], len(mass)
+    # Labels of related tasks are further apart than 1 in some pairs, and nearer in others.
+    tree = linkage(squareform(apart - apart.min(), checks=False), "average")
+    seen = set()
+    for cut in cut_tree(tree, range(2, min(len(present), MAX_DOMAINS + 1))).T:
+        large = np.flatnonzero(np.bincount(cut, mass) >= LEAST_SHARE)
+        sets = (
+            _with_shared(_settled(cut == large[:, None], apart, mass), apart, mass)
+            if len(large) > 1
+            else None
+        )
+        if sets is not None and (key := frozenset(used.tobytes() for used in sets)) not in seen:
+            seen.add(key)
+            uses = np.zeros((len(sets), n_classes), bool)
+            uses[:, present] = sets
+            yield uses
+
+
+def _distances(sets: np.ndarray, apart: Floats, mass: Floats) -> Floats:
+    """(tasks, classes): how far each label is from the other labels of each task; infinite if there are none."""
+    weights = sets * mass
+    others = weights.sum(axis=1, keepdims=True) - weights
+    return np.where(others > TINY, (weights @ apart - weights * apart.diagonal()) / others.clip(TINY), np.inf)
+
+
+def _settled(sets: np.ndarray, apart: Floats, mass: Floats) -> np.ndarray:
+    """Move labels, one at a time, to the task that they are nearest. A task's only label stays."""
+    sets = sets.copy()
+    for _ in range(2 * len(mass)):
+        distances = _distances(sets, apart, mass)
+        here = np.where(sets.any(axis=0), distances[sets.argmax(axis=0), np.arange(len(mass))], 1 / TINY)
+        gains = np.where(np.isinf(here), 0, here - distances.min(axis=0).clip(max=1 / TINY))
+        if gains[label := gains.argmax()] <= TINY:
+            break
+        sets[:, label] = np.arange(len(sets)) == distances[:, label].argmin()
+    return sets
+
+
+def _with_shared(sets: np.ndarray, apart: Floats, mass: Floats) -> np.ndarray | None:
+    """Give tasks the labels that they share with others, or None if they do not come apart that way."""
+    own, uses = sets.copy(), sets.copy()
+    while True:
+        distances = np.where(uses, np.inf, _distances(own, apart, mass))
+        task, label = np.unravel_index(distances.argmin(), distances.shape)
+        if distances[task, label] >= APART:
+            break
+        uses[task, label], own[:, label] = True, False
+    sound = (
+        own.any(axis=1).all() and mass @ own.any(axis=0) >= 1 - MOST_SHARED and (uses.sum(axis=1) > 1).all()
+    )
+    return uses if sound else None

@@ -1,0 +1,131 @@
+"""Judging a set of domains on rows that their experts have not seen, and tuning their penalties on the way."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.rows import Floats, Ints
+from deconfuse.solvers.labels.heads import Heads, climb, infer, labels_of
+
+FOLDS = 4
+# Folds are held out until they hold this many rows, which compare penalties and models well enough.
+ENOUGH_ROWS = 3_000
+# Up to this many rows of a group are held out together. Larger groups are cut up, so that with a handful
+# of raters every fold still sees them all.
+BLOCK_ROWS = 8
+# Penalties are tried from strong to weak in steps of this factor, for as long as some domain gains.
+PENALTY_STEP = 4.0
+STRONGEST, WEAKEST = 1.0, 1e-5
+LEAST_GAIN = 1e-3  # in log-likelihood for each row
+# Fits that are only compared stop sooner than the last one.
+TRIAL_ITERATIONS, TRIAL_TOL = 60, 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Domains, and how they did on the held-out rows."""
+
+    uses: np.ndarray  # (domains, classes)
+    penalty: Floats  # (domains,)
+    members: Floats  # (domains, groups) the probability of each domain
+    shares: Floats  # (domains,)
+    proba: Floats  # (domains, classes, held-out rows)
+    scores: Floats  # (groups,) the log-likelihood of a group's held-out rows, given its others
+
+    @property
+    def n_domains(self) -> int:
+        return len(self.uses)
+
+
+@dataclass(frozen=True, eq=False)
+class Jury:
+    data: Chunk
+    max_iter: int
+    seed: int
+    enough: int = ENOUGH_ROWS
+
+    @cached_property
+    def fold(self) -> Ints:
+        data = self.data
+        first = (np.arange(len(data)) - data.to_rows(data.starts)) % BLOCK_ROWS == 0
+        if first.sum() < FOLDS**2:  # too few blocks to share out
+            first[:] = True
+        return np.random.default_rng(self.seed).permutation(first.sum())[np.cumsum(first) - 1] % FOLDS
+
+    @cached_property
+    def n_folds(self) -> int:
+        return min(FOLDS, len(self.data), -(-self.enough * FOLDS // len(self.data)))
+
+    @cached_property
+    def held(self) -> Ints:
+        """The rows that are held out."""
+        return np.flatnonzero(self.fold < self.n_folds)
+
+    def score(self, trial: Trial) -> float:
+        """The log-likelihood for each held-out row."""
+        return float(trial.scores @ self.data.weight / self.data.copies[self.held].sum())
+
+    def hear(
+        self, uses: np.ndarray, members: Floats, penalty: Floats | None = None, tune: bool = True
+    ) -> Trial:
+        """Fit domains that start from these members, with the best penalties from `penalty` down."""
+        penalty = np.full(len(uses), STRONGEST) if penalty is None else penalty.clip(max=STRONGEST)
+        folds = self._climb([Heads.blank(uses, penalty, self.data.x.shape[1])] * self.n_folds, members)
+        # Members that the labels settle need no inference, and others are inferred once the experts differ.
+        held = members if uses.sum(axis=0).max() == 1 else None
+        if held is None:
+            folds = self._climb(folds, None)
+        trial = self._trial(folds)
+        going = np.full(len(uses), tune)
+        while going.any():
+            penalty = trial.penalty / np.where(going, PENALTY_STEP, 1)
+            weaker = self._climb([replace(heads, penalty=penalty) for heads in folds], held)
+            tried = self._trial(weaker)
+            gains = (self._fits(tried, tried) - self._fits(trial, tried)) * going
+            if (gains <= 0).all():
+                break
+            folds = [_mixed(gains > 0, new, old) for new, old in zip(weaker, folds, strict=True)]
+            trial = tried if (gains[going] > 0).all() else self._trial(folds)
+            going = (gains > LEAST_GAIN) & (penalty > WEAKEST)
+        return trial
+
+    def climb(self, heads: Heads, kept: np.ndarray, members: Floats | None) -> Heads:
+        return climb(heads, self.data, kept, min(self.max_iter, TRIAL_ITERATIONS), TRIAL_TOL, members)
+
+    def _climb(self, folds: list[Heads], members: Floats | None) -> list[Heads]:
+        return [self.climb(heads, self.fold != i, members) for i, heads in enumerate(folds)]
+
+    def _trial(self, folds: list[Heads]) -> Trial:
+        data, first = self.data, folds[0]
+        proba = np.empty((*first.uses.shape, len(self.held)), np.float32)
+        scores, members = np.zeros(len(data.weight)), np.zeros((len(first.uses), len(data.weight)))
+        for i, heads in enumerate(folds):
+            answers = heads.proba(data.x)
+            proba[..., self.fold[self.held] == i] = answers[..., self.fold == i]
+            log_proba = np.log(answers[:, labels_of(data), np.arange(len(data))], dtype=float)
+            inferred, total = infer(data, log_proba, heads.shares)
+            # A group that is held out whole has no other rows, and a known domain is no achievement.
+            scores += total - infer(data, log_proba * (self.fold != i), heads.shares)[1]
+            members += inferred / len(folds)
+        return Trial(
+            first.uses, first.penalty, members, np.mean([h.shares for h in folds], axis=0), proba, scores
+        )
+
+    def _fits(self, trial: Trial, judge: Trial) -> Floats:
+        """(domains,) each expert's mean log-likelihood on the held-out rows that `judge` gives it."""
+        weight = (self.data.to_rows(judge.members) * self.data.copies)[:, self.held]
+        given = trial.proba[:, labels_of(self.data)[self.held], np.arange(len(self.held))]
+        return (weight * np.log(given)).sum(axis=1) / weight.sum(axis=1).clip(1e-9)
+
+
+def _mixed(chosen: np.ndarray, new: Heads, old: Heads) -> Heads:
+    """The new heads for the chosen domains, and the old ones for the rest."""
+    coef = np.where(chosen[:, None, None], new.coef, old.coef)
+    return replace(
+        new,
+        coef=coef,
+        penalty=np.where(chosen, new.penalty, old.penalty),
+        stray=np.where(chosen, new.stray, old.stray),
+    )
