@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from deconfuse.chunks import CHUNK_ROWS, Chunk, map_chunks
 from deconfuse.experts.basis import Basis, Inputs
 from deconfuse.experts.penalised import Experts, Residuals, odds, values
-from deconfuse.experts.protocol import AnyExperts, Assigner, Judging, Verdict, from_named_state, named_state
+from deconfuse.experts.protocol import AnyExperts, Assigner, from_named_state, named_state
 from deconfuse.experts.surface import Surface
 from deconfuse.rows import Floats, Ints, Rows
 
@@ -96,7 +96,7 @@ class Mixture(Generic[E]):
         return Posterior(*_row_by_row(self._posterior, rows))
 
     def _posterior(self, chunk: Chunk) -> list[np.ndarray]:
-        verdict = _judge(self.experts, chunk)
+        verdict = self.experts.judge(chunk)
         proba, total = bayes(verdict.log_likelihood + self.log_prior(chunk)[:1], chunk)
         if self.assigner is not None:
             proba, _ = bayes(self.assigner.log_odds(self.experts, chunk)[None], chunk)
@@ -141,6 +141,7 @@ class Solution:
     n_iter: int
     selection: list[dict[str, Any]] = field(default_factory=list)  # one entry for each K that was tried
     duplicates: list[tuple[int, int]] = field(default_factory=list)  # domains that do not conflict
+    notices: tuple[str, ...] = ()  # what the user must know about the finding
 
 
 def constant_gate(shares: Floats) -> Surface:
@@ -159,18 +160,6 @@ def bayes(joint: Floats, chunk: Chunk) -> tuple[Floats, Floats]:
     total = proba.sum(axis=1, keepdims=True)
     proba /= total
     return proba, (top + np.log(total))[:, 0]
-
-
-def _judge(experts: AnyExperts, chunk: Chunk) -> Verdict:
-    if not isinstance(experts, Experts):
-        return cast(Judging, experts).judge(chunk)
-    found = experts.residuals(chunk)
-    return Verdict(
-        found.log_likelihood[0]
-        + chunk.total(experts.target(chunk).log_slope.sum(axis=0) * np.ones(len(chunk))),
-        experts.fall(found.residual**2 * found.precision)[0].max(axis=1),
-        None if found.offset is None else chunk.to_rows(found.offset[0]),
-    )
 
 
 def _inputs_only(x: Floats, group: Ints | None = None) -> Rows:

@@ -18,5 +18,5 @@ class Settings:
     random_effects: str | None = "auto"  # or "intercept", None
     n_init: int = 8
     max_iter: int = 500
-    tol: float = 1e-8
+    tol: float | None = None  # None leaves it to the solver
     seed: int = 0

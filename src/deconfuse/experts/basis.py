@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import groupby
 
 import numpy as np
 
-from deconfuse.experts.splines import Spline
+from deconfuse.experts.splines import BANDS, Spline
 from deconfuse.rows import Floats, Ints
 
-# Band 0 of an input is its straight line (or its dummies). Band b holds its curves BANDS[b - 1] to
-# BANDS[b]. Each band has its own penalty, which is how an expert tunes its smoothness.
-BANDS = (0, 1, 3, 6, 10, 16, 24, 35, 48)
 # An input that varies by less than this share of its size varies by rounding alone.
 CONSTANT = 1e-13
 
@@ -109,6 +107,13 @@ class Basis:
     @cached_property
     def size(self) -> int:
         return int(self.widths.sum())
+
+    @cached_property
+    def ladders(self) -> list[list[int]]:
+        """For each input with several bands of its own, their places among the terms, the roughest first."""
+        alone = sorted(((*term[0], i) for i, term in enumerate(self.terms) if len(term) == 1), reverse=True)
+        ladders = ([i for *_, i in bands] for _, bands in groupby(alone, key=lambda band: band[0]))
+        return [ladder for ladder in ladders if len(ladder) > 1]
 
     def design(self, factors: Factors) -> Floats:
         """(rows, size)"""

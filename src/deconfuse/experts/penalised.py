@@ -9,6 +9,7 @@ import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.basis import Factors, Inputs, Term
+from deconfuse.experts.protocol import Verdict
 from deconfuse.experts.scale import Scale, Target
 from deconfuse.experts.surface import Surface
 from deconfuse.rows import Floats
@@ -127,11 +128,21 @@ class Experts:
             # One Newton step and Laplace's approximation, which are exact for Gaussian noise.
             curvature = chunk.total(weight) + 1 / between
             move = (chunk.total(weight * residual) - offset / between) / curvature
-            total = total + 0.5 * (move * move * curvature - offset**2 / between - np.log(between * curvature))
+            total = total + 0.5 * (
+                move * move * curvature - offset**2 / between - np.log(between * curvature)
+            )
             offset = offset + move
             residual -= chunk.to_rows(move)
         total = total[:, :, 0] if total.shape[2] == 1 else total.sum(axis=2)
         return Residuals(total, residual, precision, inlier, weight, offset, curvature)
+
+    def judge(self, chunk: Chunk) -> Verdict:
+        found, log_slope = self.residuals(chunk), self.target(chunk).log_slope
+        return Verdict(
+            found.log_likelihood[0] + chunk.total(log_slope.sum(axis=0) * np.ones(len(chunk))),
+            self.fall(found.residual**2 * found.precision)[0].max(axis=1),
+            None if found.offset is None else chunk.to_rows(found.offset[0]),
+        )
 
     def lines(self) -> tuple[Floats, Floats]:
         """Linear experts' intercepts (domains, outputs) and slopes (domains, outputs, columns).

@@ -51,10 +51,6 @@ class AnyExperts(Stored, Protocol):
         each output, and the `scale`, `noise`, `varying_spread` and `random_intercept` of all.
         """
 
-
-class Judging(AnyExperts, Protocol):
-    """Every kind of experts but the penalised ones, whose verdict follows from their residuals."""
-
     def judge(self, chunk: Chunk) -> Verdict: ...
 
 

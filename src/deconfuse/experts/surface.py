@@ -15,6 +15,9 @@ INTERCEPT_PRECISION = 0.05
 LEAST_PRECISION = 1e-4
 # A term is off once its prior outweighs its data this many times. From there it can still come back.
 OFF = 300.0
+# Each band of an input is at least this much freer than the next rougher one. Otherwise a smooth band can
+# switch off by chance, and rough ones then do its work, badly, between and beyond the rows.
+LADDER = 4.0
 # The prior left in an unpenalised fit, as a share of the data's precision: it settles collinear columns.
 VANISHING = 1e-11
 
@@ -110,6 +113,9 @@ class Surface:
             most = OFF * (self.by_term(data) / widths + 1)
             precision = (freedom / (self.by_term(coef**2) + 1e-30)).clip(LEAST_PRECISION, most)
             precision[..., 0] = INTERCEPT_PRECISION
+            for ladder in self.basis.ladders:
+                rise = LADDER ** np.arange(len(ladder))
+                precision[..., ladder] = np.minimum.accumulate(precision[..., ladder] * rise, axis=-1) / rise
         return Step(Surface(self.basis, coef, precision), cost, freedom)
 
 

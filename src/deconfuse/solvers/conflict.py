@@ -4,6 +4,7 @@ Likelihood alone spends experts on skew, heavy tails, steps and groups that fan 
 when the inputs do not tell which one applies, and the data thin out between them.
 """
 
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -24,6 +25,11 @@ DIP, SIGNIFICANT = 0.6, 0.003
 SEPARATIONS = 3.0 * 2.0 ** np.arange(11)
 # The inputs must fail to place this share of the smaller domain's groups.
 OVERLAP = 0.06
+# Experts that differ on less than this share of the rows may just put one steep step in two places.
+NARROW = 0.3
+# Long groups tell even Fridays from Thursdays. A gap that single rows do not show is detail within a
+# domain if it is under this share of both the widest gap and the experts' own rise and fall.
+DETAIL = 0.5
 
 
 class Pair(NamedTuple):
@@ -35,72 +41,130 @@ class Pair(NamedTuple):
 
 def pairs(data: Chunk, run: Run) -> list[Pair]:
     """Every pair of domains, the nearest first."""
+    gaps = _gaps(data, run)
+    details = _details(gaps)
+    return sorted(Pair(gap.loss, gap not in details and gap.conflicts(), gap.a, gap.b) for gap in gaps)
+
+
+def count_beyond_detail(data: Chunk, run: Run) -> int:
+    """The number of domains once those that differ in detail only are taken as one."""
+    family = np.arange(run.mixture.n_domains)
+    for gap in _details(_gaps(data, run)) if data.sizes is not None else ():
+        family[family == family[gap.b]] = family[gap.a]
+    return len(set(family))
+
+
+class _Gap:
+    """How the groups lie between experts `a` and `b`."""
+
+    def __init__(self, data: Chunk, run: Run, means: Floats, noise: Floats, prior: Floats, a: int, b: int):
+        self.data, self.run, self.a, self.b = data, run, a, b
+        self.experts, self.means = run.mixture.experts, means[[a, b]]
+        self.gap, self.residual = means[b] - means[a], self.experts.target(data).z - means[a]
+        self.precision = (run.inlier[0] + 1e-3) * 4 / (noise[a] + noise[b]) ** 2
+        self.squared = self.inner(self.gap).clip(1e-12)  # (groups,) the gap in standard errors, squared
+        self.share = run.proba[0, [a, b]] * data.weight
+        self.expected = prior[b] / (prior[a] + prior[b])
+
+    def inner(self, other: Floats) -> Floats:
+        """Each group's inner product with the gap, under the inverse covariance of its noise."""
+        total, weighted = self.data.total, self.gap.astype(float) * self.precision
+        product = total(weighted * other)
+        if self.experts.between is not None:
+            curvature = total(self.precision) + 1 / self.experts.between[0, 0]
+            product -= total(weighted) * total(other * self.precision) / curvature
+        return product.sum(axis=0)
+
+    @property
+    def loss(self) -> float:
+        spread = self.expected * (1 - self.expected) * self.squared / self.data.mass
+        return float(self.share.sum(axis=0) @ (self.data.mass * np.log1p(spread)))
+
+    @cached_property
+    def per_row(self) -> float:
+        """The typical gap in deviations of the noise."""
+        return float(np.sqrt(self.squared.sum() / self.data.mass.sum()))
+
+    @cached_property
+    def width(self) -> float:
+        """The typical gap on the model's scale."""
+        return self.per_row / float(np.sqrt(self.precision.mean()))
+
+    def conflicts(self) -> bool:
+        return self._thins_out() and self._overlaps() and not self._is_step()
+
+    def _thins_out(self) -> bool:
+        data, rounding = self.data, self.experts.target(self.data).rounding
+        blur = np.sqrt(12 * data.total(((self.gap * self.precision) ** 2 * rounding).sum(axis=0)))
+        minor = self.share.sum(axis=1).min() / (self.share.sum() + 1e-9)
+        mixed = np.minimum(self.expected, 1 - self.expected) >= 0.2 * minor
+        place, weight = self.inner(self.residual) / self.squared, self.share.sum(axis=0) * mixed
+        return _dips(place, blur / self.squared, np.sqrt(self.squared), weight, data.sizes is not None)
+
+    def _points(self, by_group: bool) -> Floats:
+        sources = strong_inputs(self.experts.mean, self.run.mixture.gate)
+        return positions(self.data, self.experts.mean.basis.inputs, sources, by_group)
+
+    def _overlaps(self) -> bool:
+        """Whether both the gate and a group's nearest neighbour often fail to tell its domain."""
+        apart = self.squared >= SEPARATIONS[0] ** 2
+        share = self.share[:, apart]
+        if np.where(self.expected[apart] > 0.5, *share).sum() < OVERLAP * share.sum(axis=1).min():
+            return False
+        ours = share.sum(axis=0) > 0.5 * share.sum(axis=0).mean()
+        return _interleaved(self._points(True)[apart][ours], share[1, ours] > share[0, ours], 2 * OVERLAP)
+
+    def _is_step(self) -> bool:
+        """Groups overlap in their mean inputs even where each row's own inputs tell its side of a step."""
+        zone = (self.gap * self.gap * self.precision > 4).any(axis=0)
+        if self.data.sizes is None or zone.mean() >= NARROW:
+            return False
+        zone &= self.data.to_rows(self.run.proba[0, [self.a, self.b]].sum(axis=0)) > 0.5
+        upper = (self.residual - self.gap / 2)[0, zone] > 0
+        by_chance = max(upper.sum(), (~upper).sum()) / max(len(upper), 1)
+        return not _interleaved(self._points(False)[zone], upper, 0.7 * by_chance)
+
+
+def _gaps(data: Chunk, run: Run) -> list[_Gap]:
     mixture, experts = run.mixture, run.mixture.experts
-    target, means = experts.target(data), experts.mean.at(design(experts.mean, data))[0]
-    deviations = np.sqrt(experts.variance(data)[0])
+    means, noise = experts.mean.at(design(experts.mean, data))[0], np.sqrt(experts.variance(data)[0])
     prior = np.exp(mixture.log_prior(data)[0].clip(-40)) * np.ones(len(data.weight))
-    points = positions(data, experts.mean.basis.inputs, strong_inputs(experts.mean, mixture.gate), True)
-    found = []
-    for a, b in combinations(range(mixture.n_domains), 2):
-        precision = (run.inlier[0] + 1e-3) * 4 / (deviations[a] + deviations[b]) ** 2
-        gap, residual = means[b] - means[a], target.z - means[a]
-        between = None if experts.between is None else experts.between[0, 0]
-        squared = _inner(data, gap, gap, precision, between).clip(1e-12)
-        place = _inner(data, gap, residual, precision, between) / squared
-        blur = np.sqrt(12 * data.total((gap * gap * precision**2 * target.rounding).sum(axis=0))) / squared
-        share = run.proba[0, [a, b]] * data.weight
-        expected = prior[b] / (prior[a] + prior[b])
-        loss = share.sum(axis=0) @ (data.mass * np.log1p(expected * (1 - expected) * squared / data.mass))
-        minor = share.sum(axis=1).min() / (share.sum() + 1e-9)
-        mixed = np.minimum(expected, 1 - expected) >= 0.2 * minor
-        apart = squared >= SEPARATIONS[0] ** 2
-        conflict = _thins_out(place, blur, np.sqrt(squared), share.sum(axis=0) * mixed, data) and _overlap(
-            points[apart], share[:, apart], expected[apart]
-        )
-        found.append(Pair(float(loss), conflict, a, b))
-    return sorted(found)
+    return [_Gap(data, run, means, noise, prior, a, b) for a, b in combinations(range(mixture.n_domains), 2)]
 
 
-def _inner(data: Chunk, u: Floats, v: Floats, precision: Floats, between: Floats | None) -> Floats:
-    """Each group's inner product of two vectors under the inverse covariance of its noise."""
-    u, v = u.astype(float), v.astype(float)
-    product = data.total(u * v * precision)
-    if between is not None:
-        product -= data.total(u * precision) * data.total(v * precision) / (data.total(precision) + 1 / between)
-    return product.sum(axis=0)
+def _details(gaps: list[_Gap]) -> list[_Gap]:
+    widest = max((gap.width for gap in gaps), default=0)
+    faint = [gap for gap in gaps if gap.data.sizes is not None and gap.per_row < SEPARATIONS[0]]
+    return [gap for gap in faint if gap.width < DETAIL * min(widest, gap.means.std(axis=-1).min())]
 
 
-def _thins_out(place: Floats, blur: Floats, separation: Floats, weight: Floats, data: Chunk) -> bool:
+def _dips(place: Floats, blur: Floats, separation: Floats, weight: Floats, grouped: bool) -> bool:
     """Groups lie at `place`: 0 on the first expert and 1 on the second, give or take the rounding of y."""
     for least in SEPARATIONS:
         counted = (separation >= least) & (weight > 0)
         if counted.sum() < 2:
             break
         half = min(1 / 6, 1.5 / least)
-        valleys = [(1 / 6, 1 / 2), (1 / 3, 2 / 3), (1 / 2, 5 / 6)] if half == 1 / 6 else [(2 * half, 1 - 2 * half)]
+        thirds = [(1 / 6, 1 / 2), (1 / 3, 2 / 3), (1 / 2, 5 / 6)]
+        valleys = thirds if half == 1 / 6 else [(2 * half, 1 - 2 * half)]
         windows = np.array([(-half, half), (1 - half, 1 + half), *valleys])
         below = ((windows[..., None] - place[counted]) / (blur[counted] + 1e-9) + 0.5).clip(0, 1)
         counts = (below[:, 1] - below[:, 0]) @ weight[counted]
         widths, valley = 2 * half / np.ptp(windows[2]), counts[2:].min()
         # An expert sits on one of its groups by being fitted to them, so that one is no evidence.
         peak = counts[:2].min() - 1
-        if data.sizes is not None and half < 0.02 and counts[:2].sum() > 0.9 * weight[counted].sum():
+        if grouped and half < 0.02 and counts[:2].sum() > 0.9 * weight[counted].sum():
             # A few large groups that agree to within 2% of the gap are classes, even if one stands alone.
             peak = counts[:2].sum() - (2 if len(place) > 3 else 0) if peak > -0.5 else 0
-        if peak > 0 and valley * widths < DIP * peak and betainc(peak, valley + 1, widths / (1 + widths)) < SIGNIFICANT:
+        if valley * widths < DIP * peak and betainc(peak, valley + 1, widths / (1 + widths)) < SIGNIFICANT:
             return True
     return False
 
 
-def _overlap(points: Floats, share: Floats, expected: Floats) -> bool:
-    """Whether both the gate and a group's nearest neighbour often fail to tell its domain."""
-    least = OVERLAP * share.sum(axis=1).min()
-    if np.where(expected > 0.5, *share).sum() < least:
-        return False
-    ours = share.sum(axis=0) > 0.5 * share.sum(axis=0).mean()
-    points, second = points[ours], share[1, ours] > share[0, ours]
+def _interleaved(points: Floats, second: np.ndarray, least: float) -> bool:
+    """Whether this share of the rarer kind of points have a nearest neighbour of the other kind."""
     if points.shape[1] == 0 or second.all() or not second.any():
         return points.shape[1] == 0
     fewer = second == (second.mean() < 0.5)
     own, other = (cKDTree(points[side]).query(points[fewer], [k])[0] for side, k in ((fewer, 2), (~fewer, 1)))
-    return bool((other <= own).mean() >= 2 * OVERLAP)
+    return bool((other <= own).mean() >= least)

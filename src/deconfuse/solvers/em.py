@@ -1,5 +1,6 @@
 """The EM loop: statistics that add up over chunks, and the update that they give."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,7 @@ from deconfuse.mixture import Expectation, Mixture
 from deconfuse.rows import Floats
 
 Statistics = dict[str, Any]
+_log = logging.getLogger("deconfuse.search")
 
 # Below 2 degrees of freedom one expert's tails can swallow a whole domain; above 100 they are Gaussian.
 TAILS = (2.0, 100.0)
@@ -51,6 +53,15 @@ class Run:
     @property
     def score(self) -> float:
         return float(self.evidence.max())
+
+    def logged(self, move: str) -> "Run":
+        if _log.isEnabledFor(logging.DEBUG):
+            experts, rows = self.mixture.experts, self.rows[0].round()
+            noise = np.exp(experts.log_variance.coef[0, :, 0, 0] / 2).round(3)
+            columns = [surface.basis.size for surface in self.mixture.surfaces().values()]
+            text = "%s: evidence %.0f, %s scale, columns %s, rows %s, noise %s"
+            _log.debug(text, move, self.score, experts.scale.kind, columns, rows, noise)
+        return self
 
 
 def run(chunks: Sequence[Chunk], mixture: Mixture, steps: int, tol: float, penalised: bool = True) -> Run:
@@ -109,7 +120,9 @@ def slopes(name: str, chunk: Chunk, found: Expectation, rounding: Floats) -> tup
 def statistics(chunk: Chunk, mixture: Mixture, found: Expectation) -> Statistics:
     experts, rows = mixture.experts, found.residuals
     target, share = experts.target(chunk), found.proba * chunk.weight.astype(chunk.dtype)
-    jacobian = chunk.remember((experts.scale, "jacobian"), lambda: np.sum(target.log_slope * chunk.copies, dtype=float))
+    jacobian = chunk.remember(
+        (experts.scale, "jacobian"), lambda: np.sum(target.log_slope * chunk.copies, dtype=float)
+    )
     totals = {
         "log_likelihood": found.log_likelihood @ chunk.weight + jacobian,
         "groups": share.sum(axis=-1).astype(float),
@@ -136,7 +149,9 @@ def statistics(chunk: Chunk, mixture: Mixture, found: Expectation) -> Statistics
     if experts.between is not None:
         told = 1 - 1 / (experts.between * rows.offset_precision)
         totals["between"] = np.stack([share * rows.offset**2, share * told]).sum(axis=(2, 4), keepdims=True)
-        totals["mean", "gram"] -= _absorbed(chunk, design(experts.mean, chunk), rows.weight, share / rows.offset_precision)
+        totals["mean", "gram"] -= _absorbed(
+            chunk, design(experts.mean, chunk), rows.weight, share / rows.offset_precision
+        )
     return totals
 
 
@@ -183,7 +198,9 @@ def _update_spread(experts: Experts, totals: Statistics, mean: Step, tune: bool,
     count = 2 * curvature[..., 0, 0]
     squares = count + 2 * gradient[..., 0]
     ratio = ((squares + 1e-9) / (count + 1e-9))[..., None].clip(1e-3)
-    step = experts.log_variance.step(curvature, (gradient + curvature[..., 0]) / ratio - curvature[..., 0], tune)
+    step = experts.log_variance.step(
+        curvature, (gradient + curvature[..., 0]) / ratio - curvature[..., 0], tune
+    )
     # What the new means gain over the old ones, at which the statistics were taken.
     gain = np.sum((mean.surface.coef - experts.mean.coef) * totals["mean", "gradient"], axis=-1)
     squares = np.maximum(squares - gain, 0.02 * squares)

@@ -12,18 +12,29 @@ from deconfuse.solvers.workbench import CLEAR, Workbench, grafted, one_hot, pool
 
 # The share of a domain's groups, those that it fits worst, from which one kind of split starts.
 WORST = 0.15
+MELTING = (6, 4, 3, 2, 1.5)
 
 
 def scatter(bench: Workbench, run: Run, count: int) -> Run:
     """The best of a batch of random starts with `count` domains."""
     labels = bench.rng.integers(count, size=(bench.settings.n_init, len(bench.data.weight)))
-    mixture = pooled(run.mixture).domains([run.rows.argmax()] * count)
+    mixture = loosened(run.mixture.domains([run.rows.argmax()] * count))
     return bench.race(bench.restart(mixture, one_hot(labels, count), run.inlier[0]), 40)
+
+
+def loosened(mixture: Mixture) -> Mixture:
+    mean = mixture.experts.mean
+    loose = np.minimum(mean.precision, 30 / np.exp(mixture.experts.log_variance.coef[..., :1]))
+    mixture = mixture.with_experts(mean=replace(mean, precision=loose))
+    if mixture.experts.between is not None:
+        # Left as it is, the groups' variance would go on explaining what the split should.
+        mixture = mixture.with_experts(between=0.1 * mixture.experts.between)
+    return mixture
 
 
 def split(bench: Workbench, run: Run, most: int, force: bool = False) -> Run:
     """Split each domain that gains by it, up to `most` in all. With `force`, split at least one."""
-    splits = {k: _split_one(*bench.focus(run, [k])) for k in np.flatnonzero(run.proba[0].max(axis=1) > 0)}
+    splits = {k: _split_one(*bench.focus(run, [k])) for k in np.flatnonzero(run.proba[0].max(axis=1) > 1e-6)}
     ranked = sorted(splits, key=lambda k: -splits[k][0])[: most - run.mixture.n_domains]
     chosen = [k for k in ranked if splits[k][0] > CLEAR] or ranked[: int(force)]
     mixture = run.mixture
@@ -35,14 +46,7 @@ def split(bench: Workbench, run: Run, most: int, force: bool = False) -> Run:
 def _split_one(bench: Workbench, run: Run) -> tuple[float, Mixture]:
     whole = bench.run(run.mixture, 3)
     halves, trust = _halves(bench, whole)
-    mixture = whole.mixture.domains([0, 0]).starts([0] * len(halves))
-    # Two functions can differ in a term that their average lacks.
-    mean = mixture.experts.mean
-    loose = np.minimum(mean.precision, 30 / np.exp(mixture.experts.log_variance.coef[..., :1]))
-    mixture = mixture.with_experts(mean=replace(mean, precision=loose))
-    if mixture.experts.between is not None:
-        # Left as it is, the groups' variance would go on explaining what the split should.
-        mixture = mixture.with_experts(between=0.1 * mixture.experts.between)
+    mixture = loosened(whole.mixture.domains([0, 0]))
     best = bench.race(bench.restart(mixture, one_hot(halves, 2), trust), 12)
     return best.score - whole.score, best.mixture
 
@@ -68,6 +72,18 @@ def _halves(bench: Workbench, run: Run) -> tuple[np.ndarray, Floats]:
     return halves, trust
 
 
+def melt(bench: Workbench, run: Run) -> Run:
+    """Anneal from a wider noise, so that an expert can reach rows that it had given up as strays."""
+    mixture = pooled(run.mixture)
+    for widening in MELTING:
+        wide = run.mixture.experts.log_variance.shifted(2 * np.log(widening))
+        mixture = bench.run(mixture.with_experts(log_variance=wide), 1).mixture
+        mixture = mixture.with_experts(
+            mean=replace(mixture.experts.mean, precision=pooled(run.mixture).experts.mean.precision)
+        )
+    return bench.settle(mixture, rounds=2)
+
+
 def drop(bench: Workbench, run: Run) -> Run:
     """The best fit without one of the domains."""
     count = run.mixture.n_domains
@@ -82,6 +98,8 @@ def merge(bench: Workbench, run: Run, kept: int, gone: int) -> Run:
     order[kept] = max(kept, gone, key=lambda k: run.rows[0, k])
     mixture = pooled(run.mixture).domains(np.delete(order, gone))
     # The larger one either takes on the other's rows, or stays as it is and lets them find their place.
-    trust = np.stack([run.inlier[0], run.inlier[0] * (1 - bench.data.to_rows(run.proba[0, kept + gone - order[kept]]))])
+    trust = np.stack(
+        [run.inlier[0], run.inlier[0] * (1 - bench.data.to_rows(run.proba[0, kept + gone - order[kept]]))]
+    )
     starts = bench.restart(mixture, np.delete(proba, gone, axis=1)[[0, 0]], trust[:, None])
     return max((bench.settle(starts.starts([i]), rounds=2) for i in range(2)), key=lambda run: run.score)

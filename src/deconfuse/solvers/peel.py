@@ -8,15 +8,16 @@ allows, so that it goes straight on where another crosses it.
 from dataclasses import replace
 from itertools import combinations, product
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from deconfuse.experts.basis import BANDS, Basis, Inputs, Term
+from deconfuse.experts.basis import Basis, Inputs, Term
 from deconfuse.experts.penalised import factors, odds
+from deconfuse.experts.splines import BANDS
 from deconfuse.experts.surface import gram, inverse_root
-from deconfuse.mixture import Mixture
-from deconfuse.rows import Floats
+from deconfuse.rows import Floats, Ints
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.rethread import ungrouped
 from deconfuse.solvers.workbench import Workbench, pooled, positions, strong_inputs
@@ -26,16 +27,21 @@ MOST_INPUTS = 4
 COLUMNS = 125
 # Each ball tries its own smoothness (the fall in prior variance per degree) and its own noise (as a
 # share of the spread of the rows that are left), from these ranges.
-DECAY, NOISE = (0.15, 0.5), (0.06, 0.25)
-BALLS, GUESSES, STEPS = 12, 96, 24
+DECAY, NOISE = (0.1, 0.35), (0.06, 0.25)
+BALLS, GUESSES, STEPS = 12, 96, 20
 # A ball holds this many rows of a function for each coefficient of a quadratic.
-ROWS_PER_COEFFICIENT = 6
+ROWS_PER_COEFFICIENT = 10
 # Peeling ends when a function is no likelier than this, in logs, against the rest taken as noise.
 LEAST_GAIN = 8.0
+# It also ends when less than this share of the rows is left.
+LEAST_LEFT = 0.03
+# A function takes rows where its own variance is below the noise's, times a factor that rises to this.
+# A fixed factor either leaps to another function early or stalls at a sparse stretch.
+REACH = 12
 
 
-def peel(bench: Workbench, run: Run, single: Mixture, kept: list[int], most: int) -> Run:
-    """Keep some domains, and find the functions in the other rows afresh. `single` is the fit with K = 1."""
+def peel(bench: Workbench, run: Run, kept: list[int], most: int) -> Run:
+    """Keep some domains, and find the functions in the other rows afresh."""
     experts, data = run.mixture.experts, ungrouped(bench.data)
     inputs = experts.mean.basis.inputs
     sources = strong_inputs(experts.mean)[:MOST_INPUTS]
@@ -45,21 +51,57 @@ def peel(bench: Workbench, run: Run, single: Mixture, kept: list[int], most: int
     columns, points = basis.design(factors(inputs, data)), positions(data, inputs, sources)
     degrees = np.repeat([_degree(term) for term in basis.terms], basis.widths)
     z = experts.target(data).z[0]
-    found = list(bench.data.to_rows(run.proba[0, kept]) * run.inlier[0, 0])
+    plain = run.mixture.domains(kept or [0]).with_experts(stray=None, between=None)
+    found = list(plain.experts.residuals(data).log_likelihood[0, : len(kept)])
+    member = _shared_out([*found, _scatter(columns, z, degrees, np.arange(len(z)))[1]])
     while len(found) < most:
-        left = (1 - sum(found, np.zeros_like(z))).clip(0)
-        rows = np.flatnonzero(left > bench.rng.random(len(z)))
-        if len(rows) < max(0.02 * len(z), 15):
+        rows = np.flatnonzero(member[-1] > bench.rng.random(len(z)))
+        if len(rows) < max(LEAST_LEFT * len(z), 12):
             break
-        share = 1 / max(run.mixture.n_domains - len(found), 2)
-        gain, member = _follow(columns[rows], z[rows], points[rows], degrees, share, bench.rng)
-        found.append(np.zeros_like(z))
+        spread, others = _scatter(columns, z, degrees, rows)
+        share = 1 / np.clip(run.mixture.n_domains - len(found), 2, 6)
+        gain, function = _follow(
+            columns[rows], z[rows], points[rows], others[rows], spread, degrees, share, bench.rng
+        )
         if gain < LEAST_GAIN:
-            found[-1][rows] = 1
             break
-        found[-1][rows] = member
-    found += [np.full_like(z, 0.01)] * (bench.n_known - len(found))
-    return _mixture_of(bench, run, basis, np.array(found)) if len(found) > len(kept) else run
+        found.append(function.log_density(columns, z))
+        member = _shared_out([*found, others])
+    if len(found) == len(kept):
+        return run
+    if member[-1].mean() < LEAST_LEFT or len(found) == most:
+        member = member[:-1]
+    member = np.pad(member, ((0, max(bench.n_known - len(member), 0)), (0, 0)), constant_values=0.01)
+    return _mixture_of(bench, run, basis, member)
+
+
+def _shared_out(log_densities: list[Floats]) -> Floats:
+    """Each row's probability under each of some fixed densities, whose shares are fitted."""
+    densities = odds(log_densities - np.max(log_densities, axis=0)) + 1e-10
+    member = densities
+    for _ in range(10):
+        member = densities * member.mean(axis=1, keepdims=True)
+        member /= member.sum(axis=0)
+    return member
+
+
+def _scatter(columns: Floats, z: Floats, degrees: Floats, rows: Ints) -> tuple[float, Floats]:
+    """Take some rows as noise around one smooth function: their spread, and the log-density of all rows."""
+    hessian = columns[rows].T @ columns[rows] + np.diag(np.mean(DECAY) ** -degrees)
+    around = z - columns @ np.linalg.solve(hessian, z[rows].clip(-8, 8) @ columns[rows]).astype(z.dtype)
+    spread = float(1.25 * np.abs(around[rows]).clip(max=8).mean() + 1e-3)
+    return spread, np.logaddexp(_log_normal(around, spread**2), _log_normal(around, 100 * spread**2) - 4)
+
+
+class _Function(NamedTuple):
+    coef: Floats
+    root: Floats  # of the covariance of the coefficients
+    variance: Floats
+
+    def log_density(self, columns: Floats, z: Floats) -> Floats:
+        return _log_normal(
+            z - columns @ self.coef, self.variance + ((columns @ self.root.T) ** 2).sum(axis=1)
+        )
 
 
 def _mixture_of(bench: Workbench, run: Run, basis: Basis, member: Floats) -> Run:
@@ -75,7 +117,7 @@ def _mixture_of(bench: Workbench, run: Run, basis: Basis, member: Floats) -> Run
     rows = replace(bench, data=ungrouped(bench.data))
     for _ in range(2):  # the first pass only sets the noise, by which the second weighs the prior
         mixture = rows.restart(mixture, member[None], np.ones(1))
-    return bench.settle(mixture.with_experts(between=run.mixture.experts.between))
+    return bench.alive(bench.settle(mixture.with_experts(between=run.mixture.experts.between))).logged("peel")
 
 
 def _degree(term: Term) -> float:
@@ -94,14 +136,17 @@ def _smoothest_terms(inputs: Inputs, sources: list[int]) -> tuple[Term, ...]:
 
 
 def _follow(
-    columns: Floats, z: Floats, points: Floats, degrees: Floats, share: float, rng: np.random.Generator
-) -> tuple[float, Floats]:
-    """The best function that grows from a few balls: its gain, and the probability that each row is on it."""
+    columns: Floats,
+    z: Floats,
+    points: Floats,
+    others: Floats,
+    spread: float,
+    degrees: Floats,
+    share: float,
+    rng: np.random.Generator,
+) -> tuple[float, _Function]:
+    """The best function that grows from a few balls, and its gain over taking all rows as `others`."""
     diagonal = np.arange(len(degrees))
-    hessian = columns.T @ columns + np.diag(np.mean(DECAY) ** -degrees)
-    around = z - columns @ np.linalg.solve(hessian, columns.T @ z.clip(-8, 8)).astype(z.dtype)
-    spread = 1.25 * np.abs(around).clip(max=8).mean() + 1e-3
-    others = np.logaddexp(_log_normal(around, spread**2), _log_normal(around, 100 * spread**2) - 4)
     prior = rng.uniform(*DECAY, (BALLS, 1)) ** degrees
     noise = (spread * np.exp(rng.uniform(*np.log(NOISE), (BALLS, 1)))).astype(z.dtype) ** 2
     size = min(len(z), int(ROWS_PER_COEFFICIENT * comb(min(points.shape[1], MOST_INPUTS) + 2, 2) / share))
@@ -114,29 +159,42 @@ def _follow(
     for step in range(STEPS):
         if step % 6 == 0:
             best = np.argsort(-gain)[: max(len(gain) * 3 // 5, 1)]
-            member, prior, noise, variance, shares = (a[best] for a in (member, prior, noise, variance, shares))
+            member, prior, noise, variance, shares = (
+                a[best] for a in (member, prior, noise, variance, shares)
+            )
         weight = member / variance
         hessian = gram(columns, weight)
         hessian[:, diagonal, diagonal] += 1 / prior
-        whitened = inverse_root(hessian).astype(z.dtype) @ columns.T
-        fitted = ((whitened @ (weight * z)[..., None]).swapaxes(1, 2) @ whitened)[:, 0]
+        root = inverse_root(hessian).astype(z.dtype)
+        coef = ((root @ (weight * z @ columns)[..., None]).swapaxes(1, 2) @ root)[:, 0]
+        whitened = (root.reshape(-1, len(degrees)) @ columns.T).reshape(len(root), len(degrees), -1)
         doubt = np.einsum("spn,spn->sn", whitened, whitened)
         # Each row is judged by the fit without it, or a flexible function would keep any row it touched.
         free = 1 - np.minimum(doubt * weight, 0.9)
-        miss, total = (z - fitted) / free, variance + doubt / free
+        miss, total = (z - coef @ columns.T) / free, variance + doubt / free
         ratio = odds(np.log(shares / (1 - shares)) + _log_normal(miss, total) - others)
         gain = (np.log1p(ratio) + np.log1p(-shares)).sum(axis=1)
-        reached = doubt < variance
+        reached = doubt < variance * (1 + REACH * step / STEPS)
         member = reached * ratio / (1 + ratio)
         count = member.sum(axis=1, keepdims=True)
-        shares = ((count + 20 * share) / (reached.sum(axis=1, keepdims=True) + 20)).clip(0.03, 0.97).astype(z.dtype)
+        shares = (
+            ((count + 20 * share) / (reached.sum(axis=1, keepdims=True) + 20))
+            .clip(0.03, 0.97)
+            .astype(z.dtype)
+        )
         squares = (member * miss * miss * variance / total).sum(axis=1, keepdims=True)
         variance = np.minimum((squares + 30 * noise) / (count + 30), 2 * noise)
-    return float(gain.max()), (ratio / (1 + ratio))[gain.argmax()]
+    return float(gain.max()), _Function(*(a[gain.argmax()] for a in (coef, root, variance)))
 
 
 def _seed(
-    columns: Floats, z: Floats, others: Floats, noise: Floats, share: float, inputs: int, rng: np.random.Generator
+    columns: Floats,
+    z: Floats,
+    others: Floats,
+    noise: Floats,
+    share: float,
+    inputs: int,
+    rng: np.random.Generator,
 ) -> tuple[float, Floats]:
     """The best function in one ball, from guesses through a few rows. Prior and noise have unit variance."""
     columns, z = columns.astype(float), z / np.sqrt(noise)
@@ -157,4 +215,4 @@ def _seed(
 
 
 def _log_normal(residual: Floats, variance: Floats | float) -> Floats:
-    return -0.5 * (residual * residual / variance + np.log(2 * np.pi * variance))
+    return -0.5 * (residual * residual / variance + np.log(2 * np.pi * variance, dtype=residual.dtype))

@@ -8,9 +8,10 @@ from scipy.spatial import cKDTree
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.penalised import design
+from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
 from deconfuse.solvers.em import Run
-from deconfuse.solvers.workbench import CLEAR, Workbench, grafted, pooled, positions, strong_inputs
+from deconfuse.solvers.workbench import Workbench, grafted, pooled, positions, strong_inputs
 
 # Regions are traced on this many rows, each linked to this many neighbours.
 LANDMARKS, NEIGHBOURS = 400, 10
@@ -22,33 +23,44 @@ MEETING = 4.0
 
 
 def rethread(bench: Workbench, run: Run) -> Run:
-    """For each pair of domains, swap their rows in one region if the evidence rises."""
-    for pair in combinations(range(run.mixture.n_domains), 2):
-        part_bench, part = bench.focus(run, list(pair))
-        data, mean = part_bench.data, part.mixture.experts.mean
-        sources = strong_inputs(mean)
-        if len(data) < 2 * NEIGHBOURS or not sources:
-            continue
-        first, second = mean.at(design(mean, data))[0, :, 0]
-        apart = np.abs(first - second) / np.sqrt(part.mixture.experts.variance(data)[0, :, 0].mean(axis=0))
-        if not np.quantile(apart, 0.01) < MEETING < np.quantile(apart, 0.9):
-            continue
-        regions = _regions(positions(data, mean.basis.inputs, sources), first - second)
-        if not regions:
-            continue
-        regions += [] if data.known is None else [~region for region in regions]
-        # A group can straddle regions, so its rows are swapped one by one.
-        proba = data.to_rows(part.proba[0])
-        swaps = np.array([proba, *(np.where(region, proba[::-1], proba) for region in regions)])
-        plain = pooled(part.mixture).with_experts(between=None)
-        starts = replace(part_bench, data=ungrouped(data)).restart(plain, swaps, part.inlier[0])
-        if (between := part.mixture.experts.between) is not None:
-            starts = starts.with_experts(between=between[[0] * len(swaps)])
-        tried = part_bench.run(starts, 6)
-        if tried.score > tried.evidence[0] + 1:
-            swapped = bench.run(grafted(run.mixture, list(pair), tried.best().mixture), 4)
-            run = swapped if swapped.score > run.score - CLEAR else run
+    """For each pair of domains, swap their rows in one region, for as long as the evidence rises."""
+    everything = list(combinations(range(run.mixture.n_domains), 2))
+    waiting, tries = everything.copy(), 3 * len(everything)
+    while waiting and tries:
+        pair, tries = list(waiting.pop(0)), tries - 1
+        swapped = _best_swap(*bench.focus(run, pair))
+        if swapped is not None:
+            tried = bench.run(grafted(run.mixture, pair, swapped), 4)
+            if tried.score > run.score + 1:
+                run = tried
+                waiting += [other for other in everything if set(other) & set(pair) and other not in waiting]
     return run
+
+
+def _best_swap(bench: Workbench, run: Run) -> Mixture | None:
+    data, experts = bench.data, run.mixture.experts
+    sources = strong_inputs(experts.mean)
+    if len(data) < 2 * NEIGHBOURS or not sources:
+        return None
+    first, second = experts.mean.at(design(experts.mean, data))[0, :, 0]
+    apart = np.abs(first - second) / np.sqrt(experts.variance(data)[0, :, 0].mean(axis=0))
+    nearest, far = np.quantile(apart, [0.01, 0.9])
+    if far < MEETING or nearest > max(MEETING, far / 8):
+        return None
+    regions = _regions(positions(data, experts.mean.basis.inputs, sources), first - second)
+    if not regions:
+        return None
+    regions += [] if data.known is None else [~region for region in regions]
+    # A group can straddle regions, so its rows are swapped one by one.
+    proba = data.to_rows(run.proba[0])
+    swaps = np.array([proba, *(np.where(region, proba[::-1], proba) for region in regions)])
+    plain = pooled(run.mixture).with_experts(between=None)
+    starts = replace(bench, data=ungrouped(data)).restart(plain, swaps, run.inlier[0])
+    if experts.between is not None:
+        starts = starts.with_experts(between=experts.between[[0] * len(swaps)])
+    tried = bench.run(starts, 2)
+    tried = bench.run(tried.mixture.starts([0, *1 + np.argsort(-tried.evidence[1:])[:2]]), 6)
+    return tried.best().mixture if tried.score > tried.evidence[0] + 1 else None
 
 
 def ungrouped(data: Chunk) -> Chunk:

@@ -7,12 +7,17 @@ import numpy as np
 from deconfuse.chunks import Chunk
 from deconfuse.rows import Floats, Rows
 
+# Whether groups form classes is judged by counting them, so a sample keeps this many where it can.
+LEAST_GROUPS = 200
+# A sample keeps this many groups of each known domain, however rare they are.
+KNOWN_GROUPS = 20
 
-def canonical(rows: Rows) -> tuple[Chunk, float]:
+
+def canonical(rows: Rows) -> Chunk:
     """Shuffle the groups by their content, and merge equal rows into weights.
 
-    Also returns the factor by which the weights were scaled: weights that sum to 1, or that are all in
-    the thousands, say how rows compare and not how much evidence there is.
+    Weights that sum to 1, or that are all in the thousands, say how rows compare and not how much evidence
+    there is, and are scaled.
     """
     weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight
     known = rows.known if rows.known is not None and rows.known.max() >= 0 else None
@@ -34,7 +39,24 @@ def canonical(rows: Rows) -> tuple[Chunk, float]:
     weight, order = np.zeros_like(weight), order[first]
     weight[order] = merged * factor
     rows = Rows(rows.x, rows.y, group, None if np.ptp(merged) == 0 else weight, known)
-    return Chunk.of(rows, order), float(factor)
+    return Chunk.of(rows, order)
+
+
+def discounted(data: Chunk) -> Chunk:
+    """Scale the weights to Kish's effective number of rows: three copies of a row are no third domain.
+
+    Where both x and y take few values, rows repeat by chance, and each counts in full.
+    """
+    if data.row_weight is None and np.ptp(data.weight) == 0:
+        return data
+    if all(len(np.unique(_fingerprint(values, 0))) < len(data) / 2 for values in (data.x, data.y.T)):
+        return data
+    # Cut at a high quantile, so that one row with thousands of copies does not silence the rest.
+    usual = data.copies.clip(max=np.quantile(data.copies, 0.99))
+    factor = usual.sum() / (usual @ usual)
+    if data.row_weight is None:
+        return replace(data, weight=data.weight * factor)
+    return replace(data, row_weight=data.row_weight * factor)
 
 
 def _fingerprint(values: Floats, seed: int) -> Floats:
@@ -58,12 +80,6 @@ def sample(data: Chunk, rows: int, rng: np.random.Generator) -> Chunk:
     if data.sizes is not None and len(data) > 1.2 * rows:
         data = _thinned(data, rows, rng)
     return replace(data, dtype=np.float32)
-
-
-# Whether groups form classes is judged by counting them, so a sample keeps this many where it can.
-LEAST_GROUPS = 200
-# A sample keeps this many groups of each known domain, however rare they are.
-KNOWN_GROUPS = 20
 
 
 def _thinned(data: Chunk, rows: int, rng: np.random.Generator) -> Chunk:

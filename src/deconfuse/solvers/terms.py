@@ -8,6 +8,7 @@ import numpy as np
 from deconfuse.chunks import Chunk
 from deconfuse.experts.basis import Term
 from deconfuse.experts.penalised import factors
+from deconfuse.experts.splines import BANDS
 from deconfuse.experts.surface import Surface
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
@@ -36,6 +37,15 @@ def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...]) -> Mixture:
     return revised
 
 
+def completed(surface: Surface) -> Surface:
+    """With every band of each curved input, where there is room: exact data are worth interpolating."""
+    basis = surface.basis
+    curved = sorted({source for term in basis.terms for source, band in term if band})
+    bands = [((source, band),) for source in curved for band in range(len(BANDS))]
+    full = surface.on(tuple(dict.fromkeys([*basis.terms, *filter(basis.inputs.width, bands)])), 1e4)
+    return full if full.basis.size <= COLUMNS["mean"] / 2 else surface
+
+
 def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvature: Floats) -> Surface:
     basis, shape = surface.basis, surface.coef.shape[1:-1]
     source = factors(basis.inputs, chunk, name == "gate")
@@ -45,7 +55,9 @@ def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvat
     # Terms whose prior outweighs the data in every domain are off.
     strength = (total[:, None] / surface.precision.reshape(len(total), -1)).max(axis=0)
     kept = {term: s for term, s in zip(basis.terms, strength, strict=True) if s > 1 or not term}
-    candidates = [term for term in _neighbours(kept, basis.inputs.columns, ORDER[name]) if basis.inputs.width(term)]
+    candidates = [
+        term for term in _neighbours(kept, basis.inputs.columns, ORDER[name]) if basis.inputs.width(term)
+    ]
     candidates = [t for t in candidates if t not in basis.terms and basis.inputs.width(t) < COLUMNS[name]]
     gains, precisions = {}, {}
     for term in candidates:
@@ -61,7 +73,9 @@ def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvat
     terms = list(kept)
     for term in sorted(gains, key=lambda term: -gains[term]):
         width = basis.inputs.width(term)
-        if gains[term] > needed and (width <= room or (len(terms) == len(kept) and size + width <= COLUMNS[name])):
+        if gains[term] > needed and (
+            width <= room or (len(terms) == len(kept) and size + width <= COLUMNS[name])
+        ):
             terms.append(term)
             room -= width
     precision = np.stack([precisions.get(term, np.ones(len(total))) for term in terms], axis=-1)

@@ -1,12 +1,13 @@
 """The sample on which the search works, and the steps that all of its moves share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.basis import Inputs
 from deconfuse.experts.penalised import factors
+from deconfuse.experts.scale import Scale
 from deconfuse.experts.surface import Surface
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats, Ints
@@ -28,7 +29,9 @@ class Workbench:
     settings: Settings
     rng: np.random.Generator
     revised: tuple[str, ...]  # the surfaces whose terms may change
-    scales: list = None
+    scales: list[Scale]  # that the target may be modelled on
+    fine_scales: list[Scale]  # the same, with the precision of the data themselves
+    cut_short: list[Run] = field(default_factory=list)  # where `max_iter` stopped a stage
 
     @property
     def n_known(self) -> int:
@@ -39,8 +42,20 @@ class Workbench:
     def margin(self) -> float:
         return CLEAR + ROUGH * float(self.data.copies.sum())
 
+    def enriched(self) -> "Workbench":
+        """With the spread and the gate free to depend on x. In exploring, they would hide a missing domain."""
+        free = {"mean": self.settings.expert == "smooth", "log_variance": self.settings.family == "auto"}
+        free["gate"] = self.settings.gate == "auto"
+        return replace(self, revised=tuple(name for name in free if free[name]))
+
+    def scale_like(self, mixture: Mixture) -> Scale:
+        return next(scale for scale in self.scales if scale.kind == mixture.experts.scale.kind)
+
     def run(self, mixture: Mixture, steps: int) -> Run:
-        return em.run([self.data], mixture, min(steps, self.settings.max_iter), ROUGH)
+        run = em.run([self.data], mixture, min(steps, self.settings.max_iter), ROUGH)
+        if run.n_iter < steps and not run.converged:
+            self.cut_short[:] = [run]
+        return run
 
     def race(self, mixture: Mixture, steps: int) -> Run:
         """Run all starts a little, the better third further, and return the best."""
@@ -72,7 +87,7 @@ class Workbench:
     def focus(self, run: Run, domains: list[int]) -> tuple["Workbench", Run]:
         """The groups of some domains alone, on which a move costs a fraction of a pass over all."""
         share = run.proba[0, domains].sum(axis=0)
-        groups = np.flatnonzero(share > self.rng.random(len(share)) * min(1, 2 * share.max()))
+        groups = np.flatnonzero(share > self.rng.random(len(share)) * share.max())
         data = self.data.take(groups)
         if data.known is not None:
             data = replace(data, known=np.select([data.known == k for k in domains], range(len(domains)), -1))
@@ -80,6 +95,10 @@ class Workbench:
         inlier = run.inlier[..., self.data.to_rows(np.isin(np.arange(len(share)), groups))]
         part = replace(run, mixture=run.mixture.domains(domains), proba=proba, inlier=inlier)
         return replace(self, data=data), part
+
+
+def better(*runs: Run) -> Run:
+    return max(runs, key=lambda run: run.score)
 
 
 def pooled(mixture: Mixture) -> Mixture:
@@ -94,7 +113,9 @@ def grafted(mixture: Mixture, domains: list[int], part: Mixture) -> Mixture:
     count = mixture.n_domains
     places = domains + list(range(count, count + part.n_domains - len(domains)))
     grown = mixture.domains(list(range(count)) + [0] * (len(places) - len(domains)))
-    share = np.logaddexp.reduce(mixture.gate.coef[0, domains, 0]) - np.logaddexp.reduce(part.gate.coef[0, :, 0])
+    share = np.logaddexp.reduce(mixture.gate.coef[0, domains, 0]) - np.logaddexp.reduce(
+        part.gate.coef[0, :, 0]
+    )
     part = replace(part, gate=part.gate.shifted(share))
     for whole, piece in zip(grown.surfaces().values(), part.surfaces().values(), strict=True):
         whole.coef[:, places], whole.precision[:, places] = piece.coef, piece.precision

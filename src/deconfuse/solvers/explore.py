@@ -1,0 +1,97 @@
+"""Exploring: reach the fit with the highest evidence, with as many domains as that takes."""
+
+import numpy as np
+
+from deconfuse.solvers import conflict, moves, noise
+from deconfuse.solvers.em import Run
+from deconfuse.solvers.peel import peel
+from deconfuse.solvers.rethread import rethread
+from deconfuse.solvers.workbench import Workbench, better
+
+# The rows of a group link places across the crossings of their function. With this many links, and one
+# for every other row, splitting alone untangles the functions.
+LINKS = 150
+# Peeling is tried again, on some or all domains, until it has failed this often in a row.
+PATIENCE, MOST_PEELS = 3, 12
+# A fit that trails the best by less than this much evidence per row may lead once it is re-threaded.
+CONTENDER = 0.05
+# Rounds of improvement go on while they gain this many times the least clear gain.
+PROGRESS = 3
+
+
+def explore(bench: Workbench, run: Run, most: int) -> Run:
+    """The best fit that grows from `run`, with up to `most` domains."""
+    run = _grow(bench, run, most)
+    if run.mixture.n_domains == 1:
+        # Two experts may explain no more of many functions than one does.
+        scattered = bench.alive(bench.settle(moves.scatter(bench, run, 3).mixture))
+        run = better(run, _grow(bench, scattered, most))
+    run = _prune(bench, run)
+    if bench.settings.expert == "linear":
+        return run
+    if len(bench.data) - len(bench.data.weight) >= max(LINKS, len(bench.data) / 2):
+        return _improve(bench, run, most)
+    return _peel_repeatedly(bench, run, most)
+
+
+def _peel_repeatedly(bench: Workbench, run: Run, most: int) -> Run:
+    rivals = run, _prune(bench, peel(bench, run, [], most))
+    least = better(*rivals).score - CONTENDER * len(bench.data)
+    run = better(*(_improve(bench, rival, most) for rival in rivals if rival.score > least))
+    failures = 0
+    for _ in range(MOST_PEELS):
+        count = run.mixture.n_domains
+        if failures >= min(2 * (count - 1), PATIENCE):
+            break
+        # A domain that is pieced together from several functions is noisy, or costs many coefficients.
+        flaws = run.mixture.experts.log_variance.coef[0, :, 0, 0] / 2 + run.cost[0] / (run.rows[0] + 1)
+        kept = list(np.argsort(flaws)[: bench.rng.integers(count - 1)])
+        tried = _prune(bench, peel(bench, run, kept, most))
+        if abs(tried.score - run.score) > bench.margin and tried.score > run.score - CONTENDER * len(
+            bench.data
+        ):
+            tried = _improve(bench, tried, most)
+        failures = 0 if tried.score > run.score + PROGRESS * bench.margin else failures + 1
+        run = better(run, tried)
+    return run
+
+
+def _grow(bench: Workbench, run: Run, most: int) -> Run:
+    while run.mixture.n_domains < most:
+        grown = moves.split(bench, run, most)
+        if grown is run:
+            break
+        grown = bench.alive(grown)
+        if conflict.count_beyond_detail(bench.data, grown) <= run.mixture.n_domains:
+            break
+        grown = noise.choose_intercepts(bench, grown)
+        if run.mixture.n_domains <= 2:
+            grown = noise.choose_scale(bench, grown)
+        if grown.score < run.score + bench.margin:
+            break
+        run = grown.logged("split")
+    return run
+
+
+def _prune(bench: Workbench, run: Run) -> Run:
+    while run.mixture.n_domains > max(bench.n_known, 1):
+        fewer = moves.drop(bench, run)
+        if fewer.score < run.score - bench.margin:
+            break
+        run = fewer.logged("drop")
+    return run
+
+
+def _improve(bench: Workbench, run: Run, most: int) -> Run:
+    for _ in range(4):
+        before, threaded = run, rethread(bench, run)
+        if threaded is not run:
+            run = bench.settle(threaded.mixture, rounds=2).logged("re-thread")
+        run = better(run, moves.melt(bench, run).logged("melt"))
+        smallest = sorted(np.argsort(run.rows[0])[:2])
+        if len(smallest) == 2 and smallest[1] >= bench.n_known:
+            run = better(run, moves.merge(bench, run, *smallest).logged("join"))
+        if run.score < before.score + PROGRESS * bench.margin:
+            break
+        run = _prune(bench, _grow(bench, run, most))
+    return run
