@@ -26,7 +26,7 @@ from deconfuse.solvers.workbench import Workbench, pooled, positions, strong_inp
 MOST_INPUTS = 4
 COLUMNS = 125
 # Each ball tries its own smoothness (the fall in prior variance per degree) and its own noise (as a
-# share of the spread of the rows that are left), from these ranges.
+# share of the spread of the rows that are left), from these ranges. Fewer inputs allow rougher functions.
 DECAY, NOISE = (0.1, 0.35), (0.06, 0.25)
 BALLS, GUESSES, STEPS = 12, 96, 20
 # A ball holds this many rows of a function for each coefficient of a quadratic.
@@ -147,7 +147,7 @@ def _follow(
 ) -> tuple[float, _Function]:
     """The best function that grows from a few balls, and its gain over taking all rows as `others`."""
     diagonal = np.arange(len(degrees))
-    prior = rng.uniform(*DECAY, (BALLS, 1)) ** degrees
+    prior = rng.uniform(DECAY[0], DECAY[1] ** min(points.shape[1] / 3, 1), (BALLS, 1)) ** degrees
     noise = (spread * np.exp(rng.uniform(*np.log(NOISE), (BALLS, 1)))).astype(z.dtype) ** 2
     size = min(len(z), int(ROWS_PER_COEFFICIENT * comb(min(points.shape[1], MOST_INPUTS) + 2, 2) / share))
     member, gain = np.zeros((BALLS, len(z)), z.dtype), np.zeros(BALLS)

@@ -78,6 +78,9 @@ def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvat
         ):
             terms.append(term)
             room -= width
+    # A rough band comes with all the smoother ones, or it would do their work badly.
+    below = [((term[0][0], band),) for term in terms if len(term) == 1 for band in range(term[0][1])]
+    terms = list(dict.fromkeys(terms + below))
     precision = np.stack([precisions.get(term, np.ones(len(total))) for term in terms], axis=-1)
     return surface.on(tuple(terms), precision.reshape(*shape, -1))
 
