@@ -108,10 +108,10 @@ def _from_series(series: Any) -> np.ndarray:
 
 
 def _array(values: Any) -> np.ndarray:
-    if _are_images(values):
-        return np.fromiter(values, object, len(values))
     if np.ma.isMaskedArray(values):
         values = values.tolist()
+    if _are_images(values):
+        return np.fromiter(values, object, len(values))
     try:
         array = np.asarray(values)
     except ValueError:

@@ -61,7 +61,7 @@ class Backbone:
         """The [width, height] at which to show it images that are typically of this size."""
         config, processor = self.settings("config"), self.settings("preprocessor_config")
         size = processor.get("crop_size") or processor.get("size") or config.get("image_size") or USUAL_SIDE
-        side = (size.get("height") or size.get("shortest_edge")) if isinstance(size, dict) else size
+        side: int = (size.get("height") or size["shortest_edge"]) if isinstance(size, dict) else size
         if not config.get("model_type", "").startswith("dinov2"):  # others were trained at one size only
             return [side, side]
         patch = config["patch_size"]

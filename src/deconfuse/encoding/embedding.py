@@ -56,7 +56,7 @@ class EmbeddingCoder:
 
     def _cache(self) -> Cache:
         self.backbone.folder()  # a changed backbone is an error whether or not its vectors are at hand
-        return Cache("-".join(map(str, [self.backbone.digest[:32], *(self.size or ["text"]), RECIPE])))
+        return Cache("-".join(map(str, [self.backbone.digest[:32], *(self.size or ()), RECIPE])))
 
     def _images(self, album: Album, cache: Cache) -> Iterator[Item]:
         def item(source: images.Source) -> tuple[bytes, Any]:

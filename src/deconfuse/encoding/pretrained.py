@@ -61,7 +61,8 @@ def _average(layer: torch.Tensor) -> torch.Tensor:
 def _model(folder: Path, device: str) -> Any:
     place = find_device(device)
     # Where a processor has instructions for it, half precision is three times as fast and as accurate.
-    halved = place.type == "cpu" and getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16")
+    abilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    halved = place.type == "cpu" and abilities.get("avx512_bf16")
     try:
         with _quietly():
             model, loading = AutoModel.from_pretrained(

@@ -4,8 +4,9 @@ Labels of one task exclude each other at any input, while those of different tas
 occur in one group belong to one task.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +28,21 @@ MOST_FORETOLD = {"rows": 0.1, "groups": 0.33}
 MOST_DEPENDENCE = 0.3
 # A label is shared with a task that it is less apart from than this. Wholly apart is 1.
 APART = 0.8
+# Probabilities can be biased, so the labels themselves must confirm a sharing by this many standard errors.
+SHARING_DEVIATIONS = 2.5
 # Tasks that share more of the rows than this are one task with a few rare labels.
 MOST_SHARED = 0.6
 # A smaller cluster is a few rare labels, which are apart from everything.
 LEAST_SHARE = 0.02
 # Groups keep two tasks apart only if chance would have brought their labels together this often.
 LEAST_PAIRS = 10
+# Where different labels meet in groups less than this share as often as by chance, it is the group that has
+# a label, as a patient has a diagnosis, and its rows show no task.
+LEAST_MIXING = 0.2
 TINY = 1e-12
+
+# From the labels (tasks, classes) that tasks have to themselves, those that each may also take.
+MayShare = Callable[[np.ndarray], np.ndarray]
 
 
 class Proposal(NamedTuple):
@@ -63,11 +72,14 @@ class LabelGraph:
         Every division that was tried, from the fewest tasks to the most.
     uses : (tasks, classes) bool
         The accepted division with the most tasks, or else one task with all labels.
+    grouped : bool
+        Whether there are groups that hold different labels, and so can show tasks.
     """
 
     affinity: Floats
     proposals: list[Proposal]
     uses: np.ndarray
+    grouped: bool
 
     @property
     def tasks(self) -> list[list[int]]:
@@ -95,17 +107,18 @@ def label_graph(
     affinity = (rows.proba.T * rows.weights) @ rows.proba / np.outer(mean, mean)
     pairs = rows.pairs()
     expected = np.outer(pairs.sum(axis=0), pairs.sum(axis=0)) / (pairs.sum() + TINY)
-    graphs = {"groups": 1 - pairs / (expected + TINY)} if pairs.any() else {}
-    mass = np.bincount(rows.labels, rows.weights, len(mean))
+    grouped = bool(np.triu(pairs, 1).sum() > LEAST_MIXING * np.triu(expected, 1).sum())
+    graphs = {"groups": 1 - pairs / (expected + TINY)} if grouped else {}
+    mass = np.bincount(rows.labels, rows.weights, len(mean)).astype(float)
     proposals = [
         rows.judged(uses, source)
         for source, apart in (graphs | {"rows": affinity}).items()
-        for uses in _divisions(apart, mass)
+        for uses in _divisions(apart, mass, rows.displaces if source == "rows" else np.ones_like)
         if _groups_allow(uses, source, pairs, expected)
     ]
     proposals.sort(key=lambda proposal: (len(proposal.uses), proposal.source == "groups", -proposal.foretold))
     accepted = [proposal.uses for proposal in proposals if proposal.accepted]
-    return LabelGraph(affinity, proposals, accepted[-1] if accepted else mass[None] > 0)
+    return LabelGraph(affinity, proposals, accepted[-1] if accepted else mass[None] > 0, grouped)
 
 
 def foretold(forecast: Floats, members: Floats, weights: Floats) -> float:
@@ -164,12 +177,26 @@ class _Rows:
         )
 
     def pairs(self) -> Floats:
-        """(classes, classes): how often two labels meet in a group. A row counts once, however large its group."""
+        """(classes, classes): how often two labels meet in a group. Each row counts once in all."""
         partners = np.bincount(self.groups)[self.groups] - 1
         share = (partners > 0) / np.sqrt(partners.clip(1))
         counts = csr_array((share, (self.groups, self.labels)), (self.groups.max() + 1, self.proba.shape[1]))
         pairs = (counts.T @ counts).toarray() - np.diag(np.bincount(self.labels, share**2, counts.shape[1]))
-        return pairs.clip(0)
+        return pairs.round(6).clip(0)
+
+    def displaces(self, sets: np.ndarray) -> np.ndarray:
+        """(tasks, classes): whether a task's labels are rarer on the rows where a label is likely."""
+        covariance, variance = self._moments
+        shares = sets @ np.bincount(self.labels, self.weights, len(variance))
+        errors = np.sqrt(np.outer(shares * (1 - shares), variance).clip(0) * (self.weights @ self.weights))
+        return sets @ covariance < -SHARING_DEVIATIONS * errors
+
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        """The covariance of having each label with each probability, and the variance of each probability."""
+        centred = self.proba - self.weights @ self.proba
+        has = csr_array((self.weights, (self.labels, np.arange(len(centred)))), centred.shape[::-1])
+        return has @ centred, self.weights @ centred**2
 
     def judged(self, uses: np.ndarray, source: str) -> Proposal:
         shared = uses.sum(axis=0) > 1
@@ -216,31 +243,27 @@ def _groups_allow(uses: np.ndarray, source: str, pairs: Floats, expected: Floats
     return bool((met < by_chance / 2)[shown].all() and (source == "rows" or shown.all()))
 
 
-def _divisions(apart: Floats, mass: Floats) -> Iterator[np.ndarray]:
-    """The distinct (tasks, classes) label sets that clustering finds, for labels that are 1 apart across tasks."""
+def _divisions(apart: Floats, mass: Floats, may_share: MayShare) -> Iterator[np.ndarray]:
+    """The distinct label sets (tasks, classes) found by clustering. Across tasks, labels are 1 apart."""
     present = np.flatnonzero(mass > 0)
     if len(present) < 3:
         return
-    apart, mass, n_classes = apart[np.ix_(present, present)], mass[present], len(mass)
-    # Labels of related tasks are further apart than 1 in some pairs, and nearer in others.
-    tree = linkage(squareform(apart - apart.min(), checks=False), "average")
+    tree = linkage(squareform(apart[np.ix_(present, present)] - apart.min(), checks=False), "average")
     seen = set()
     for cut in cut_tree(tree, range(2, min(len(present), MAX_DOMAINS + 1))).T:
-        large = np.flatnonzero(np.bincount(cut, mass) >= LEAST_SHARE)
-        sets = (
-            _with_shared(_settled(cut == large[:, None], apart, mass), apart, mass)
-            if len(large) > 1
-            else None
-        )
-        if sets is not None and (key := frozenset(used.tobytes() for used in sets)) not in seen:
+        large = np.flatnonzero(np.bincount(cut, mass[present]) >= LEAST_SHARE)
+        if len(large) < 2:
+            continue
+        sets = np.zeros((len(large), len(mass)), bool)
+        sets[:, present] = cut == large[:, None]
+        uses = _with_shared(_settled(sets, apart, mass), apart, mass, may_share)
+        if uses is not None and (key := frozenset(used.tobytes() for used in uses)) not in seen:
             seen.add(key)
-            uses = np.zeros((len(sets), n_classes), bool)
-            uses[:, present] = sets
             yield uses
 
 
 def _distances(sets: np.ndarray, apart: Floats, mass: Floats) -> Floats:
-    """(tasks, classes): how far each label is from the other labels of each task; infinite if there are none."""
+    """(tasks, classes): how far each label is from each task's other labels; infinite without any."""
     weights = sets * mass
     others = weights.sum(axis=1, keepdims=True) - weights
     return np.where(others > TINY, (weights @ apart - weights * apart.diagonal()) / others.clip(TINY), np.inf)
@@ -252,18 +275,18 @@ def _settled(sets: np.ndarray, apart: Floats, mass: Floats) -> np.ndarray:
     for _ in range(2 * len(mass)):
         distances = _distances(sets, apart, mass)
         here = np.where(sets.any(axis=0), distances[sets.argmax(axis=0), np.arange(len(mass))], 1 / TINY)
-        gains = np.where(np.isinf(here), 0, here - distances.min(axis=0).clip(max=1 / TINY))
+        gains = np.where(np.isinf(here) | (mass == 0), 0, here - distances.min(axis=0).clip(max=1 / TINY))
         if gains[label := gains.argmax()] <= TINY:
             break
         sets[:, label] = np.arange(len(sets)) == distances[:, label].argmin()
     return sets
 
 
-def _with_shared(sets: np.ndarray, apart: Floats, mass: Floats) -> np.ndarray | None:
+def _with_shared(sets: np.ndarray, apart: Floats, mass: Floats, may_share: MayShare) -> np.ndarray | None:
     """Give tasks the labels that they share with others, or None if they do not come apart that way."""
     own, uses = sets.copy(), sets.copy()
     while True:
-        distances = np.where(uses, np.inf, _distances(own, apart, mass))
+        distances = np.where(may_share(own) & ~uses & (mass > 0), _distances(own, apart, mass), np.inf)
         task, label = np.unravel_index(distances.argmin(), distances.shape)
         if distances[task, label] >= APART:
             break

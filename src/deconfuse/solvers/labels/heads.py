@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_softmax, logit
+from scipy.special import log_softmax
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.categorical import FOREIGN, with_strays
@@ -13,8 +13,7 @@ from deconfuse.mixture import bayes
 from deconfuse.rows import Floats, Ints
 
 INTERCEPT_PENALTY = 0.01  # wide, but it keeps the intercept of a label without rows finite
-FIRST_STRAY = 0.01
-STRAY_RANGE = (1e-4, 0.9)
+LEAST_STRAY = 1e-4  # keeps the loss of a wrong label bounded
 # The curvature of the log-likelihood for each row of a label, once most rows are well predicted.
 CURVATURE = 0.1
 LOWEST_LOGIT = -40.0  # below the top one. Lower ones would make subnormal numbers, which are very slow
@@ -25,27 +24,20 @@ class Heads:
     uses: np.ndarray  # (domains, classes)
     penalty: Floats  # (domains,) the prior precision of each slope
     coef: Floats  # (domains, classes, columns)
-    stray: Floats  # (domains,)
     shares: Floats  # (domains,)
     n_iter: int = 0
     converged: bool = False
 
     @classmethod
     def blank(cls, uses: np.ndarray, penalty: Floats, columns: int) -> Self:
-        k = len(uses)
-        return cls(
-            uses,
-            penalty,
-            np.zeros((*uses.shape, columns), np.float32),
-            np.full(k, FIRST_STRAY),
-            np.full(k, 1 / k),
-        )
+        coef = np.zeros((*uses.shape, columns), np.float32)
+        return cls(uses, penalty, coef, np.full(len(uses), 1 / len(uses)))
 
     def proba(self, x: Floats) -> Floats:
         """(domains, classes, rows)"""
         proba = np.full((*self.uses.shape, len(x)), FOREIGN, np.float32)
         for k, own in enumerate(self.uses):
-            proba[k, own] = with_strays(_softmax(self.coef[k, own], x), self.stray[k], own.sum())
+            proba[k, own] = with_strays(_softmax(self.coef[k, own], x), LEAST_STRAY, own.sum())
         return proba
 
 
@@ -99,57 +91,46 @@ class _Objective:
         self.prior[:, 0] = INTERCEPT_PENALTY
         counts = (np.bincount(labels, self.copies, uses.shape[1]) / uses.sum(axis=0).clip(1))[label]
         variances = data.remember("variances", lambda: np.einsum("ij,ij->j", data.x, data.x) / len(data))
-        curvatures = [
-            (CURVATURE * counts[:, None] * variances + self.prior).ravel(),
-            1 + heads.stray * heads.shares * self.mass,
-            1 + heads.shares * self.groups.sum(),
-        ]
-        self.scale = np.sqrt(np.concatenate(curvatures) / self.mass)
-        low, high = STRAY_RANGE
-        stray = logit(((heads.stray - low) / (high - low)).clip(low, 1 - low))
-        self.start = np.concatenate([heads.coef[uses].ravel(), stray, np.log(heads.shares)]) * self.scale
+        slopes = (CURVATURE * counts[:, None] * variances + self.prior).ravel()
+        self.scale = np.sqrt(np.r_[slopes, 1 + heads.shares * self.groups.sum()] / self.mass)
+        self.start = np.r_[heads.coef[uses].ravel(), np.log(heads.shares)] * self.scale
 
     def heads(self, point: Floats) -> Heads:
-        k, (low, high) = len(self.own), STRAY_RANGE
-        slopes, stray, shares = np.split(point / self.scale, [-2 * k, -k])
+        slopes, shares = np.split(point / self.scale, [self.prior.size])
         coef = np.zeros_like(self.first.coef)
         coef[self.first.uses] = slopes.reshape(self.prior.shape)
-        shares = np.exp(log_softmax(shares).clip(LOWEST_LOGIT))
-        return replace(self.first, coef=coef, stray=low + (high - low) * expit(stray), shares=shares)
+        return replace(self.first, coef=coef, shares=np.exp(log_softmax(shares).clip(LOWEST_LOGIT)))
 
     def __call__(self, point: Floats) -> tuple[float, Floats]:
-        heads, data, (low, high) = self.heads(point), self.data, STRAY_RANGE
+        heads, data = self.heads(point), self.data
         log_proba = np.tile(np.log(FOREIGN) * self.kept, (len(self.own), 1))
-        answers = []
+        errors = []
         for k, own in enumerate(self.own):
             answer = _softmax(heads.coef[k, heads.uses[k]], own.x)
             given = answer[own.labels, np.arange(len(own.rows))].astype(float)
-            proba = with_strays(given, heads.stray[k], len(answer))
+            proba = with_strays(given, LEAST_STRAY, len(answer))
             log_proba[k, own.rows] = np.log(proba)
-            answers.append((answer, given, proba))
+            answer[own.labels, np.arange(len(own.rows))] -= 1
+            errors.append((answer, (1 - LEAST_STRAY) * given / proba))
         if (members := self.members) is None:
             members, total = infer(data, log_proba, heads.shares)
         else:
             total = (members * (data.total(log_proba) + np.log(heads.shares)[:, None])).sum(axis=0)
 
-        slopes, strays = [], []
-        weights = data.to_rows(members) * self.copies
-        for own, (answer, given, proba), weight, stray in zip(
-            self.own, answers, weights, heads.stray, strict=True
+        slopes = []
+        for own, (error, not_stray), weight in zip(
+            self.own, errors, data.to_rows(members) * self.copies, strict=True
         ):
-            pull = weight[own.rows] / proba
-            strays.append(pull @ (given - 1 / len(answer)) * (stray - low) * (high - stray) / (high - low))
-            answer[own.labels, np.arange(len(own.rows))] -= 1
-            pull *= (1 - stray) * given
-            answer *= np.where(pull > np.exp(LOWEST_LOGIT / 2), pull, 0).astype(np.float32)
-            slopes.append(answer @ own.x)
+            pull = weight[own.rows] * not_stray
+            error *= np.where(pull > np.exp(LOWEST_LOGIT / 2), pull, 0).astype(np.float32)
+            slopes.append(error @ own.x)
         coef, counts = (
             heads.coef[heads.uses],
             members @ self.groups + 1,
         )  # one more group keeps a share above 0
         shrink = self.prior * coef
         loss = (shrink * coef).sum(dtype=float) / 2 - total @ self.groups - np.log(heads.shares).sum()
-        gradient = [(np.concatenate(slopes) + shrink).ravel(), strays, heads.shares * counts.sum() - counts]
+        gradient = [(np.concatenate(slopes) + shrink).ravel(), heads.shares * counts.sum() - counts]
         return loss / self.mass, np.concatenate(gradient) / (self.scale * self.mass)
 
 

@@ -14,6 +14,7 @@ from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.solvers.labels import splits
 from deconfuse.solvers.labels.axes import Axes
+from deconfuse.solvers.labels.calibration import calibrate
 from deconfuse.solvers.labels.graph import LabelGraph, label_graph
 from deconfuse.solvers.labels.heads import Heads, climb, infer, labels_of
 from deconfuse.solvers.labels.trials import PENALTY_STEP, Jury, Trial
@@ -26,6 +27,7 @@ SEARCH_AXES = 192
 CUT_WIDTHS = (1, 16, SEARCH_AXES + 1)
 # One more domain must gain this many standard errors on held-out rows.
 LEAST_DEVIATIONS = 2.0
+DOUBT = 0.5  # the share of each row that is spread over all domains, so that a misplaced label can move
 TOL = 1e-6  # of the last fit, in log-likelihood for each row
 # Two tasks of equal share that always disagree leave one model half right. Above this there is no such pair.
 DOUBTFUL_ACCURACY = 0.6
@@ -53,11 +55,16 @@ def fit(
     report("Finding the tasks", 0.25)
     jury = replace(blind, data=seen)
     trial = single
-    uses = _label_sets(_graph(blind, single, data), allowed) if max(allowed) > 1 else single.uses
+    graph = _graph(blind, single, data)
+    uses, grouped = _label_sets(graph, allowed), graph.grouped and data.sizes is not None
     if len(uses) > 1 or n_known:
         uses = _with_known(data, uses, n_known, max(allowed))
         trial = jury.hear(uses, _members(data, uses), np.repeat(single.penalty, len(uses)) * PENALTY_STEP)
-    trial, tried = _grow(jury, trial, single, allowed, rng)
+    if len(graph.uses) > 1 and graph.uses.sum(axis=0).max() > 1:
+        trial = max(trial, _relabelled(jury, trial), key=jury.score)
+    trial, tried = _grow(
+        jury, trial, single, allowed if grouped else (max(min(allowed), trial.n_domains),), rng
+    )
 
     report("Fitting all rows", 0.6)
     mixture, heads = _finish(choices, jury, trial, settings)
@@ -66,7 +73,7 @@ def fit(
         (int(min(rank[[a, b]])), int(max(rank[[a, b]]))) for a, b in splits.agreeing(jury, trial)
     )
     selection = _selection(jury, [single, *tried] if n_known < 2 else tried)
-    notices = _notices(jury, trial, single) if max(allowed) > 1 else ()
+    notices = () if grouped or n_known or max(allowed) == 1 else _notices(jury, trial, single)
     return Solution(
         mixture.domains(rank.argsort()), heads.converged, heads.n_iter, selection, duplicates, notices
     )
@@ -121,6 +128,17 @@ def _members(data: Chunk, uses: np.ndarray) -> Floats:
     return infer(data, np.log(np.where(uses, 1, FOREIGN))[:, labels_of(data)], np.ones(len(uses)))[0]
 
 
+def _relabelled(jury: Jury, trial: Trial) -> Trial:
+    """Let every domain try every label. The graph is unsure of its edges where tasks share some."""
+    everything = np.broadcast_to(trial.uses.any(axis=0), trial.uses.shape)
+    members = (1 - DOUBT) * trial.members + DOUBT / trial.n_domains
+    return _trimmed(jury, jury.hear(everything, members, trial.penalty, tune=False))
+
+
+def _trimmed(jury: Jury, trial: Trial) -> Trial:
+    return jury.hear(splits.labels_in_use(jury.data, trial), trial.members, trial.penalty * PENALTY_STEP)
+
+
 def _grow(
     jury: Jury, trial: Trial, single: Trial, allowed: tuple[int, ...], rng: np.random.Generator
 ) -> tuple[Trial, list[Trial]]:
@@ -128,8 +146,6 @@ def _grow(
     tried, chosen = [trial], trial
     while trial.n_domains < max(allowed):
         forced = trial.n_domains not in allowed
-        if jury.data.sizes is None and not forced:
-            break
         candidates = sorted(_splits(jury, trial, rng), key=jury.score, reverse=True)
         sound = next((c for c in candidates if _is_better(jury, c, trial, single)), None)
         tried.append(sound or candidates[0])
@@ -144,8 +160,7 @@ def _grow(
 def _splits(jury: Jury, trial: Trial, rng: np.random.Generator) -> Iterator[Trial]:
     """For each domain, the best way found to cut it in two."""
     data = jury.data
-    blank = Heads.blank(trial.uses, trial.penalty, data.x.shape[1])
-    proba = jury.climb(blank, np.ones(len(data), bool), trial.members).proba(data.x)
+    proba = jury.refit(trial).proba(data.x)
     for k, members in enumerate(trial.members):
         both = np.r_[: trial.n_domains, k]
         starts = []
@@ -157,8 +172,7 @@ def _splits(jury: Jury, trial: Trial, rng: np.random.Generator) -> Iterator[Tria
             parts = trial.members[both]
             parts[[k, -1]] *= [1 - side, side]
             starts.append(jury.hear(trial.uses[both], parts, trial.penalty[both], tune=False))
-        best = max(starts, key=jury.score)
-        yield jury.hear(splits.labels_in_use(data, best), best.members, best.penalty * PENALTY_STEP)
+        yield _trimmed(jury, max(starts, key=jury.score))
 
 
 def _is_better(jury: Jury, more: Trial, fewer: Trial, single: Trial) -> bool:
@@ -175,15 +189,15 @@ def _finish(choices: list[Axes], jury: Jury, trial: Trial, settings: Settings) -
     penalty = trial.penalty * PENALTY_STEP
     trials = [replace(jury, data=axes.data).hear(trial.uses, trial.members, penalty) for axes in choices]
     axes, trial = max(zip(choices, trials, strict=True), key=lambda pair: jury.score(pair[1]))
-    data, everyone = axes.data, np.ones(len(axes.data), bool)
-    heads = replace(jury, data=data).climb(
-        Heads.blank(trial.uses, trial.penalty, data.x.shape[1]), everyone, trial.members
-    )
-    heads = climb(heads, data, everyone, settings.max_iter, settings.tol or TOL)
-    return Mixture(axes.experts(heads.coef, heads.uses, heads.stray), constant_gate(heads.shares)), heads
+    jury = replace(jury, data=axes.data)
+    everyone = np.ones(len(axes.data), bool)
+    heads = climb(jury.refit(trial), axes.data, everyone, settings.max_iter, settings.tol or TOL)
+    factor, stray = calibrate(jury, trial)
+    experts = axes.experts(heads.coef * factor[:, None, None], heads.uses, stray)
+    return Mixture(experts, constant_gate(heads.shares)), heads
 
 
-def _by_falling_share(data: Chunk, trial: Trial) -> Floats:
+def _by_falling_share(data: Chunk, trial: Trial) -> Ints:
     """A sort key for each domain. Ties go to the domain with the first label."""
     rows = data.to_rows(trial.members) @ data.copies / data.copies.sum()
     return np.lexsort((trial.uses.argmax(axis=1), -rows.round(6))).argsort()
@@ -204,18 +218,14 @@ def _selection(jury: Jury, tried: list[Trial]) -> list[dict[str, Any]]:
 def _notices(jury: Jury, trial: Trial, single: Trial) -> tuple[str, ...]:
     """What single rows cannot show."""
     data = jury.data
-    if data.sizes is not None or data.known is not None:
-        return ()
-    way_out = "Give groups of rows that share a task, such as the rater or the batch, or some known domains."
+    way_out = "Give groups whose rows share a task but not a label, such as raters, or some known domains."
     if single.uses.sum() == 2:
         return (
             f"With two labels and no groups, tasks that disagree look just like one noisy task. {way_out}",
         )
     if trial.n_domains > 1 and trial.uses.all(axis=0).sum() == single.uses.sum():
         return (f"These domains have the same labels, and single rows barely tell them apart. {way_out}",)
-    right = np.average(
-        single.proba[0].argmax(axis=0) == labels_of(data)[jury.held], weights=data.copies[jury.held]
-    )
+    right = np.average(single.proba[0].argmax(axis=0) == jury.labels, weights=data.copies[jury.held])
     if trial.n_domains == 1 and right < DOUBTFUL_ACCURACY:
         return (
             f"One classifier gets {right:.0%} of held-out labels right. The task may be hard, or it may mix "

@@ -12,10 +12,9 @@ from deconfuse.solvers.labels import graph
 from deconfuse.solvers.labels.heads import labels_of
 from deconfuse.solvers.labels.trials import Jury, Trial
 
-# Two experts contest an input when each finds its own answer this many times as likely as the other's.
-CONTEST_ODDS = 3.0
-# They conflict when they contest this share of the inputs: two of twenty classes swapped is 10%.
-LEAST_CONTESTED = 0.04
+# Two experts conflict if they disagree as much as sure, opposite answers on this share of the inputs would.
+# Two of twenty classes swapped is 10%. Raters who are only a little stricter or milder stay below it.
+LEAST_CONTESTED = 0.035
 # A domain gives up a label that it has less than this share of its due of.
 LEAST_DUE = 0.1
 
@@ -63,9 +62,9 @@ def labels_in_use(data: Chunk, trial: Trial) -> np.ndarray:
 def agreeing(jury: Jury, trial: Trial) -> list[tuple[int, int]]:
     """The pairs of domains that do not conflict, the most alike first."""
     rows, tops = np.arange(trial.proba.shape[2]), trial.proba.argmax(axis=1)
-    # [a, b]: the rows where domain a much prefers its own answer to that of b.
-    prefers = np.array([proba.max(axis=0) > CONTEST_ODDS * proba[tops, rows] for proba in trial.proba])
-    contested = np.average(prefers & prefers.swapaxes(0, 1), axis=2, weights=jury.data.copies[jury.held])
+    # [a, b]: by how much domain a prefers its own answer to that of b.
+    margins = np.array([proba.max(axis=0) - proba[tops, rows] for proba in trial.proba])
+    contested = np.average(margins * margins.swapaxes(0, 1), axis=2, weights=jury.data.copies[jury.held])
     pairs = sorted(combinations(range(trial.n_domains), 2), key=lambda pair: contested[pair])
     return [pair for pair in pairs if contested[pair] < LEAST_CONTESTED]
 
@@ -73,10 +72,12 @@ def agreeing(jury: Jury, trial: Trial) -> list[tuple[int, int]]:
 def follows_inputs(jury: Jury, trial: Trial, single: Trial) -> bool:
     """Whether the domains are merely regions of the inputs, as when each group holds only a few classes."""
     data, held = jury.data, jury.held
-    labels, weights, members = labels_of(data)[held], data.copies[held], data.to_rows(trial.members)[:, held]
+    labels, weights, members = jury.labels, data.copies[held], data.to_rows(trial.members)[:, held]
     joint = trial.shares[:, None, None] * trial.proba
     forecast = (single.proba * joint / joint.sum(axis=0)).sum(axis=1)
     given = trial.proba[:, labels, np.arange(len(held))]
-    entropy, left = sum(graph.entropies(p, labels, weights * m) for p, m in zip(given, members, strict=True))
+    entropy, left = np.sum(
+        [graph.entropies(p, labels, weights * m) for p, m in zip(given, members, strict=True)], axis=0
+    )
     skill = (entropy - left) / (entropy + graph.TINY)
     return graph.foretold(forecast, members, weights) >= graph.MOST_FORETOLD["groups"] * skill

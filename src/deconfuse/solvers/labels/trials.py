@@ -1,4 +1,4 @@
-"""Judging a set of domains on rows that their experts have not seen, and tuning their penalties on the way."""
+"""Judging domains on rows that their experts have not seen, and tuning their penalties on the way."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -63,6 +63,11 @@ class Jury:
         """The rows that are held out."""
         return np.flatnonzero(self.fold < self.n_folds)
 
+    @cached_property
+    def labels(self) -> Ints:
+        """Of the rows that are held out."""
+        return labels_of(self.data)[self.held]
+
     def score(self, trial: Trial) -> float:
         """The log-likelihood for each held-out row."""
         return float(trial.scores @ self.data.weight / self.data.copies[self.held].sum())
@@ -91,11 +96,20 @@ class Jury:
             going = (gains > LEAST_GAIN) & (penalty > WEAKEST)
         return trial
 
-    def climb(self, heads: Heads, kept: np.ndarray, members: Floats | None) -> Heads:
+    def refit(self, trial: Trial) -> Heads:
+        """The trial's experts on all rows."""
+        blank = Heads.blank(trial.uses, trial.penalty, self.data.x.shape[1])
+        return self._climb_one(blank, np.ones(len(self.data), bool), trial.members)
+
+    def weights(self, trial: Trial) -> Floats:
+        """(domains, held-out rows): how much of each row belongs to each domain."""
+        return (self.data.to_rows(trial.members) * self.data.copies)[:, self.held]
+
+    def _climb_one(self, heads: Heads, kept: np.ndarray, members: Floats | None) -> Heads:
         return climb(heads, self.data, kept, min(self.max_iter, TRIAL_ITERATIONS), TRIAL_TOL, members)
 
     def _climb(self, folds: list[Heads], members: Floats | None) -> list[Heads]:
-        return [self.climb(heads, self.fold != i, members) for i, heads in enumerate(folds)]
+        return [self._climb_one(heads, self.fold != i, members) for i, heads in enumerate(folds)]
 
     def _trial(self, folds: list[Heads]) -> Trial:
         data, first = self.data, folds[0]
@@ -110,22 +124,22 @@ class Jury:
             scores += total - infer(data, log_proba * (self.fold != i), heads.shares)[1]
             members += inferred / len(folds)
         return Trial(
-            first.uses, first.penalty, members, np.mean([h.shares for h in folds], axis=0), proba, scores
+            first.uses,
+            first.penalty,
+            members,
+            np.mean([h.shares for h in folds], axis=0),
+            proba,
+            scores,
         )
 
     def _fits(self, trial: Trial, judge: Trial) -> Floats:
         """(domains,) each expert's mean log-likelihood on the held-out rows that `judge` gives it."""
-        weight = (self.data.to_rows(judge.members) * self.data.copies)[:, self.held]
-        given = trial.proba[:, labels_of(self.data)[self.held], np.arange(len(self.held))]
+        weight = self.weights(judge)
+        given = trial.proba[:, self.labels, np.arange(len(self.held))]
         return (weight * np.log(given)).sum(axis=1) / weight.sum(axis=1).clip(1e-9)
 
 
 def _mixed(chosen: np.ndarray, new: Heads, old: Heads) -> Heads:
     """The new heads for the chosen domains, and the old ones for the rest."""
     coef = np.where(chosen[:, None, None], new.coef, old.coef)
-    return replace(
-        new,
-        coef=coef,
-        penalty=np.where(chosen, new.penalty, old.penalty),
-        stray=np.where(chosen, new.stray, old.stray),
-    )
+    return replace(new, coef=coef, penalty=np.where(chosen, new.penalty, old.penalty))

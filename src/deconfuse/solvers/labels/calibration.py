@@ -1,0 +1,40 @@
+"""How many of a domain's labels are plain errors, and how sure its expert may be of the rest."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from deconfuse.experts.categorical import with_strays
+from deconfuse.rows import Floats, Ints
+from deconfuse.solvers.labels.heads import LEAST_STRAY
+from deconfuse.solvers.labels.trials import Jury, Trial
+
+MOST_STRAY = 0.7  # beyond this the labels are no task with errors, but noise
+MOST_SHARPENED = 8.0  # a few held-out rows that are all right would ask for certainty
+LEAST_GAIN = 3.0  # in held-out log-likelihood: two more parameters gain less by chance 19 times in 20
+
+
+def calibrate(jury: Jury, trial: Trial) -> Floats:
+    """(2, domains): a factor for each expert's logits, and its share of strays.
+
+    An expert that has met wrong labels is a little unsure of every row. Held-out rows show it to be sure, and
+    some labels to be wrong. On its own rows it would sooner learn the errors.
+    """
+    found = []
+    for used, proba, weight in zip(trial.uses, trial.proba, jury.weights(trial), strict=True):
+        rows = used[jury.labels]
+        labels = (np.cumsum(used) - 1)[jury.labels[rows]]
+        found.append(_calibrated(np.log(proba[used][:, rows], dtype=float), labels, weight[rows]))
+    return np.transpose(found)
+
+
+def _calibrated(logits: Floats, labels: Ints, weight: Floats) -> Floats:
+    def loss(point: Floats) -> float:
+        given = softmax(point[0] * logits, axis=0)[labels, np.arange(len(labels))]
+        return -weight @ np.log(with_strays(given, point[1], len(logits)))
+
+    plain = np.array([1, LEAST_STRAY])
+    best = minimize(
+        loss, [2, MOST_STRAY / 4], bounds=[(1, MOST_SHARPENED), (LEAST_STRAY, MOST_STRAY)], tol=1e-5
+    )
+    return best.x if best.fun < loss(plain) - LEAST_GAIN else plain
