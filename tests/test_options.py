@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
-from deconfuse import InputError
+from deconfuse import InputError, Training
 from deconfuse.options import Options
 from deconfuse.settings import Settings
 
@@ -32,6 +35,12 @@ def test_forms_of_n_domains(given, candidates):
         ({"max_iter": 0}, "max_iter cannot be 0"),
         ({"tol": float("nan")}, "tol cannot be nan"),
         ({"random_state": -1}, "random_state cannot be -1"),
+        ({"device": "gpu"}, "device cannot be 'gpu'"),
+        ({"backbone": 3}, "backbone cannot be 3"),
+        ({"expert": "network"}, "solver='search' does not train networks"),
+        ({"solver": "osl"}, "cannot choose the number of domains"),
+        ({"solver": "csl", "n_domains": 2, "expert": "smooth"}, "cannot fit expert='smooth'"),
+        ({"solver": "csl", "n_domains": 2, "training": {}}, "Give a deconfuse.Training"),
     ],
 )
 def test_a_bad_option_is_named_with_its_value(given, message):
@@ -43,3 +52,25 @@ def test_known_domains_rule_out_too_few_domains():
     assert Options(range(1, 5)).settings(highest_known=2).n_domains == (3, 4)
     with pytest.raises(InputError, match="Domain 2 is among the known domains, but n_domains=2"):
         Options(2).settings(highest_known=2)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"episodes_per_step": 0}, {"anneal": 1}, {"learning_rate": 0}, {"hidden": 64}, {"optimizer": "lbfgs"}],
+)
+def test_a_bad_training_setting_is_named(given):
+    with pytest.raises(InputError, match=f"{next(iter(given))} cannot be"):
+        Training(**given)
+
+
+def test_networks_without_torch_give_the_install_command():
+    code = "import sys; sys.modules['torch'] = None; from deconfuse.cli import main; main()"
+    command = [
+        sys.executable,
+        "-c",
+        code,
+        *["fit", "-", "--target", "y", "--solver", "osl", "--n-domains", "2", "--out", "none"],
+    ]
+    result = subprocess.run(command, input="x,y\n1,2\n2,1\n", capture_output=True, text=True)
+    assert result.returncode == 2
+    assert "pip install 'deconfuse[torch]'" in result.stderr

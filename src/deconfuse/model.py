@@ -199,7 +199,8 @@ def fit(columns: Columns, roles: Roles, options: Options, progress: Progress | N
     seen = observe(columns, roles, classes)
     _check_fittable(seen, roles, classes)
     features = {name: columns[name] for name in roles.features}
-    encoder = Encoder.fit(features, seen.fit_weight, options.backbone, options.device)
+    pixels = options.uses_networks and options.expert != "linear"
+    encoder = Encoder.fit(features, seen.fit_weight, options.backbone, options.device, pixels)
     x, notices = encoder.transform(columns)
     solution = _solve(seen.rows(x), encoder, options, seen.n_classes, progress)
 

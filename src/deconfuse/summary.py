@@ -180,7 +180,8 @@ def _domain_remarks(domains: list[Domain], roles: Roles, diagnostics: Diagnostic
 def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:
     k, tried = len(diagnostics.shares), options.candidates or ()
     if not diagnostics.converged:
-        yield f"The fit did not converge in {counted(options.max_iter or diagnostics.n_iter, 'iteration')}. Raise max_iter."
+        limit = options.max_iter or diagnostics.n_iter
+        yield f"The fit did not converge in {counted(limit, 'iteration')}. Raise max_iter."
     if len(tried) > 1 and k in {tried[0], tried[-1]} - {1, MAX_DOMAINS}:
         yield (
             f"The best number of domains, {k}, is at the edge of the range {tried[0]} to {tried[-1]}. "

@@ -38,6 +38,8 @@ class Training:
         The widths of the built-in network's hidden layers: dense for tables, convolutional for images.
     standardise : bool
         Whether networks see inputs and targets with mean 0 and spread 1, or as given (pixels from 0 to 1).
+    deconfusing_loss : "cross_entropy" or "squared"
+        CSL publishes "squared", which hardly corrects the deconfusing net where it is sure and wrong.
     """
 
     episodes_per_step: int | None = None
@@ -50,9 +52,11 @@ class Training:
     cool_down: float = 0.3
     hidden: Sequence[int] | None = None
     standardise: bool = True
+    deconfusing_loss: str = "cross_entropy"
 
     def __post_init__(self) -> None:
         check_choice("optimizer", self.optimizer, OPTIMIZERS)
+        check_choice("deconfusing_loss", self.deconfusing_loss, ("cross_entropy", "squared"))
         if not isinstance(self.hidden, Sequence | None):
             raise InputError(
                 f"hidden cannot be {self.hidden!r}. Give a width for each layer, as in (64, 64)."
@@ -69,9 +73,16 @@ class Training:
         for name, check in checks.items():
             if (value := getattr(self, name)) is not None or getattr(Training, name) is not None:
                 object.__setattr__(self, name, check(name, value))
+        if self.learning_rate == 0:
+            raise InputError("learning_rate cannot be 0. Give a number above 0, or None.")
 
 
-_AS_PUBLISHED: dict[str, Any] = {"episodes_per_step": 1, "cool_down": 0, "standardise": False}
+_AS_PUBLISHED: dict[str, Any] = {
+    "episodes_per_step": 1,
+    "cool_down": 0,
+    "standardise": False,
+    "deconfusing_loss": "squared",
+}
 
 # From appendix D of the OSL paper.
 PUBLISHED = {

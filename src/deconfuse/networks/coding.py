@@ -1,0 +1,92 @@
+"""Rows as tensors, and the loss of a network's output against them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from deconfuse.chunks import Chunk
+from deconfuse.networks.stack import Stack
+from deconfuse.rows import Floats
+
+# The colours of this many images give their mean and spread well enough.
+SAMPLE_IMAGES = 1_000
+# Networks times numbers of input in one pass without gradients, which bounds its memory.
+PASS_NUMBERS = 2**21
+# A row of a table counts as this wide, for the hidden layers that follow.
+LEAST_WIDTH = 64
+# Inputs are cut at this many spreads, so that single precision holds what networks make of them.
+FARTHEST = 1e12
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    x_center: Floats  # (columns,) or (channels,)
+    x_unit: Floats
+    y_center: Floats  # (outputs, 1)
+    y_unit: float  # one for all outputs, so that the least loss is that of the user's own units
+    n_classes: int | None
+    image_shape: Sequence[int] | None  # (height, width, channels) of the pixels that a row holds
+
+    @classmethod
+    def fit(
+        cls, data: Chunk, n_classes: int | None, image_shape: Sequence[int] | None, standardise: bool
+    ) -> Self:
+        images, depth = image_shape is not None, (image_shape or data.x.shape)[-1]
+        x_center, x_unit = np.zeros(depth), np.full(depth, 255.0 if images else 1.0)
+        y_center, y_unit = np.zeros(len(data.y)), 1.0
+        if standardise:
+            sample = data.x[:: len(data) // SAMPLE_IMAGES + 1].reshape(-1, depth) if images else data.x
+            x_center, x_unit = _moments(sample, None if images else data.copies)
+            x_unit = np.where(np.ptp(sample, axis=0) > 0, x_unit, np.inf)
+        if standardise and n_classes is None:
+            y_center, spreads = _moments(data.y.T, data.copies)
+            y_unit = float(np.sqrt(np.mean(spreads**2)))
+        return cls(x_center, x_unit, y_center[:, None], y_unit, n_classes, image_shape)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes or len(self.y_center)
+
+    def inputs(self, x: np.ndarray, device: torch.device) -> Tensor:
+        """(rows, columns) or (rows, channels, height, width)"""
+        if (
+            self.image_shape is None
+        ):  # in double precision first: single would lose the seconds of a Unix time
+            standard = ((x - self.x_center) / self.x_unit).clip(-FARTHEST, FARTHEST)
+            return torch.from_numpy(standard.astype(np.float32)).to(device)
+        center, unit = (
+            torch.tensor(a, dtype=torch.float32, device=device) for a in (self.x_center, self.x_unit)
+        )
+        pixels = torch.tensor(x.reshape(-1, *self.image_shape), device=device).permute(0, 3, 1, 2).float()
+        return pixels.sub_(center[:, None, None]).div_(unit[:, None, None])
+
+    def targets(self, y: Floats, device: torch.device) -> Tensor:
+        """(rows, n_outputs) from (outputs, rows): numbers, or one-hot classes."""
+        if self.n_classes is not None:
+            return one_hot(torch.from_numpy(y[0].astype(np.int64)), self.n_classes).float().to(device)
+        standard = ((y - self.y_center) / self.y_unit).clip(-FARTHEST, FARTHEST)
+        return torch.from_numpy(standard.T.astype(np.float32)).to(device)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """(networks, rows): the mean squared error over outputs, or the cross-entropy."""
+        if self.n_classes is None:
+            return (outputs - targets).square().mean(dim=-1)
+        return -(outputs.log_softmax(dim=-1) * targets).sum(dim=-1)
+
+    def in_passes(self, stack: Stack, x: np.ndarray, use: Callable[[Tensor, slice], Tensor]) -> Floats:
+        """Run the networks on any number of rows, and join what `use` makes of each pass along axis 1."""
+        size = max(1, PASS_NUMBERS // (len(stack) * max(np.prod(x.shape[1:]), LEAST_WIDTH)))
+        passes = [slice(i, i + size) for i in range(0, len(x), size)]
+        with torch.no_grad():
+            parts = [use(stack(self.inputs(x[rows], stack.weights.device)), rows).cpu() for rows in passes]
+        return np.concatenate([part.numpy() for part in parts], axis=1, dtype=float)
+
+
+def _moments(values: np.ndarray, weight: Floats | None) -> tuple[Floats, Floats]:
+    center = np.average(values, axis=0, weights=weight)
+    return center, np.sqrt(np.average((values - center) ** 2, axis=0, weights=weight))

@@ -1,0 +1,159 @@
+"""Trained networks as experts. They rest as NumPy arrays, so a model is the same on every device."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from deconfuse.chunks import Chunk
+from deconfuse.errors import InputError
+from deconfuse.experts.protocol import Verdict
+from deconfuse.networks.blueprint import Blueprint
+from deconfuse.networks.coding import Coding
+from deconfuse.networks.devices import find_device, seeded
+from deconfuse.networks.stack import Stack
+from deconfuse.rows import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Networks:
+    """A stack at rest."""
+
+    blueprint: Blueprint
+    coding: Coding
+    weights: Floats  # (starts, networks, trainable numbers)
+    fixed: dict[str, np.ndarray]  # (starts, networks, ...)
+    device: str = "auto"  # not saved
+
+    @classmethod
+    def of(cls, stack: Stack, blueprint: Blueprint, coding: Coding, device: str) -> Self:
+        fixed = {name: tensor.cpu().numpy()[None] for name, tensor in stack.fixed.items()}
+        return cls(blueprint, coding, stack.weights.detach().cpu().numpy()[None], fixed, device)
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+        fixed = {name: change(array) for name, array in self.fixed.items()}
+        return replace(self, weights=change(self.weights), fixed=fixed)
+
+    def outputs(self, chunk: Chunk) -> Floats:
+        """(networks, outputs, rows) of the first start."""
+        if not len(chunk):
+            return np.empty((self.weights.shape[1], self.blueprint.n_outputs, 0))
+
+        def run() -> Floats:
+            stack = self._stack
+            # Chunks run in threads, and a module that is not dense holds a network's weights while it runs.
+            stack = stack if stack.is_dense else replace(stack, template=deepcopy(stack.template))
+            return self.coding.in_passes(stack.to(find_device(self.device)), chunk.x, lambda out, rows: out)
+
+        return chunk.remember(self, run).swapaxes(1, 2)
+
+    def state(self) -> dict[str, Any]:
+        blueprint = {name: value for name, value in vars(self.blueprint).items() if name != "factory"}
+        return {
+            "blueprint": blueprint,
+            "coding": vars(self.coding),
+            "weights": self.weights,
+            "fixed": self.fixed,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """`state` may also hold the `factory` and the `device`, which are not saved."""
+        blueprint = Blueprint(**state["blueprint"], factory=state.get("factory"))
+        networks = cls(
+            blueprint,
+            Coding(**state["coding"]),
+            state["weights"],
+            state["fixed"],
+            state.get("device", "auto"),
+        )
+        networks._stack  # noqa: B018 - a module of another shape is refused now, and not at the first prediction
+        return networks
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_stack"}
+
+    @cached_property
+    def _stack(self) -> Stack:
+        with seeded(0, torch.device("cpu")):
+            blank = Stack.new(self.blueprint, 1)
+        fixed = {name: torch.tensor(array[0]) for name, array in self.fixed.items()}
+        stack = replace(blank, weights=torch.tensor(self.weights[0]), fixed=fixed)
+        if _sizes(stack) != _sizes(blank):
+            raise InputError(
+                "The module from expert differs from the saved one. Give the factory used in fit."
+            )
+        return stack
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkExperts:
+    """One network for each domain, with Gaussian noise around a regressor's answer."""
+
+    networks: Networks
+    spread: Floats  # (starts, domains, outputs) in the units of y; classifiers have no outputs here
+    uses: np.ndarray  # (starts, domains, classes) the labels of each domain; regressors have no classes
+
+    def map(self, change: Callable[[Floats], Floats], shared: bool) -> Self:
+        return type(self)(self.networks.map(change), change(self.spread), change(self.uses))
+
+    def predict(self, chunk: Chunk, offset: Floats | None = None) -> Floats:
+        coding, outputs = self.networks.coding, self.networks.outputs(chunk)
+        if coding.n_classes is None:
+            return (coding.y_center + coding.y_unit * outputs)[None]
+        return np.exp(log_softmax(outputs))[None]
+
+    def losses(self, chunk: Chunk) -> Floats:
+        """(domains, rows): the squared error or the cross-entropy."""
+        if self.networks.coding.n_classes is None:
+            return ((chunk.y - self.predict(chunk)[0]) ** 2).mean(axis=1)
+        return -log_softmax(self.networks.outputs(chunk))[:, chunk.y[0].astype(int), np.arange(len(chunk))]
+
+    def judge(self, chunk: Chunk) -> Verdict:
+        if self.networks.coding.n_classes is not None:
+            losses = self.losses(chunk)
+            return Verdict(
+                -chunk.total(losses), losses + log_softmax(self.networks.outputs(chunk)).max(axis=1)
+            )
+        spread = self.spread[0, ..., None]
+        fall = 0.5 * ((chunk.y - self.predict(chunk)[0]) / spread) ** 2
+        log_density = -(fall + np.log(np.sqrt(2 * np.pi) * spread)).sum(axis=1)
+        return Verdict(chunk.total(log_density), fall.max(axis=1))
+
+    def lines(self) -> tuple[Floats, Floats]:
+        """Of networks without hidden layers: intercepts (domains, outputs) and slopes (..., columns)."""
+        coding, weights = self.networks.coding, self.networks.weights[0].astype(float)
+        matrix, bias = np.split(weights * coding.y_unit, [-coding.n_outputs], axis=1)
+        slopes = matrix.reshape(*bias.shape, -1) / coding.x_unit
+        return bias + coding.y_center[:, 0] - slopes @ coding.x_center, slopes
+
+    def describe(self) -> dict[str, Any]:
+        blueprint, k = self.networks.blueprint, self.spread.shape[1]
+        shape = "network" if blueprint.hidden or blueprint.factory else "line"
+        inputs = list(range(blueprint.shape[0] if len(blueprint.shape) == 1 else 1))
+        common = {"shape": [shape] * k, "inputs": [inputs] * k}
+        if self.networks.coding.n_classes is not None:
+            return common | {"classes": [np.flatnonzero(used).tolist() for used in self.uses[0]]}
+        noise = {"scale": "identity", "noise": "gaussian", "varying_spread": False, "random_intercept": False}
+        return {**common, **noise, "spread": self.spread[0].tolist()}
+
+    def state(self) -> dict[str, Any]:
+        return {**self.networks.state(), "spread": self.spread, "uses": self.uses}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(Networks.from_state(state), state["spread"], state["uses"])
+
+
+def log_softmax(logits: Floats) -> Floats:
+    """Along axis 1."""
+    logits = logits - logits.max(axis=1, keepdims=True)
+    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+
+
+def _sizes(stack: Stack) -> tuple[int, dict[str, torch.Size]]:
+    return stack.weights.shape[1], {name: tensor.shape[1:] for name, tensor in stack.fixed.items()}

@@ -1,0 +1,56 @@
+"""The end of a course of OSL or CSL: trained networks become a mixture like any other."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from deconfuse.mixture import Mixture, Solution, constant_gate
+from deconfuse.networks.assigners import DeconfusingNet, LeastLoss
+from deconfuse.networks.experts import NetworkExperts
+from deconfuse.rows import Floats
+from deconfuse.solvers.course import Course
+from deconfuse.solvers.episodes import pinned
+
+# A fit has converged if its last epoch left at most this share of the episodes with another network.
+MOVED = 0.05
+# Of the target's spread: the least noise, so that an exact fit has a finite likelihood.
+LEAST_SPREAD = 1e-4
+# A domain uses a label if it has this share of the label's rows. Fewer are slips of the assignment.
+USES = 0.1
+# The share of an idle domain: above 0, for its logarithm.
+IDLE_SHARE = 1e-12
+
+
+def conclude(course: Course, assigner: LeastLoss | DeconfusingNet) -> Solution:
+    episodes, k = course.episodes, course.recipe.n_domains
+    nothing = np.empty((1, k, 0))
+    experts = NetworkExperts(course.at_rest(course.experts, course.blueprint), nothing, nothing.astype(bool))
+    chosen = pinned(replace(assigner, idle=course.retired).log_odds(experts, episodes), episodes).argmax(
+        axis=0
+    )
+    member = episodes.to_rows(np.arange(k)[:, None] == chosen) * episodes.copies
+    shares, answers = member.sum(axis=1) / member.sum(), experts.predict(episodes)[0]
+
+    if course.recipe.n_classes is None:
+        experts = replace(experts, spread=_spread(episodes.y, answers, member)[None])
+    else:
+        counts = np.array([np.bincount(episodes.y[0].astype(int), m, answers.shape[1]) for m in member])
+        experts = replace(experts, uses=(counts > USES * counts.sum(axis=0))[None])
+
+    order = np.lexsort((answers[:, 0].mean(axis=1), -shares.round(9))).tolist()
+    if episodes.known is not None:  # the user's numbers win
+        others = iter([j for j in order if j not in episodes.known])
+        order = [j if j in episodes.known else next(others) for j in range(k)]
+    mixture = Mixture(experts, constant_gate(shares.clip(IDLE_SHARE))).domains(order)
+    assigner = replace(assigner, idle=np.flatnonzero(shares == 0).tolist()).renumbered(order)
+    tol = MOVED if course.recipe.tol is None else course.recipe.tol
+    converged = bool(np.mean(chosen != course.choices[0]) <= tol)
+    return Solution(replace(mixture, assigner=assigner), converged, course.n_epochs)
+
+
+def _spread(y: Floats, answers: Floats, member: Floats) -> Floats:
+    """(domains, outputs) the noise on each domain's rows. An idle domain takes that of y itself."""
+    mass = member.sum(axis=1, keepdims=True)
+    squares = (member[:, None] * (y - answers) ** 2).sum(axis=2)
+    spread = np.where(mass > 0, np.sqrt(squares / np.where(mass > 0, mass, 1)), y.std(axis=1))
+    return np.maximum(spread, LEAST_SPREAD * y.std(axis=1))

@@ -1,0 +1,205 @@
+"""What OSL and CSL share: K networks for each start, and the schedule of steps on which they learn."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from deconfuse.chunks import Chunk
+from deconfuse.errors import InputError
+from deconfuse.networks.blueprint import Blueprint, default_widths
+from deconfuse.networks.coding import Coding
+from deconfuse.networks.devices import find_device
+from deconfuse.networks.experts import Networks
+from deconfuse.networks.learner import Learner, Tensor
+from deconfuse.networks.stack import Stack
+from deconfuse.rows import Floats, Ints, Rows
+from deconfuse.settings import Progress
+from deconfuse.solvers.episodes import cut_episodes, pinned
+from deconfuse.training import Recipe
+
+# The defaults were chosen on the three curves and on coloured digits: see docs/published-methods.md.
+STEP_ROWS = 64  # larger steps cost more, and recovered the curves no more often
+STEPS = 500  # for regression with an MLP
+OTHER_STEPS = 1_000  # other networks learn at a lower rate, or have labels to learn
+LEAST_EPOCHS = 3  # large data get more steps than STEPS
+ANNEAL = 0.5
+STARTS = 4  # one start in five tangles the curves, and four cost little more than one in a batched product
+DENSE_RATE = 0.01  # for an MLP
+NARROW = 16  # with more inputs than this, a step moves each unit further, so the rate falls
+OTHER_RATE = 0.002  # the OSL paper's, for images
+# The log odds of a unit of loss, as the annealing begins and ends. At the first the networks learn the same
+# blend. Somewhere above it they part, along the split that is most alike at all inputs.
+SHARPNESS = {"numbers": (1.0, 30.0), "labels": (0.8, 2.0)}
+NEGLIGIBLE = 1e-6  # a smaller share of an episode is not worth a pass through the network
+# Starts are compared as the annealing ends, or without one after this share of the steps, on a sample.
+TRIAL = 0.5
+TRIAL_EPISODES = 2_000
+# A network is spare if the loss rises without it by less than this share of the loss of one network alone.
+REDUNDANT = 0.002
+WARM_UP_STEPS = 100  # enough to fit a few rows
+REPORTS = 20  # of progress
+# A loss has diverged at this many times the worst that an answer of 0 could have.
+DIVERGED = 1e6
+
+
+@dataclass(frozen=True)
+class Step:
+    index: Ints  # of the episodes
+    episodes: Chunk
+    x: Tensor
+    y: Tensor
+    row_weight: Floats  # (rows,) in the mean over episodes of each episode's mean loss
+    rate: float
+    sharpness: float | None  # the log odds of a unit of loss; None where the least loss takes all
+
+
+class Course:
+    """The experts of all starts, and the steps on which they learn."""
+
+    def __init__(self, rows: Rows, recipe: Recipe, progress: Progress | None, slowness: int = 1) -> None:
+        """`slowness` multiplies the default number of steps, and divides an MLP's default rate."""
+        self.recipe, self.progress, training = recipe, progress, recipe.training
+        self.rng, self.device = np.random.default_rng(recipe.seed), find_device(recipe.device)
+        self.episodes = cut_episodes(rows, training.episode_rows, self.rng)
+        self.coding = Coding.fit(self.episodes, recipe.n_classes, recipe.image_shape, training.standardise)
+        shape = tuple(self.coding.inputs(rows.x[:1], self.device).shape[1:])
+        self.built_in = Blueprint(shape, self.coding.n_outputs, default_widths(shape, bool(recipe.n_classes)))
+        hidden = self.built_in.hidden if training.hidden is None else training.hidden
+        self.blueprint = replace(self.built_in, hidden=hidden, factory=recipe.factory)
+
+        stack, published = Stack.new(self.blueprint, recipe.n_domains), training.episodes_per_step == 1
+        quick = stack.is_dense and recipe.n_classes is None and not published
+        self.n_starts = recipe.n_init or (STARTS if quick and recipe.n_domains > 1 else 1)
+        if self.n_starts > 1:
+            stack = Stack.new(self.blueprint, self.n_starts * recipe.n_domains)
+        self.learners: list[Learner] = []
+        self.experts = self.enrol(stack)
+
+        m = len(self.episodes.weight)
+        self.per_step = training.episodes_per_step or math.ceil(STEP_ROWS * m / len(rows.x))
+        steps = max(STEPS * slowness, 0 if quick else OTHER_STEPS)
+        self.n_epochs = recipe.epochs or max(LEAST_EPOCHS, math.ceil(steps * min(STEP_ROWS / len(rows.x), 1)))
+        self.anneal = (0 if published else ANNEAL) if training.anneal is None else training.anneal
+        dense_rate = DENSE_RATE / slowness * min(1, math.sqrt(NARROW / shape[0]))
+        self.rate = training.learning_rate or (dense_rate if stack.is_dense and not published else OTHER_RATE)
+        self.choices = np.full((self.n_starts, m), -1)  # the network that last had each episode to itself
+        self.retired: list[int] = []
+        self.n_steps = 0
+        self._limit = DIVERGED * (1 + float(self.coding.targets(rows.y.T, self.device).square().max()))
+        self._mean_copies = self.episodes.copies.mean()
+
+    def enrol(self, stack: Stack) -> Learner:
+        """Train these networks too. They are in the order of the starts, and share their fate."""
+        self.learners.append(Learner(stack.to(self.device), self.recipe.training))
+        return self.learners[-1]
+
+    def warm_up(self) -> Iterator[Step]:
+        """Steps on the episodes of known domains alone."""
+        known = self.episodes.known
+        if known is not None and len(shots := np.flatnonzero(known >= 0)):
+            for _ in range(WARM_UP_STEPS):
+                yield self._step(self.rng.permutation(shots)[: self.per_step], self.rate, None)
+
+    def steps(self) -> Iterator[Step]:
+        m, cool_down = len(self.episodes.weight), self.recipe.training.cool_down
+        per_epoch = math.ceil(m / self.per_step)
+        total = self.n_epochs * per_epoch
+        first, last = SHARPNESS["labels" if self.recipe.n_classes else "numbers"]
+        batches = (
+            b for _ in range(self.n_epochs) for b in np.array_split(self.rng.permutation(m), per_epoch)
+        )
+        for count, index in enumerate(batches):
+            done = count / total
+            if self.progress and count % math.ceil(total / REPORTS) == 0:
+                self.progress(f"Epoch {count // per_epoch + 1} of {self.n_epochs}", done)
+            rate = self.rate * (min(1, (1 - done) / cool_down) if cool_down else 1)
+            yield self._step(
+                index, rate, first * (last / first) ** (done / self.anneal) if done < self.anneal else None
+            )
+            if count + 1 == math.ceil(total * (self.anneal or TRIAL)):
+                self._keep_best_start()
+
+    def choose(self, step: Step) -> Floats:
+        """(starts, domains, episodes): each episode's share for each network, by the network's loss on it."""
+        losses = self._totals(
+            self.coding.loss(self.experts.look(step.x), step.y).cpu().numpy(), step.episodes
+        )
+        return self.share(-losses * (step.sharpness or 1), step)
+
+    def share(self, log_odds: Floats, step: Step) -> Floats:
+        """Probabilities along the domains, or after the annealing 1 for the likeliest."""
+        log_odds[:, self.retired] = -np.inf
+        log_odds = pinned(log_odds, step.episodes)
+        if step.sharpness is not None:
+            shares = softmax(log_odds, axis=1)
+            return shares * (shares > NEGLIGIBLE)
+        chosen = self.choices[:, step.index] = log_odds.argmax(axis=1)
+        return (np.arange(log_odds.shape[1])[:, None] == chosen[:, None]).astype(float)
+
+    def teach(self, step: Step, shares: Floats) -> None:
+        """One step for each expert, on its share (starts, domains, episodes) of the episodes."""
+        weight = step.episodes.to_rows(shares.reshape(-1, len(step.index))) * step.row_weight
+        self.experts.learn(step.x, lambda outputs: self.coding.loss(outputs, step.y), weight, step.rate)
+
+    def check(self, values: Floats) -> None:
+        if not (worst := np.abs(values).max()) < self._limit:
+            cause = (
+                f"The learning rate, {self.rate:g}, is too high for this network: lower it with "
+                "training=Training(learning_rate=...), or --learning-rate."
+                if self.n_steps > 1
+                else "Nothing had been learned yet, so check the module and the scale of the inputs."
+            )
+            raise InputError(f"Training diverged: the loss was {worst:.3g} at step {self.n_steps}. {cause}")
+
+    def at_rest(self, learner: Learner, blueprint: Blueprint) -> Networks:
+        networks = Networks.of(learner.stack, blueprint, self.coding, self.recipe.device)
+        self.check(networks.outputs(self.episodes))
+        return networks
+
+    def _totals(self, losses: Floats, episodes: Chunk) -> Floats:
+        """(starts, domains, episodes) from (networks, rows)."""
+        self.check(losses)
+        return episodes.total(losses.astype(float)).reshape(self.n_starts, self.recipe.n_domains, -1)
+
+    def _step(self, index: Ints, rate: float, sharpness: float | None) -> Step:
+        self.n_steps += 1
+        episodes = self.episodes.take(index)
+        sizes = 1 if episodes.sizes is None else episodes.to_rows(episodes.sizes)
+        weight = episodes.copies / (self._mean_copies * sizes * len(index))
+        x, y = self.coding.inputs(episodes.x, self.device), self.coding.targets(episodes.y, self.device)
+        return Step(index, episodes, x, y, weight, rate, sharpness)
+
+    def _keep_best_start(self) -> None:
+        if self.n_starts == 1 and not self.anneal:
+            return
+        coding = self.coding
+        sample = self.episodes.take(self.rng.permutation(len(self.episodes.weight))[:TRIAL_EPISODES])
+        y = coding.targets(sample.y, self.device)
+        rows = coding.in_passes(self.experts.stack, sample.x, lambda outputs, i: coding.loss(outputs, y[i]))
+        losses = -pinned(-self._totals(rows, sample), sample) * sample.weight
+        best = int(losses.min(axis=1).sum(axis=1).argmin())
+        for learner in self.learners:
+            learner.keep(np.arange(len(learner.stack)).reshape(self.n_starts, -1)[best].tolist())
+        self.n_starts, self.choices = 1, self.choices[[best]]
+        if self.anneal:
+            known = set() if self.episodes.known is None else set(self.episodes.known.tolist())
+            self.retired = _redundant(losses[best], known)
+
+
+def _redundant(losses: Floats, known: set[int]) -> list[int]:
+    """The networks that the others can stand in for, from their losses (domains, episodes).
+
+    Shared episodes make a spare network the copy of another, where the published algorithm never trains it.
+    """
+    live = list(range(len(losses)))
+    one_network = np.where(np.isfinite(losses), losses, losses.min(axis=0)).sum(axis=1).min()
+    bearable = losses.min(axis=0).sum() + REDUNDANT * one_network
+    while len(live) > 1:
+        without = {k: losses[[j for j in live if j != k]].min(axis=0).sum() for k in live if k not in known}
+        if not without or min(without.values()) > bearable:
+            break
+        live.remove(min(without, key=without.__getitem__))
+    return [k for k in range(len(losses)) if k not in live]

@@ -1,0 +1,20 @@
+"""Algorithm 1 of "Subjective Learning for Open-Ended Data": an episode trains the network that fits it."""
+
+from itertools import chain
+
+from deconfuse.mixture import Solution
+from deconfuse.networks.assigners import LeastLoss
+from deconfuse.networks.devices import find_device, seeded
+from deconfuse.rows import Rows
+from deconfuse.settings import Progress
+from deconfuse.solvers.conclusion import conclude
+from deconfuse.solvers.course import Course
+from deconfuse.training import Recipe
+
+
+def fit(rows: Rows, recipe: Recipe, progress: Progress | None = None) -> Solution:
+    with seeded(recipe.seed, find_device(recipe.device)):
+        course = Course(rows, recipe, progress)
+        for step in chain(course.warm_up(), course.steps()):
+            course.teach(step, course.choose(step))
+        return conclude(course, LeastLoss())
