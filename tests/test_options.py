@@ -65,12 +65,8 @@ def test_a_bad_training_setting_is_named(given):
 
 def test_networks_without_torch_give_the_install_command():
     code = "import sys; sys.modules['torch'] = None; from deconfuse.cli import main; main()"
-    command = [
-        sys.executable,
-        "-c",
-        code,
-        *["fit", "-", "--target", "y", "--solver", "osl", "--n-domains", "2", "--out", "none"],
-    ]
+    options = "--target y --solver osl --n-domains 2 --out none"
+    command = [sys.executable, "-c", code, "fit", "-", *options.split()]
     result = subprocess.run(command, input="x,y\n1,2\n2,1\n", capture_output=True, text=True)
     assert result.returncode == 2
     assert "pip install 'deconfuse[torch]'" in result.stderr

@@ -128,7 +128,8 @@ class Options:
         if state["expert"] != FACTORY and factory is not None:
             raise InputError(f"This model has expert={state['expert']!r}. Load it without expert=.")
         training = state["training"] and Training(**state["training"])
-        return cls(**state | {"expert": factory or state["expert"], "training": training, "device": device})
+        given: dict[str, Any] = {"expert": factory or state["expert"], "training": training, "device": device}
+        return cls(**state | given)
 
     def _with_room(self, highest_known: int) -> tuple[int, ...] | None:
         """The candidates that hold every known domain."""

@@ -37,8 +37,10 @@ class Coding:
         cls, data: Chunk, n_classes: int | None, image_shape: Sequence[int] | None, standardise: bool
     ) -> Self:
         images, depth = image_shape is not None, (image_shape or data.x.shape)[-1]
-        x_center, x_unit = np.zeros(depth), np.full(depth, 255.0 if images else 1.0)
-        y_center, y_unit = np.zeros(len(data.y)), 1.0
+        x_center: Floats = np.zeros(depth)
+        y_center: Floats = np.zeros(len(data.y))
+        x_unit: Floats = np.full(depth, 255.0 if images else 1.0)
+        y_unit = 1.0
         if standardise:
             sample = data.x[:: len(data) // SAMPLE_IMAGES + 1].reshape(-1, depth) if images else data.x
             x_center, x_unit = _moments(sample, None if images else data.copies)
@@ -80,7 +82,7 @@ class Coding:
 
     def in_passes(self, stack: Stack, x: np.ndarray, use: Callable[[Tensor, slice], Tensor]) -> Floats:
         """Run the networks on any number of rows, and join what `use` makes of each pass along axis 1."""
-        size = max(1, PASS_NUMBERS // (len(stack) * max(np.prod(x.shape[1:]), LEAST_WIDTH)))
+        size = max(1, PASS_NUMBERS // (len(stack) * max(x.shape[1], LEAST_WIDTH)))
         passes = [slice(i, i + size) for i in range(0, len(x), size)]
         with torch.no_grad():
             parts = [use(stack(self.inputs(x[rows], stack.weights.device)), rows).cpu() for rows in passes]
