@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from deconfuse.chunks import Chunk
-from deconfuse.experts.categorical import FOREIGN, CategoricalExperts, Features
+from deconfuse.experts.categorical import CategoricalExperts, Features
 from deconfuse.experts.protocol import from_named_state, named_state
 from deconfuse.mixture import OUTLYING
 from deconfuse.rows import Rows
@@ -11,6 +11,7 @@ from deconfuse.storage import read_tree, write_tree
 # Domain 0 has labels 0 and 1, with log odds of x for label 1. Domain 1 always says 2.
 EXPERTS = CategoricalExperts(
     Features(np.zeros(1), np.ones(1), np.empty((1, 0), np.float32), np.empty(0, np.float32)),
+    foreign=0.01,
     slopes=np.array([[[[0.0], [1], [0]], [[0], [0], [0]]]]),
     intercepts=np.zeros((1, 2, 3)),
     uses=np.array([[[True, True, False], [False, False, True]]]),
@@ -36,7 +37,7 @@ def test_the_fall_is_the_log_odds_against_the_label():
     verdict = EXPERTS.judge(chunk([2, 2, 1e300], [1, 0, 0]))
     assert verdict.fall[0, :2] == pytest.approx([0, 2])
     assert np.sqrt(2 * verdict.fall[:, 2].min()) > OUTLYING
-    assert verdict.log_likelihood[:, 2] == pytest.approx(np.log([0.1, FOREIGN]))
+    assert verdict.log_likelihood[:, 2] == pytest.approx(np.log([0.099, 0.01]))
 
 
 def test_experts_come_back_from_a_file(tmp_path):

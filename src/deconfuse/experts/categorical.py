@@ -11,11 +11,9 @@ from deconfuse.experts.basis import Inputs
 from deconfuse.experts.protocol import Verdict
 from deconfuse.rows import Floats, Ints
 
-# The probability that a domain gives a label that is not its own: one slip must not overrule a whole group.
-FOREIGN = 1e-5
-# Wavelengths are spread over this range of frequencies, in radians for each spread of the inputs.
+# Waves are spread over this range of frequencies, in radians for each spread of the inputs.
 FREQUENCIES = (0.5, 4.0)
-# Standardised inputs are cut here, so that single precision holds their logits.
+# Standardised inputs and falls are cut here, which keeps them finite in single precision.
 FARTHEST = 1e6
 
 
@@ -68,13 +66,15 @@ class CategoricalExperts:
     """A share of each domain's labels is stray: drawn evenly from its labels, whatever the inputs."""
 
     features: Features
+    foreign: float  # the probability that a domain gives to each label that is not its own
     slopes: Floats  # (starts, domains, classes, features)
     intercepts: Floats  # (starts, domains, classes)
     uses: np.ndarray  # (starts, domains, classes) the labels of each domain
     stray: Floats  # (starts, domains)
 
     def map(self, change: Callable[[Floats], Floats], shared: bool) -> Self:
-        return type(self)(self.features, *map(change, (self.slopes, self.intercepts, self.uses, self.stray)))
+        stacked = self.slopes, self.intercepts, self.uses, self.stray
+        return type(self)(self.features, self.foreign, *map(change, stacked))
 
     def predict(self, chunk: Chunk, offset: Floats | None = None) -> Floats:
         own = with_strays(np.exp(self._log_softmax(chunk)), self.stray[..., None, None], self._n_labels)
@@ -85,10 +85,9 @@ class CategoricalExperts:
         labels, log_softmax = chunk.y[0].astype(np.intp), self._log_softmax(chunk)[0]
         given, own = log_softmax[:, labels, np.arange(len(chunk))], self.uses[0][:, labels]
         proba = with_strays(np.exp(given), self.stray[0, :, None], self._n_labels[0, :, 0])
-        # A label that only other domains use is as far off as can be. One that none uses was never seen.
-        foreign = np.where(self.uses[0].any(axis=0)[labels], FARTHEST, -np.log(FOREIGN))
-        fall = np.where(own, log_softmax.max(axis=1) - given, foreign)
-        return Verdict(chunk.total(np.log(np.where(own, proba, FOREIGN))), fall)
+        proba *= 1 - self.foreign * (~self.uses[0]).sum(axis=1, keepdims=True)
+        fall = (log_softmax.max(axis=1) - given).clip(max=FARTHEST)
+        return Verdict(chunk.total(np.log(np.where(own, proba, self.foreign))), fall)
 
     def describe(self) -> dict[str, Any]:
         inputs = np.flatnonzero(np.isfinite(self.features.unit)).tolist()

@@ -15,4 +15,4 @@ def test_one_domain_is_penalised_logistic_regression_on_the_kept_rows():
     data = Chunk.of(Rows(design, y[:, None], weight=weight), slice(None))
     heads = climb(Heads.blank(np.ones((1, 3), bool), np.array([20.0]), 4), data, kept, 200, 1e-9)
     reference = LogisticRegression(C=1 / 20, tol=1e-8).fit(x[kept], y[kept], weight[kept])
-    assert heads.proba(design)[0].T == pytest.approx(reference.predict_proba(x), abs=2e-3)
+    assert pytest.approx(reference.predict_proba(x), abs=2e-3) == heads.proba(design)[0].T

@@ -8,6 +8,7 @@ import numpy as np
 from deconfuse.chunks import Chunk
 from deconfuse.experts.categorical import CategoricalExperts, Features
 from deconfuse.rows import Floats
+from deconfuse.solvers.labels.heads import Heads
 
 # Axes with less variance than this share of the first are rounding error.
 FLAT = 1e-7
@@ -44,8 +45,10 @@ class Axes:
         data = replace(self.data, x=np.ascontiguousarray(self.data.x[:, : count + 1]))
         return replace(self, directions=self.directions[:, :count], data=data)
 
-    def experts(self, coef: Floats, uses: np.ndarray, stray: Floats) -> CategoricalExperts:
-        """`coef` is (domains, classes, 1 + axes)."""
+    def experts(self, heads: Heads, factor: Floats, stray: Floats) -> CategoricalExperts:
+        """The heads on the features themselves, with the factors and strays of their calibration."""
+        coef = heads.coef * factor[:, None, None]
         slopes = (coef[..., 1:] @ self.directions.T).astype(np.float32)
-        intercepts = coef[..., 0] - slopes @ self.mean
-        return CategoricalExperts(self.features, slopes[None], intercepts[None], uses[None], stray[None])
+        stray = np.maximum(stray, heads.foreign * heads.uses.sum(axis=1))
+        parts = slopes, coef[..., 0] - slopes @ self.mean, heads.uses, stray
+        return CategoricalExperts(self.features, heads.foreign, *(part[None] for part in parts))

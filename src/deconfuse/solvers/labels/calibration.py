@@ -6,10 +6,9 @@ from scipy.special import softmax
 
 from deconfuse.experts.categorical import with_strays
 from deconfuse.rows import Floats, Ints
-from deconfuse.solvers.labels.heads import LEAST_STRAY
+from deconfuse.solvers.labels.heads import LEAST_STRAY, MOST_STRAY
 from deconfuse.solvers.labels.trials import Jury, Trial
 
-MOST_STRAY = 0.7  # beyond this the labels are no task with errors, but noise
 MOST_SHARPENED = 8.0  # a few held-out rows that are all right would ask for certainty
 LEAST_GAIN = 3.0  # in held-out log-likelihood: two more parameters gain less by chance 19 times in 20
 

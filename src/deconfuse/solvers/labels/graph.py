@@ -6,7 +6,8 @@ occur in one group belong to one task.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +26,14 @@ LEAST_SKILL = 0.1
 # evidence of their own, and leave room for tasks whose inputs differ somewhat.
 MOST_FORETOLD = {"rows": 0.1, "groups": 0.33}
 # Without groups, no task's answers explain more than this share of another's: a noisy task cut in two would.
-MOST_DEPENDENCE = 0.3
-# A label is shared with a task that it is less apart from than this. Wholly apart is 1.
-APART = 0.8
+# Tasks that are far from noisy may be related more closely, up to this share of their skill.
+MOST_DEPENDENCE, DEPENDENCE_BY_SKILL = 0.3, 0.6
+# A label is shared with a task that it is less apart from than this. Wholly apart is 1, and one
+# wrong label in ten brings that to 0.8 within groups.
+APART = {"rows": 0.8, "groups": 0.6}
 # Probabilities can be biased, so the labels themselves must confirm a sharing by this many standard errors.
 SHARING_DEVIATIONS = 2.5
-# Tasks that share more of the rows than this are one task with a few rare labels.
+# A task with more of its rows than this in shared labels is only a few rare labels of another.
 MOST_SHARED = 0.6
 # A smaller cluster is a few rare labels, which are apart from everything.
 LEAST_SHARE = 0.02
@@ -39,10 +42,11 @@ LEAST_PAIRS = 10
 # Where different labels meet in groups less than this share as often as by chance, it is the group that has
 # a label, as a patient has a diagnosis, and its rows show no task.
 LEAST_MIXING = 0.2
+SWEEPS = 3  # over all labels, in which each may change its task; few still move after that
 TINY = 1e-12
 
-# From the labels (tasks, classes) that tasks have to themselves, those that each may also take.
-MayShare = Callable[[np.ndarray], np.ndarray]
+# From the labels (tasks, classes) that tasks have to themselves: how near a label must be to join each.
+Reach = Callable[[np.ndarray], Floats | float]
 
 
 class Proposal(NamedTuple):
@@ -56,7 +60,9 @@ class Proposal(NamedTuple):
 
     @property
     def accepted(self) -> bool:
-        apart = self.source == "groups" or self.dependence < MOST_DEPENDENCE
+        apart = self.source == "groups" or self.dependence < max(
+            MOST_DEPENDENCE, DEPENDENCE_BY_SKILL * self.skill
+        )
         return apart and self.skill > LEAST_SKILL and self.foretold < MOST_FORETOLD[self.source] * self.skill
 
 
@@ -113,7 +119,7 @@ def label_graph(
     proposals = [
         rows.judged(uses, source)
         for source, apart in (graphs | {"rows": affinity}).items()
-        for uses in _divisions(apart, mass, rows.displaces if source == "rows" else np.ones_like)
+        for uses in _divisions(apart, mass, partial(rows.reach, source))
         if _groups_allow(uses, source, pairs, expected)
     ]
     proposals.sort(key=lambda proposal: (len(proposal.uses), proposal.source == "groups", -proposal.foretold))
@@ -122,14 +128,14 @@ def label_graph(
 
 
 def foretold(forecast: Floats, members: Floats, weights: Floats) -> float:
-    """The share of the variance of `members` (tasks, rows) that a forecast of it explains."""
-    forecast, members = (
-        a - np.average(a, axis=1, weights=weights, keepdims=True) for a in (forecast, members)
-    )
-    shared, first, second = (
-        (a * b) @ weights for a, b in [(forecast, members), (forecast,) * 2, (members,) * 2]
-    )
-    return float(np.max(shared.clip(0) ** 2 / (first * second + TINY)))
+    """How well a forecast (tasks, rows) tells two tasks apart on their own rows: the largest R² of any pair."""
+    explained = []
+    for a, b in combinations(range(len(members)), 2):
+        sides = [either[a] / (either[a] + either[b] + TINY) for either in (forecast, members)]
+        mass = weights * (members[a] + members[b]) + TINY
+        (first, shared), (_, second) = np.cov(sides, aweights=mass, ddof=0)
+        explained.append(max(shared, 0) ** 2 / (first * second + TINY))
+    return float(max(explained))
 
 
 def entropies(given: Floats, labels: Ints, weights: Floats) -> Floats:
@@ -184,12 +190,14 @@ class _Rows:
         pairs = (counts.T @ counts).toarray() - np.diag(np.bincount(self.labels, share**2, counts.shape[1]))
         return pairs.round(6).clip(0)
 
-    def displaces(self, sets: np.ndarray) -> np.ndarray:
-        """(tasks, classes): whether a task's labels are rarer on the rows where a label is likely."""
+    def reach(self, source: str, sets: np.ndarray) -> Floats | float:
+        """Without groups, a task reaches only labels that make its own rarer where they are likely."""
+        if source == "groups":
+            return APART[source]
         covariance, variance = self._moments
         shares = sets @ np.bincount(self.labels, self.weights, len(variance))
         errors = np.sqrt(np.outer(shares * (1 - shares), variance).clip(0) * (self.weights @ self.weights))
-        return sets @ covariance < -SHARING_DEVIATIONS * errors
+        return np.where(sets @ covariance < -SHARING_DEVIATIONS * errors, APART[source], -np.inf)
 
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:
@@ -243,7 +251,7 @@ def _groups_allow(uses: np.ndarray, source: str, pairs: Floats, expected: Floats
     return bool((met < by_chance / 2)[shown].all() and (source == "rows" or shown.all()))
 
 
-def _divisions(apart: Floats, mass: Floats, may_share: MayShare) -> Iterator[np.ndarray]:
+def _divisions(apart: Floats, mass: Floats, reach: Reach) -> Iterator[np.ndarray]:
     """The distinct label sets (tasks, classes) found by clustering. Across tasks, labels are 1 apart."""
     present = np.flatnonzero(mass > 0)
     if len(present) < 3:
@@ -256,42 +264,38 @@ def _divisions(apart: Floats, mass: Floats, may_share: MayShare) -> Iterator[np.
             continue
         sets = np.zeros((len(large), len(mass)), bool)
         sets[:, present] = cut == large[:, None]
-        uses = _with_shared(_settled(sets, apart, mass), apart, mass, may_share)
+        uses = _with_shared(_settled(sets, apart, mass), apart, mass, reach)
         if uses is not None and (key := frozenset(used.tobytes() for used in uses)) not in seen:
             seen.add(key)
             yield uses
 
 
-def _distances(sets: np.ndarray, apart: Floats, mass: Floats) -> Floats:
-    """(tasks, classes): how far each label is from each task's other labels; infinite without any."""
+def _distances(sets: np.ndarray, apart: Floats, mass: Floats, labels: slice = slice(None)) -> Floats:
+    """(tasks, labels): how far each label is from each task's other labels; infinite without any."""
     weights = sets * mass
-    others = weights.sum(axis=1, keepdims=True) - weights
-    return np.where(others > TINY, (weights @ apart - weights * apart.diagonal()) / others.clip(TINY), np.inf)
+    others = weights.sum(axis=1, keepdims=True) - weights[:, labels]
+    totals = weights @ apart[:, labels] - weights[:, labels] * apart.diagonal()[labels]
+    return np.where(others > TINY, totals / others.clip(TINY), np.inf)
 
 
 def _settled(sets: np.ndarray, apart: Floats, mass: Floats) -> np.ndarray:
     """Move labels, one at a time, to the task that they are nearest. A task's only label stays."""
     sets = sets.copy()
-    for _ in range(2 * len(mass)):
-        distances = _distances(sets, apart, mass)
-        here = np.where(sets.any(axis=0), distances[sets.argmax(axis=0), np.arange(len(mass))], 1 / TINY)
-        gains = np.where(np.isinf(here) | (mass == 0), 0, here - distances.min(axis=0).clip(max=1 / TINY))
-        if gains[label := gains.argmax()] <= TINY:
-            break
-        sets[:, label] = np.arange(len(sets)) == distances[:, label].argmin()
+    for label in np.tile(np.flatnonzero(mass), SWEEPS):
+        distances = _distances(sets, apart, mass, slice(label, label + 1))[:, 0]
+        if np.isfinite(distances[sets[:, label]]).all():
+            sets[:, label] = np.arange(len(sets)) == distances.argmin()
     return sets
 
 
-def _with_shared(sets: np.ndarray, apart: Floats, mass: Floats, may_share: MayShare) -> np.ndarray | None:
+def _with_shared(sets: np.ndarray, apart: Floats, mass: Floats, reach: Reach) -> np.ndarray | None:
     """Give tasks the labels that they share with others, or None if they do not come apart that way."""
     own, uses = sets.copy(), sets.copy()
-    while True:
-        distances = np.where(may_share(own) & ~uses & (mass > 0), _distances(own, apart, mass), np.inf)
-        task, label = np.unravel_index(distances.argmin(), distances.shape)
-        if distances[task, label] >= APART:
-            break
-        uses[task, label], own[:, label] = True, False
-    sound = (
-        own.any(axis=1).all() and mass @ own.any(axis=0) >= 1 - MOST_SHARED and (uses.sum(axis=1) > 1).all()
-    )
-    return uses if sound else None
+    while (own @ mass > (1 - MOST_SHARED) * (uses @ (mass / uses.sum(axis=0).clip(1)))).all():
+        beyond = np.where(~uses & (mass > 0), _distances(own, apart, mass) - reach(own), np.inf)
+        label = beyond.min(axis=0).argmin()
+        takers = beyond[:, label] < 0
+        if not takers.any():
+            return uses if (uses.sum(axis=1) > 1).all() else None
+        uses[takers, label], own[:, label] = True, False
+    return None

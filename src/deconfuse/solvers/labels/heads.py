@@ -8,12 +8,13 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from deconfuse.chunks import Chunk
-from deconfuse.experts.categorical import FOREIGN, with_strays
+from deconfuse.experts.categorical import with_strays
 from deconfuse.mixture import bayes
 from deconfuse.rows import Floats, Ints
 
 INTERCEPT_PENALTY = 0.01  # wide, but it keeps the intercept of a label without rows finite
-LEAST_STRAY = 1e-4  # keeps the loss of a wrong label bounded
+LEAST_STRAY = 1e-4  # one wrong label must not overrule a whole group
+MOST_STRAY = 0.7  # beyond this the labels are no task with errors, but noise
 # The curvature of the log-likelihood for each row of a label, once most rows are well predicted.
 CURVATURE = 0.1
 LOWEST_LOGIT = -40.0  # below the top one. Lower ones would make subnormal numbers, which are very slow
@@ -25,19 +26,25 @@ class Heads:
     penalty: Floats  # (domains,) the prior precision of each slope
     coef: Floats  # (domains, classes, columns)
     shares: Floats  # (domains,)
+    stray: float  # the share of labels that are drawn evenly from all classes
     n_iter: int = 0
     converged: bool = False
 
     @classmethod
-    def blank(cls, uses: np.ndarray, penalty: Floats, columns: int) -> Self:
+    def blank(cls, uses: np.ndarray, penalty: Floats, columns: int, stray: float = LEAST_STRAY) -> Self:
         coef = np.zeros((*uses.shape, columns), np.float32)
-        return cls(uses, penalty, coef, np.full(len(uses), 1 / len(uses)))
+        return cls(uses, penalty, coef, np.full(len(uses), 1 / len(uses)), stray)
+
+    @property
+    def foreign(self) -> float:
+        """The probability that a domain gives to each label that is not its own."""
+        return self.stray / self.uses.shape[1]
 
     def proba(self, x: Floats) -> Floats:
         """(domains, classes, rows)"""
-        proba = np.full((*self.uses.shape, len(x)), FOREIGN, np.float32)
+        proba = np.full((*self.uses.shape, len(x)), self.foreign, np.float32)
         for k, own in enumerate(self.uses):
-            proba[k, own] = with_strays(_softmax(self.coef[k, own], x), LEAST_STRAY, own.sum())
+            proba[k, own] = with_strays(_softmax(self.coef[k, own], x), self.stray, len(own))
         return proba
 
 
@@ -49,6 +56,13 @@ def infer(data: Chunk, log_proba: Floats, shares: Floats) -> tuple[Floats, Float
     """p(domain | labels) (domains, groups), and the log-likelihood of each group."""
     proba, total = bayes((data.total(log_proba) + np.log(shares)[:, None])[None], data)
     return proba[0], total[0]
+
+
+def stray_share(data: Chunk, uses: np.ndarray, members: Floats) -> float:
+    """The share of strays that explains how many rows have a label foreign to their group's domain."""
+    weights = data.to_rows(members) * data.copies
+    room = weights.sum(axis=1) @ (~uses).mean(axis=1)
+    return float(np.clip(weights[~uses[:, labels_of(data)]].sum() / (room + 1), LEAST_STRAY, MOST_STRAY))
 
 
 def climb(
@@ -103,15 +117,15 @@ class _Objective:
 
     def __call__(self, point: Floats) -> tuple[float, Floats]:
         heads, data = self.heads(point), self.data
-        log_proba = np.tile(np.log(FOREIGN) * self.kept, (len(self.own), 1))
+        log_proba = np.tile(np.log(heads.foreign) * self.kept, (len(self.own), 1))
         errors = []
         for k, own in enumerate(self.own):
             answer = _softmax(heads.coef[k, heads.uses[k]], own.x)
             given = answer[own.labels, np.arange(len(own.rows))].astype(float)
-            proba = with_strays(given, LEAST_STRAY, len(answer))
+            proba = with_strays(given, heads.stray, heads.uses.shape[1])
             log_proba[k, own.rows] = np.log(proba)
             answer[own.labels, np.arange(len(own.rows))] -= 1
-            errors.append((answer, (1 - LEAST_STRAY) * given / proba))
+            errors.append((answer, (1 - heads.stray) * given / proba))
         if (members := self.members) is None:
             members, total = infer(data, log_proba, heads.shares)
         else:

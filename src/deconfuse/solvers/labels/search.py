@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from deconfuse.chunks import Chunk
-from deconfuse.experts.categorical import FOREIGN, Features
+from deconfuse.experts.categorical import Features
 from deconfuse.mixture import Mixture, Solution, constant_gate
 from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Progress, Settings
@@ -16,7 +16,7 @@ from deconfuse.solvers.labels import splits
 from deconfuse.solvers.labels.axes import Axes
 from deconfuse.solvers.labels.calibration import calibrate
 from deconfuse.solvers.labels.graph import LabelGraph, label_graph
-from deconfuse.solvers.labels.heads import Heads, climb, infer, labels_of
+from deconfuse.solvers.labels.heads import LEAST_STRAY, Heads, climb, infer, labels_of
 from deconfuse.solvers.labels.trials import PENALTY_STEP, Jury, Trial
 from deconfuse.solvers.sample import canonical
 
@@ -25,8 +25,8 @@ WAVES = 768  # more gain little on tables, and their principal axes take long to
 SEARCH_AXES = 192
 # A domain is cut by its labels alone, by the broad shape of its answers, and by all that the search sees.
 CUT_WIDTHS = (1, 16, SEARCH_AXES + 1)
-# One more domain must gain this many standard errors on held-out rows.
-LEAST_DEVIATIONS = 2.0
+# One more domain must gain this many standard errors on held-out rows, being the best of several tries.
+LEAST_DEVIATIONS = 3.0
 DOUBT = 0.5  # the share of each row that is spread over all domains, so that a misplaced label can move
 TOL = 1e-6  # of the last fit, in log-likelihood for each row
 # Two tasks of equal share that always disagree leave one model half right. Above this there is no such pair.
@@ -113,7 +113,7 @@ def _with_known(data: Chunk, uses: np.ndarray, n_known: int, most: int) -> np.nd
     counts = np.array(
         [np.bincount(labels, data.copies * (known == k), uses.shape[1]) for k in range(n_known)]
     )
-    cover = (counts + FOREIGN) @ uses.T
+    cover = (counts + LEAST_STRAY) @ uses.T
     sets = cover.argmax(axis=1)
     # Where they fit equally, known domains take different sets.
     domains, matched = linear_sum_assignment(cover, maximize=True)
@@ -125,7 +125,7 @@ def _with_known(data: Chunk, uses: np.ndarray, n_known: int, most: int) -> np.nd
 
 def _members(data: Chunk, uses: np.ndarray) -> Floats:
     """(domains, groups) by the labels alone."""
-    return infer(data, np.log(np.where(uses, 1, FOREIGN))[:, labels_of(data)], np.ones(len(uses)))[0]
+    return infer(data, np.log(np.where(uses, 1, LEAST_STRAY))[:, labels_of(data)], np.ones(len(uses)))[0]
 
 
 def _relabelled(jury: Jury, trial: Trial) -> Trial:
@@ -192,9 +192,7 @@ def _finish(choices: list[Axes], jury: Jury, trial: Trial, settings: Settings) -
     jury = replace(jury, data=axes.data)
     everyone = np.ones(len(axes.data), bool)
     heads = climb(jury.refit(trial), axes.data, everyone, settings.max_iter, settings.tol or TOL)
-    factor, stray = calibrate(jury, trial)
-    experts = axes.experts(heads.coef * factor[:, None, None], heads.uses, stray)
-    return Mixture(experts, constant_gate(heads.shares)), heads
+    return Mixture(axes.experts(heads, *calibrate(jury, trial)), constant_gate(heads.shares)), heads
 
 
 def _by_falling_share(data: Chunk, trial: Trial) -> Ints:
@@ -208,7 +206,7 @@ def _selection(jury: Jury, tried: list[Trial]) -> list[dict[str, Any]]:
     return [
         {
             "n_domains": count,
-            "held_out_log_likelihood": jury.score(trial),
+            "held_out_log_likelihood": jury.score(trial) * float(jury.data.copies.sum()),
             "conflicting": not splits.agreeing(jury, trial),
         }
         for count, trial in sorted(by_count.items())

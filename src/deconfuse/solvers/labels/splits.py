@@ -16,7 +16,7 @@ from deconfuse.solvers.labels.trials import Jury, Trial
 # Two of twenty classes swapped is 10%. Raters who are only a little stricter or milder stay below it.
 LEAST_CONTESTED = 0.035
 # A domain gives up a label that it has less than this share of its due of.
-LEAST_DUE = 0.1
+LEAST_DUE = 0.15
 
 
 def halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.random.Generator) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.rows import Floats, Ints
-from deconfuse.solvers.labels.heads import Heads, climb, infer, labels_of
+from deconfuse.solvers.labels.heads import Heads, climb, infer, labels_of, stray_share
 
 FOLDS = 4
 # Folds are held out until they hold this many rows, which compare penalties and models well enough.
@@ -19,6 +19,7 @@ BLOCK_ROWS = 8
 PENALTY_STEP = 4.0
 STRONGEST, WEAKEST = 1.0, 1e-5
 LEAST_GAIN = 1e-3  # in log-likelihood for each row
+SETTLED = 0.99  # a group this sure of its domain has no label that speaks for another
 # Fits that are only compared stop sooner than the last one.
 TRIAL_ITERATIONS, TRIAL_TOL = 60, 1e-4
 
@@ -77,9 +78,9 @@ class Jury:
     ) -> Trial:
         """Fit domains that start from these members, with the best penalties from `penalty` down."""
         penalty = np.full(len(uses), STRONGEST) if penalty is None else penalty.clip(max=STRONGEST)
-        folds = self._climb([Heads.blank(uses, penalty, self.data.x.shape[1])] * self.n_folds, members)
+        folds = self._climb([self._blank(uses, members, penalty)] * self.n_folds, members)
         # Members that the labels settle need no inference, and others are inferred once the experts differ.
-        held = members if uses.sum(axis=0).max() == 1 else None
+        held = members if uses.sum(axis=0).max() == 1 and members.max(axis=0).min() > SETTLED else None
         if held is None:
             folds = self._climb(folds, None)
         trial = self._trial(folds)
@@ -98,12 +99,15 @@ class Jury:
 
     def refit(self, trial: Trial) -> Heads:
         """The trial's experts on all rows."""
-        blank = Heads.blank(trial.uses, trial.penalty, self.data.x.shape[1])
+        blank = self._blank(trial.uses, trial.members, trial.penalty)
         return self._climb_one(blank, np.ones(len(self.data), bool), trial.members)
 
     def weights(self, trial: Trial) -> Floats:
         """(domains, held-out rows): how much of each row belongs to each domain."""
         return (self.data.to_rows(trial.members) * self.data.copies)[:, self.held]
+
+    def _blank(self, uses: np.ndarray, members: Floats, penalty: Floats) -> Heads:
+        return Heads.blank(uses, penalty, self.data.x.shape[1], stray_share(self.data, uses, members))
 
     def _climb_one(self, heads: Heads, kept: np.ndarray, members: Floats | None) -> Heads:
         return climb(heads, self.data, kept, min(self.max_iter, TRIAL_ITERATIONS), TRIAL_TOL, members)
