@@ -16,7 +16,7 @@ from sklearn.datasets import load_digits
 
 from deconfuse import MixtureClassifier
 from deconfuse.encoding import as_numbers
-from deconfuse.metrics import mapping_accuracy, subjective_error
+from deconfuse.metrics import subjective_error
 from deconfuse.reading import read_table
 
 FIRST_SEED = 100  # the solver was developed on seeds below 10
@@ -38,7 +38,7 @@ def cifar(folder, **tasks):
     parts = [read_table(folder / f"cifar100/{part}.parquet").columns for part in ("train", "test")]
     table = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     labels = {task: f"{task}: " + table[column] for task, column in tasks.items()}
-    return Problem(table["png"], labels, len(parts[0]["png"]), len(tasks), shuffled=False)
+    return Problem(table["png"][:, None], labels, len(parts[0]["png"]), len(tasks), shuffled=False)
 
 
 def wine(path):
@@ -57,14 +57,17 @@ def problems(name, folder):
         }
         if name == "shift":
             tasks = {f"for {who}": (table["gender"] == who).astype(int) for who in ("Men", "Women")}
-        yield name, Problem(table["jpeg"], tasks, 15_000, 4 if name == "shift" else 1)
+        yield name, Problem(table["jpeg"][:, None], tasks, 15_000, 4 if name == "shift" else 1)
     elif name == "cifar":
         yield name, cifar(folder, superclass="coarse_name", fine="fine_name")
     elif name == "cifar-fine":
         yield name, cifar(folder, fine="fine_name")
     elif name == "sentences":
         table = read_table(folder / "sentences/sentences.csv").columns
-        yield name, Problem(table["text"], {task: table[task] for task in ("sentiment", "topic")}, 2_400)
+        yield (
+            name,
+            Problem(table["text"][:, None], {task: table[task] for task in ("sentiment", "topic")}, 2_400),
+        )
     elif name == "wine":
         for colour in ("red", "white"):
             yield f"{colour} wine", wine(folder / f"tables/winequality-{colour}.csv")
@@ -94,7 +97,8 @@ def measure(problem, seed, solver):
     started = time.process_time()
     model.fit(problem.x[train], y, groups=groups if problem.group_size > 1 else None)
     seconds = time.process_time() - started
-    errors = 1 - mapping_accuracy(truth[test], model.predict_all(problem.x[test]), "zero_one")
+    answers = model.predict_all(problem.x[test])
+    errors = np.mean(truth[test, :, None] != answers[:, None], axis=0).min(axis=1)
     suberr = subjective_error(test_task, model.assign(problem.x[test], test_y))
     oracle = errors.copy()  # with one task there is nothing to be told
     for i in range(k) if k > 1 else ():

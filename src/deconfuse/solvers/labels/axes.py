@@ -14,6 +14,9 @@ from deconfuse.solvers.labels.heads import Heads
 FLAT = 1e-7
 # This many rows show the axes well enough.
 SAMPLE_ROWS = 8_000
+# The search sees this many axes, or those with this share of the variance if a pass over them stays within
+# this many multiplications. The last fit sees all.
+SEARCH_AXES, SEARCH_VARIANCE, SEARCH_PRODUCTS = 192, 0.85, 10**8
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +44,12 @@ class Axes:
         design = np.hstack([np.ones((len(x), 1), np.float32), places[:, kept]])
         return cls(features, mean, directions[:, kept], replace(data, x=design))
 
-    def leading(self, count: int) -> Self:
-        data = replace(self.data, x=np.ascontiguousarray(self.data.x[:, : count + 1]))
-        return replace(self, directions=self.directions[:, :count], data=data)
+    def leading(self, n_classes: int) -> Chunk:
+        """The data on as many axes as it takes to tell tasks apart."""
+        variances = np.cumsum(np.einsum("ij,ij->j", self.data.x, self.data.x)[1:])
+        wanted = np.count_nonzero(variances < SEARCH_VARIANCE * variances.max(initial=0))
+        count = max(SEARCH_AXES, min(wanted, SEARCH_PRODUCTS // (len(self.data) * n_classes)))
+        return replace(self.data, x=np.ascontiguousarray(self.data.x[:, : count + 1]))
 
     def experts(self, heads: Heads, factor: Floats, stray: Floats) -> CategoricalExperts:
         """The heads on the features themselves, with the factors and strays of their calibration."""

@@ -30,7 +30,7 @@ def calibrate(jury: Jury, trial: Trial) -> Floats:
 def _calibrated(logits: Floats, labels: Ints, weight: Floats) -> Floats:
     def loss(point: Floats) -> float:
         given = softmax(point[0] * logits, axis=0)[labels, np.arange(len(labels))]
-        return -weight @ np.log(with_strays(given, point[1], len(logits)))
+        return float(-weight @ np.log(with_strays(given, point[1], len(logits))))
 
     plain = np.array([1, LEAST_STRAY])
     best = minimize(

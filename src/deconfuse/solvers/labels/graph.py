@@ -128,7 +128,7 @@ def label_graph(
 
 
 def foretold(forecast: Floats, members: Floats, weights: Floats) -> float:
-    """How well a forecast (tasks, rows) tells two tasks apart on their own rows: the largest R² of any pair."""
+    """How well a forecast (tasks, rows) tells two tasks apart on their rows: the largest R² of any pair."""
     explained = []
     for a, b in combinations(range(len(members)), 2):
         sides = [either[a] / (either[a] + either[b] + TINY) for either in (forecast, members)]

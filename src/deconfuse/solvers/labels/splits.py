@@ -1,5 +1,6 @@
 """Domains that use the same labels: where to cut one in two, and whether two really disagree."""
 
+from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
@@ -10,8 +11,12 @@ from deconfuse.chunks import Chunk
 from deconfuse.rows import Floats
 from deconfuse.solvers.labels import graph
 from deconfuse.solvers.labels.heads import labels_of
-from deconfuse.solvers.labels.trials import Jury, Trial
+from deconfuse.solvers.labels.trials import PENALTY_STEP, Jury, Trial
 
+# A domain is cut by its labels alone, by the broad shape of its answers, and then by all columns.
+CUT_WIDTHS = (1, 16)
+# One more domain must gain this many standard errors on held-out rows, being the best of several tries.
+LEAST_DEVIATIONS = 3.0
 # Two experts conflict if they disagree as much as sure, opposite answers on this share of the inputs would.
 # Two of twenty classes swapped is 10%. Raters who are only a little stricter or milder stay below it.
 LEAST_CONTESTED = 0.035
@@ -19,7 +24,33 @@ LEAST_CONTESTED = 0.035
 LEAST_DUE = 0.15
 
 
-def halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.random.Generator) -> Floats:
+def splits(jury: Jury, trial: Trial, rng: np.random.Generator) -> Iterator[Trial]:
+    """For each domain, the best way found to cut it in two."""
+    data = jury.data
+    proba = jury.refit(trial).proba(data.x)
+    for k, members in enumerate(trial.members):
+        both = np.r_[: trial.n_domains, k]
+        starts = []
+        for width in sorted({*CUT_WIDTHS, data.x.shape[1]}):
+            side = _halves(data, members, proba[k], width, rng)
+            if data.known is not None:  # known rows stay, and so does the side that has more of them
+                stay = data.known == k
+                side = np.where(stay, 0, 1 - side if stay.any() and side[stay].mean() > 0.5 else side)
+            parts = trial.members[both]
+            parts[[k, -1]] *= [1 - side, side]
+            starts.append(jury.hear(trial.uses[both], parts, trial.penalty[both], tune=False))
+        yield trimmed(jury, max(starts, key=jury.score))
+
+
+def is_sound(jury: Jury, more: Trial, fewer: Trial, single: Trial) -> bool:
+    """Whether a split predicts held-out rows better, and by a conflict."""
+    gains = (more.scores - fewer.scores) * jury.data.weight
+    better = gains.sum() > LEAST_DEVIATIONS * gains.std() * np.sqrt(len(gains))
+    conflicting = len(agreeing(jury, more)) <= len(agreeing(jury, fewer))
+    return better and conflicting and not _follows_inputs(jury, more, single)
+
+
+def _halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.random.Generator) -> Floats:
     """(groups,) from 0 to 1: the side of each group when a domain is cut where its groups disagree most.
 
     The rows of a group pull the expert the same way if the group belongs to a hidden part of the domain. The
@@ -50,13 +81,15 @@ def halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.rand
     return expit(2 * sides / (np.sqrt(sides**2 @ members / (members.sum() + graph.TINY)) + graph.TINY))
 
 
-def labels_in_use(data: Chunk, trial: Trial) -> np.ndarray:
-    """(domains, classes): the trial's labels, less those that a domain has next to none of."""
+def trimmed(jury: Jury, trial: Trial) -> Trial:
+    """The domains, tuned, without the labels that they have next to none of."""
+    data = jury.data
     weights = data.to_rows(trial.members) * data.copies
     counts = np.array([np.bincount(labels_of(data), weight, trial.uses.shape[1]) for weight in weights])
     rates = counts / (counts.sum(axis=1, keepdims=True) + graph.TINY) * trial.uses
     uses = trial.uses & (rates >= LEAST_DUE * rates.max(axis=0))
-    return np.where(uses.any(axis=1, keepdims=True), uses, trial.uses)
+    uses = np.where(uses.any(axis=1, keepdims=True), uses, trial.uses)
+    return jury.hear(uses, trial.members, trial.penalty * PENALTY_STEP)
 
 
 def agreeing(jury: Jury, trial: Trial) -> list[tuple[int, int]]:
@@ -69,7 +102,7 @@ def agreeing(jury: Jury, trial: Trial) -> list[tuple[int, int]]:
     return [pair for pair in pairs if contested[pair] < LEAST_CONTESTED]
 
 
-def follows_inputs(jury: Jury, trial: Trial, single: Trial) -> bool:
+def _follows_inputs(jury: Jury, trial: Trial, single: Trial) -> bool:
     """Whether the domains are merely regions of the inputs, as when each group holds only a few classes."""
     data, held = jury.data, jury.held
     labels, weights, members = jury.labels, data.copies[held], data.to_rows(trial.members)[:, held]
