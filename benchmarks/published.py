@@ -115,8 +115,8 @@ def speed(seeds, arguments):
     ours = seconds.sum() / np.sum(errors < RECOVERED)
     print("| run | recovered | median seconds of a success | seconds for each recovery | times slower |")
     print(f"| osl | {np.sum(errors < RECOVERED)} | {np.median(seconds):.2f} | {ours:.2f} | |")
-    for name, optimizer in LOOPS.items():
-        spent, done = np.array([loop_times(seed, optimizer) for seed in seeds]).swapaxes(0, 1)
+    for name in arguments.loops:
+        spent, done = np.array([loop_times(seed, LOOPS[name]) for seed in seeds]).swapaxes(0, 1)
         if not done.any():
             print(f"| loop, {name} | 0 | | | |")
             continue
@@ -158,6 +158,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=1000, help="The defaults were tuned below 1000.")
+    parser.add_argument("--loops", nargs="+", choices=LOOPS, default=LOOPS, help="The loops to time.")
     parser.add_argument("--data", type=Path, help="The folder of MNIST's four .gz files.")
     parser.add_argument("--images", type=int, default=10_000, help="How many to train on.")
     arguments = parser.parse_args()

@@ -19,6 +19,7 @@ torch = pytest.importorskip("torch")
 
 from deconfuse.networks.blueprint import mlp  # noqa: E402
 from deconfuse.solvers.course import Course  # noqa: E402
+from deconfuse.solvers.osl import PACE  # noqa: E402
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/published.py"))
 X, Y, GROUPS, DOMAINS = three_curves()
@@ -80,7 +81,7 @@ def test_one_episode_per_step_takes_the_steps_of_a_plain_loop(name, tail):
         "tol": 1,
     }
     x, y, groups = X[:60], Y[:60], GROUPS[:60]
-    course = Course(Rows(x, y[:, None], groups), Options(3, **options).recipe(-1, None, None), None)
+    course = Course(Rows(x, y[:, None], groups), Options(3, **options).recipe(-1, None, None), None, PACE)
     episodes = [(step.x, step.y) for step in course.steps()]
     assert [len(inputs) for inputs, _ in episodes] == [2] * 60
 

@@ -1,6 +1,7 @@
 """The shape of one network: an MLP, a small CNN or the user's module."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -34,7 +35,8 @@ class Blueprint:
         return cnn(self.shape, self.hidden, self.n_outputs)
 
     def _users(self, factory: Factory) -> nn.Module:
-        module, rows = factory(self.n_outputs), torch.zeros(2, *self.shape)
+        # Copied, since a factory may give the same pretrained layers every time.
+        module, rows = deepcopy(factory(self.n_outputs)), torch.zeros(2, *self.shape)
         if not isinstance(module, nn.Module):
             raise InputError(f"expert returned a {type(module).__name__}. It must return a torch.nn.Module.")
         need = f"It must map {('rows', *self.shape)} to {('rows', self.n_outputs)}.".replace("'", "")

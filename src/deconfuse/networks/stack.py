@@ -1,7 +1,6 @@
 """Networks of one blueprint, with all their weights in one matrix: a row for each network."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -26,7 +25,7 @@ class Stack:
 
     @classmethod
     def new(cls, blueprint: Blueprint, count: int) -> Self:
-        modules = [deepcopy(blueprint.build()) for _ in range(count)]
+        modules = [blueprint.build() for _ in range(count)]
         parts = [dict([*module.named_parameters(), *module.named_buffers()]) for module in modules]
         fixed = {n: torch.stack([p[n] for p in parts]) for n, t in parts[0].items() if not t.requires_grad}
         with torch.no_grad():

@@ -22,12 +22,10 @@ from deconfuse.training import Recipe
 
 # The defaults were chosen on the three curves and on coloured digits: see docs/published-methods.md.
 STEP_ROWS = 64  # larger steps cost more, and recovered the curves no more often
-STEPS = 500  # for regression with an MLP
-OTHER_STEPS = 1_000  # other networks learn at a lower rate, or have labels to learn
-LEAST_EPOCHS = 3  # large data get more steps than STEPS
+OTHER_STEPS = 1_000  # at least, for labels and for networks other than MLPs, which learn more slowly
+LEAST_EPOCHS = 3  # large data get more steps than the pace asks for
 ANNEAL = 0.5
 STARTS = 4  # one start in five tangles the curves, and four cost little more than one in a batched product
-DENSE_RATE = 0.01  # for an MLP
 NARROW = 16  # with more inputs than this, a step moves each unit further, so the rate falls
 OTHER_RATE = 0.002  # the OSL paper's, for images
 # The log odds of a unit of loss, as the annealing begins and ends. At the first the networks learn the same
@@ -46,6 +44,14 @@ DIVERGED = 1e6
 
 
 @dataclass(frozen=True)
+class Pace:
+    """A solver's defaults for an MLP."""
+
+    steps: int
+    rate: float
+
+
+@dataclass(frozen=True)
 class Step:
     index: Ints  # of the episodes
     episodes: Chunk
@@ -59,8 +65,7 @@ class Step:
 class Course:
     """The experts of all starts, and the steps on which they learn."""
 
-    def __init__(self, rows: Rows, recipe: Recipe, progress: Progress | None, slowness: int = 1) -> None:
-        """`slowness` multiplies the default number of steps, and divides an MLP's default rate."""
+    def __init__(self, rows: Rows, recipe: Recipe, progress: Progress | None, pace: Pace) -> None:
         self.recipe, self.progress, training = recipe, progress, recipe.training
         self.rng, self.device = np.random.default_rng(recipe.seed), find_device(recipe.device)
         self.episodes = cut_episodes(rows, training.episode_rows, self.rng)
@@ -80,10 +85,10 @@ class Course:
 
         m = len(self.episodes.weight)
         self.per_step = training.episodes_per_step or math.ceil(STEP_ROWS * m / len(rows.x))
-        steps = max(STEPS * slowness, 0 if quick else OTHER_STEPS)
+        steps = max(pace.steps, 0 if quick else OTHER_STEPS)
         self.n_epochs = recipe.epochs or max(LEAST_EPOCHS, math.ceil(steps * min(STEP_ROWS / len(rows.x), 1)))
         self.anneal = (0 if published else ANNEAL) if training.anneal is None else training.anneal
-        dense_rate = DENSE_RATE / slowness * min(1, math.sqrt(NARROW / shape[0]))
+        dense_rate = pace.rate * min(1, math.sqrt(NARROW / shape[0]))
         self.rate = training.learning_rate or (dense_rate if stack.is_dense and not published else OTHER_RATE)
         self.choices = np.full((self.n_starts, m), -1)  # the network that last had each episode to itself
         self.retired: list[int] = []

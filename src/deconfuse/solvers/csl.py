@@ -13,16 +13,16 @@ from deconfuse.networks.stack import Stack
 from deconfuse.rows import Floats, Rows
 from deconfuse.settings import Progress
 from deconfuse.solvers.conclusion import conclude
-from deconfuse.solvers.course import Course, Step
+from deconfuse.solvers.course import Course, Pace, Step
 from deconfuse.training import Recipe
 
-# The deconfusing net trails the mapping nets, and keeps up only if they move at a third of OSL's pace.
-SLOWNESS = 3
+# The deconfusing net trails the mapping nets, and keeps up only if they move more slowly than in OSL.
+PACE = Pace(steps=1_500, rate=0.01 / 3)
 
 
 def fit(rows: Rows, recipe: Recipe, progress: Progress | None = None) -> Solution:
     with seeded(recipe.seed, find_device(recipe.device)):
-        course = Course(rows, recipe, progress, SLOWNESS)
+        course = Course(rows, recipe, progress, PACE)
         blueprint = replace(course.built_in, n_outputs=recipe.n_domains * (course.coding.n_outputs + 1))
         deconfuser = course.enrol(Stack.new(blueprint, course.n_starts))
         for step in chain(course.warm_up(), course.steps()):
