@@ -93,7 +93,14 @@ class Surface:
     def by_term(self, columns: Floats) -> Floats:
         return np.add.reduceat(columns, self.basis.starts, axis=-1)
 
-    def step(self, gram: Floats, gradient: Floats, tune: bool, penalised: bool = True) -> Step:
+    def step(
+        self,
+        gram: Floats,
+        gradient: Floats,
+        tune: bool,
+        penalised: bool = True,
+        least: float = LEAST_PRECISION,
+    ) -> Step:
         """Take a Newton step; with `tune`, also move each term's precision by MacKay's update."""
         widths, diagonal = self.basis.widths, np.arange(self.basis.size)
         data = gram[..., diagonal, diagonal]
@@ -111,7 +118,7 @@ class Surface:
         precision = self.precision
         if tune:
             most = OFF * (self.by_term(data) / widths + 1)
-            precision = (freedom / (self.by_term(coef**2) + 1e-30)).clip(LEAST_PRECISION, most)
+            precision = (freedom / (self.by_term(coef**2) + 1e-30)).clip(least, most)
             precision[..., 0] = INTERCEPT_PRECISION
             for ladder in self.basis.ladders:
                 rise = LADDER ** np.arange(len(ladder))

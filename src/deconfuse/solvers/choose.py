@@ -17,7 +17,7 @@ class Rung:
     @classmethod
     def of(cls, bench: Workbench, run: Run) -> "Rung":
         pairs = conflict.pairs(bench.data, run)
-        return cls(run, [pair for pair in pairs if not pair.conflict and pair.second >= bench.n_known])
+        return cls(run, [pair for pair in pairs if not pair.conflict and pair.b >= bench.n_known])
 
     @property
     def count(self) -> int:
@@ -29,7 +29,7 @@ def descend(bench: Workbench, top: Rung, least: int, allowed: range | tuple[int,
     rungs = [top]
     while (rung := rungs[-1]).count > least and (rung.agreeing or rung.count not in allowed):
         if rung.agreeing:
-            run = moves.merge(bench, rung.run, rung.agreeing[0].first, rung.agreeing[0].second)
+            run = moves.merge(bench, rung.run, rung.agreeing[0].a, rung.agreeing[0].b)
         else:
             run = bench.settle(moves.drop(bench, rung.run).mixture)
         rungs.append(Rung.of(bench, run.logged("merge")))

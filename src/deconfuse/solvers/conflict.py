@@ -4,6 +4,7 @@ Likelihood alone spends experts on skew, heavy tails, steps and groups that fan 
 when the inputs do not tell which one applies, and the data thin out between them.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -25,8 +26,9 @@ DIP, SIGNIFICANT = 0.6, 0.003
 SEPARATIONS = 3.0 * 2.0 ** np.arange(11)
 # The inputs must fail to place this share of the smaller domain's groups.
 OVERLAP = 0.06
-# Experts that differ on less than this share of the rows may just put one steep step in two places.
-NARROW = 0.3
+# Experts that differ on less than this share of the rows may just put one steep step in two places. There,
+# rows of the two must be neighbours at least this share as often as the gate expects.
+NARROW, BY_CHANCE = 0.5, 0.6
 # Long groups tell even Fridays from Thursdays. A gap that single rows do not show is detail within a
 # domain if it is under this share of both the widest gap and the experts' own rise and fall.
 DETAIL = 0.5
@@ -35,8 +37,8 @@ DETAIL = 0.5
 class Pair(NamedTuple):
     loss: float  # roughly, the log-likelihood that merging them would cost
     conflict: bool
-    first: int
-    second: int
+    a: int
+    b: int
 
 
 def pairs(data: Chunk, run: Run) -> list[Pair]:
@@ -48,9 +50,18 @@ def pairs(data: Chunk, run: Run) -> list[Pair]:
 
 def count_beyond_detail(data: Chunk, run: Run) -> int:
     """The number of domains once those that differ in detail only are taken as one."""
+    return _families(run, _details(_gaps(data, run)) if data.sizes is not None else [])
+
+
+def count_spare(data: Chunk, run: Run) -> int:
+    """About how many experts only shape the noise of others."""
+    return run.mixture.n_domains - _families(run, [pair for pair in pairs(data, run) if not pair.conflict])
+
+
+def _families(run: Run, links: Sequence["Pair | _Gap"]) -> int:
     family = np.arange(run.mixture.n_domains)
-    for gap in _details(_gaps(data, run)) if data.sizes is not None else ():
-        family[family == family[gap.b]] = family[gap.a]
+    for link in links:
+        family[family == family[link.b]] = family[link.a]
     return len(set(family))
 
 
@@ -82,8 +93,8 @@ class _Gap:
 
     @cached_property
     def per_row(self) -> float:
-        """The typical gap in deviations of the noise."""
-        return float(np.sqrt(self.squared.sum() / self.data.mass.sum()))
+        """The typical gap in deviations of the noise, on the groups of the domain where it is less."""
+        return float(np.sqrt(self.share @ self.squared / (self.share @ self.data.mass + 1e-9)).min())
 
     @cached_property
     def width(self) -> float:
@@ -99,7 +110,12 @@ class _Gap:
         minor = self.share.sum(axis=1).min() / (self.share.sum() + 1e-9)
         mixed = np.minimum(self.expected, 1 - self.expected) >= 0.2 * minor
         place, weight = self.inner(self.residual) / self.squared, self.share.sum(axis=0) * mixed
-        return _dips(place, blur / self.squared, np.sqrt(self.squared), weight, data.sizes is not None)
+        # An expert sits on some of its groups by being fitted to them, so those are no evidence.
+        sizes = self.share @ data.mass / (self.share.sum(axis=1) + 1e-9)
+        fitted = np.maximum(self.run.freedom[0, [self.a, self.b]] / (sizes * len(self.gap) + 1e-9), 1)
+        return _dips(
+            place, blur / self.squared, np.sqrt(self.squared), weight, fitted, data.sizes is not None
+        )
 
     def _points(self, by_group: bool) -> Floats:
         sources = strong_inputs(self.experts.mean, self.run.mixture.gate)
@@ -115,14 +131,18 @@ class _Gap:
         return _interleaved(self._points(True)[apart][ours], share[1, ours] > share[0, ours], 2 * OVERLAP)
 
     def _is_step(self) -> bool:
-        """Groups overlap in their mean inputs even where each row's own inputs tell its side of a step."""
+        """Whether the experts part on a few rows only, whose own inputs tell their side better than the gate."""
         zone = (self.gap * self.gap * self.precision > 4).any(axis=0)
-        if self.data.sizes is None or zone.mean() >= NARROW:
+        if zone.mean() >= NARROW:
             return False
         zone &= self.data.to_rows(self.run.proba[0, [self.a, self.b]].sum(axis=0)) > 0.5
-        upper = (self.residual - self.gap / 2)[0, zone] > 0
-        by_chance = max(upper.sum(), (~upper).sum()) / max(len(upper), 1)
-        return not _interleaved(self._points(False)[zone], upper, 0.7 * by_chance)
+        zone &= self.run.inlier[0].min(axis=0) > 0.5
+        second = ((self.residual - self.gap / 2) * self.gap).sum(axis=0)[zone] > 0
+        if second.all() or not second.any():
+            return True
+        expected = self.data.to_rows(self.expected)[zone]
+        by_chance = (1 - expected[second]).mean() if second.mean() < 0.5 else expected[~second].mean()
+        return not _interleaved(self._points(False)[zone], second, BY_CHANCE * by_chance)
 
 
 def _gaps(data: Chunk, run: Run) -> list[_Gap]:
@@ -138,7 +158,9 @@ def _details(gaps: list[_Gap]) -> list[_Gap]:
     return [gap for gap in faint if gap.width < DETAIL * min(widest, gap.means.std(axis=-1).min())]
 
 
-def _dips(place: Floats, blur: Floats, separation: Floats, weight: Floats, grouped: bool) -> bool:
+def _dips(
+    place: Floats, blur: Floats, separation: Floats, weight: Floats, fitted: Floats, grouped: bool
+) -> bool:
     """Groups lie at `place`: 0 on the first expert and 1 on the second, give or take the rounding of y."""
     for least in SEPARATIONS:
         counted = (separation >= least) & (weight > 0)
@@ -151,8 +173,7 @@ def _dips(place: Floats, blur: Floats, separation: Floats, weight: Floats, group
         below = ((windows[..., None] - place[counted]) / (blur[counted] + 1e-9) + 0.5).clip(0, 1)
         counts = (below[:, 1] - below[:, 0]) @ weight[counted]
         widths, valley = 2 * half / np.ptp(windows[2]), counts[2:].min()
-        # An expert sits on one of its groups by being fitted to them, so that one is no evidence.
-        peak = counts[:2].min() - 1
+        peak = (counts[:2] - np.maximum(fitted * weight[counted].sum() / weight.sum(), 1)).min()
         if grouped and half < 0.02 and counts[:2].sum() > 0.9 * weight[counted].sum():
             # A few large groups that agree to within 2% of the gap are classes, even if one stands alone.
             peak = counts[:2].sum() - (2 if len(place) > 3 else 0) if peak > -0.5 else 0

@@ -24,6 +24,8 @@ TAILS = (2.0, 100.0)
 STRAY = (1e-6, 0.1)
 # The groups' variance stays above this share of the noise's, from where it can still grow back.
 LEAST_BETWEEN = 1e-4
+# The widest prior on log variances and logits. A wider one lets them run off where a domain has no rows.
+LEAST_LOG_PRECISION = 0.03
 # Designs with more cells than this are rebuilt in each pass and not kept.
 KEPT_CELLS = 30_000_000
 
@@ -37,13 +39,14 @@ class Run:
     log_likelihood: Floats
     rows: Floats  # (starts, domains)
     cost: Floats  # (starts, domains) what each domain's parameters take off the evidence
+    freedom: Floats  # (starts, domains) effective number of coefficients in each mean
     proba: Floats  # (starts, domains, groups), of the last chunk
     inlier: Floats  # (starts, outputs, rows), of the last chunk
     converged: bool
     n_iter: int
 
     def starts(self, which: Any) -> "Run":
-        names = "evidence", "log_likelihood", "rows", "cost", "proba", "inlier"
+        names = "evidence", "log_likelihood", "rows", "cost", "freedom", "proba", "inlier"
         arrays = {name: getattr(self, name)[which] for name in names}
         return replace(self, mixture=self.mixture.starts(which), **arrays)
 
@@ -64,7 +67,14 @@ class Run:
         return self
 
 
-def run(chunks: Sequence[Chunk], mixture: Mixture, steps: int, tol: float, penalised: bool = True) -> Run:
+def run(
+    chunks: Sequence[Chunk],
+    mixture: Mixture,
+    steps: int,
+    tol: float,
+    penalised: bool = True,
+    frozen: tuple[str, ...] = (),
+) -> Run:
     """Iterate until no start's log-likelihood moves by more than `tol` per row."""
     last: list[Expectation] = []
 
@@ -78,14 +88,16 @@ def run(chunks: Sequence[Chunk], mixture: Mixture, steps: int, tol: float, penal
     before, n_iter, converged = np.inf, 0, False
     while n_iter < steps and not converged:
         totals = map_sum(collect, chunks, remember)
-        mixture, cost = update(mixture, totals, tune=True, penalised=penalised)
+        updated, cost, freedom = update(mixture, totals, tune=True, penalised=penalised)
+        mixture = replace(updated, **{part: getattr(mixture, part) for part in frozen})
         log_likelihood = totals["log_likelihood"]
         converged = bool(np.abs(log_likelihood - before).max() < tol * totals["rows"][0].sum())
         before, n_iter = log_likelihood, n_iter + 1
     proba = last[0].proba
     inlier = (chunks[-1].to_rows(proba)[:, :, None] * last[0].residuals.inlier).sum(axis=1)
     evidence = log_likelihood - cost.sum(axis=1)
-    return Run(mixture, evidence, log_likelihood, totals["rows"], cost, proba, inlier, converged, n_iter)
+    rows = totals["rows"]
+    return Run(mixture, evidence, log_likelihood, rows, cost, freedom, proba, inlier, converged, n_iter)
 
 
 def restart(chunk: Chunk, mixture: Mixture, proba: Floats, trust: Floats) -> Mixture:
@@ -164,8 +176,10 @@ def _absorbed(chunk: Chunk, columns: Floats, weight: Floats, by_group: Floats) -
     return sums.swapaxes(-1, -2) @ sums
 
 
-def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) -> tuple[Mixture, Floats]:
-    """The next mixture, and what its parameters take off the log-likelihood to give the evidence."""
+def update(
+    mixture: Mixture, totals: Statistics, tune: bool, penalised: bool
+) -> tuple[Mixture, Floats, Floats]:
+    """The next mixture, and the `cost` and `freedom` of its domains, as in `Run`."""
     experts = mixture.experts
     mean = experts.mean.step(totals["mean", "gram"], totals["mean", "gradient"], tune, penalised)
     count = 2 * totals["log_variance", "gram"][..., 0, 0]
@@ -187,9 +201,11 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
     if mixture.gate.constant:
         gate = replace(mixture.gate, coef=np.log(totals["groups"] + 1e-10)[..., None])
     else:
-        gate, gate_cost, _ = mixture.gate.step(totals["gate", "gram"], totals["gate", "gradient"], tune)
+        gate, gate_cost, _ = mixture.gate.step(
+            totals["gate", "gram"], totals["gate", "gradient"], tune, least=LEAST_LOG_PRECISION
+        )
         cost += gate_cost * (1 - 1 / mixture.n_domains)
-    return Mixture(replace(experts, **changes), gate), cost
+    return Mixture(replace(experts, **changes), gate), cost, mean.freedom.sum(axis=(2, 3))
 
 
 def _update_spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penalised: bool) -> Step:
@@ -199,7 +215,7 @@ def _update_spread(experts: Experts, totals: Statistics, mean: Step, tune: bool,
     squares = count + 2 * gradient[..., 0]
     ratio = ((squares + 1e-9) / (count + 1e-9))[..., None].clip(1e-3)
     step = experts.log_variance.step(
-        curvature, (gradient + curvature[..., 0]) / ratio - curvature[..., 0], tune
+        curvature, (gradient + curvature[..., 0]) / ratio - curvature[..., 0], tune, least=LEAST_LOG_PRECISION
     )
     # What the new means gain over the old ones, at which the statistics were taken.
     gain = np.sum((mean.surface.coef - experts.mean.coef) * totals["mean", "gradient"], axis=-1)

@@ -11,6 +11,8 @@ from deconfuse.solvers.workbench import Workbench, better
 # The rows of a group link places across the crossings of their function. With this many links, and one
 # for every other row, splitting alone untangles the functions.
 LINKS = 150
+# A domain with this many times the noise of another is suspect.
+NOISY = 2.0
 # Peeling is tried again, on some or all domains, until it has failed this often in a row.
 PATIENCE, MOST_PEELS = 3, 12
 # A fit that trails the best by less than this much evidence per row may lead once it is re-threaded.
@@ -30,13 +32,26 @@ def explore(bench: Workbench, run: Run, most: int) -> Run:
     if bench.settings.expert == "linear":
         return run
     if len(bench.data) - len(bench.data.weight) >= max(LINKS, len(bench.data) / 2):
-        return _improve(bench, run, most)
+        return _mend_noisy(bench, _improve(bench, run, most), most)
     return _peel_repeatedly(bench, run, most)
+
+
+def _mend_noisy(bench: Workbench, run: Run, most: int) -> Run:
+    """Try again on domains that are much noisier than the rest, which may be two functions."""
+    for attempt in range(2):
+        level = run.mixture.experts.log_variance.coef[0, :, 0, 0] / 2
+        clean = np.flatnonzero(level < level.min() + np.log(NOISY))
+        if len(clean) < len(level):
+            tried = _prune(bench, peel(bench, run, list(clean), most) if attempt else _grow(bench, run, most))
+            run = _improve(bench, tried, most) if tried.score > run.score + bench.margin else run
+    return run
 
 
 def _peel_repeatedly(bench: Workbench, run: Run, most: int) -> Run:
     rivals = run, _prune(bench, peel(bench, run, [], most))
     least = better(*rivals).score - CONTENDER * len(bench.data)
+    if run.score > least and conflict.count_spare(bench.data, run) >= 2:
+        return run  # more effort would only go into the shape of the noise
     run = better(*(_improve(bench, rival, most) for rival in rivals if rival.score > least))
     failures = 0
     for _ in range(MOST_PEELS):

@@ -8,10 +8,13 @@ from deconfuse.experts.penalised import design
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
 from deconfuse.solvers.em import Run
-from deconfuse.solvers.workbench import CLEAR, Workbench, grafted, one_hot, pooled
+from deconfuse.solvers.workbench import CLEAR, Workbench, better, grafted, one_hot, pooled
 
 # The share of a domain's groups, those that it fits worst, from which one kind of split starts.
 WORST = 0.15
+# A small domain with this many times the noise of a large one is scatter, which would only spoil that one.
+DIFFUSE = 4.0
+# The factors by which melting widens the noise, one for each step.
 MELTING = (6, 4, 3, 2, 1.5)
 
 
@@ -91,15 +94,20 @@ def drop(bench: Workbench, run: Run) -> Run:
     return bench.race(pooled(run.mixture).starts([0] * len(others)).domains(np.array(others)), 6)
 
 
-def merge(bench: Workbench, run: Run, kept: int, gone: int) -> Run:
-    """Give one domain's rows to another, whose number is the lower."""
+def merge(bench: Workbench, run: Run, first: int, second: int) -> Run:
+    """Make one domain of two, under the lower number."""
+    small, large = sorted((first, second), key=lambda k: run.rows[0, k])
     proba, order = run.proba.copy(), np.arange(run.mixture.n_domains)
-    proba[:, kept] += proba[:, gone]
-    order[kept] = max(kept, gone, key=lambda k: run.rows[0, k])
-    mixture = pooled(run.mixture).domains(np.delete(order, gone))
-    # The larger one either takes on the other's rows, or stays as it is and lets them find their place.
-    trust = np.stack(
-        [run.inlier[0], run.inlier[0] * (1 - bench.data.to_rows(run.proba[0, kept + gone - order[kept]]))]
+    proba[:, first] += proba[:, second]
+    proba, order[first] = np.delete(proba, second, axis=1), large
+    mixture = pooled(run.mixture).domains(np.delete(order, second))
+    # The larger one either stays as it is and lets the other's rows find their place, or takes them on.
+    staying = bench.restart(mixture, proba, run.inlier[0] * (1 - bench.data.to_rows(run.proba[0, small])))
+    if staying.experts.stray is not None:
+        staying = staying.with_experts(stray=staying.experts.stray + run.rows[0, small] / run.rows.sum() / 2)
+    level = run.mixture.experts.log_variance.coef[0, :, :, 0].mean(axis=1) / 2
+    if level[small] > level[large] + np.log(DIFFUSE):
+        return bench.settle(staying, rounds=2)
+    return better(
+        *(bench.settle(start, rounds=2) for start in (staying, bench.restart(mixture, proba, run.inlier[0])))
     )
-    starts = bench.restart(mixture, np.delete(proba, gone, axis=1)[[0, 0]], trust[:, None])
-    return max((bench.settle(starts.starts([i]), rounds=2) for i in range(2)), key=lambda run: run.score)

@@ -14,6 +14,7 @@ from deconfuse.mixture import Mixture, Solution
 from deconfuse.rows import Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.solvers import em, noise
+from deconfuse.solvers.branches import grow_branches
 from deconfuse.solvers.choose import Rung, ascend, descend, polish
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.explore import explore
@@ -26,6 +27,8 @@ SAMPLE_ROWS = {"smooth": 6000, "linear": 2000}
 POLISH_ROWS = 30_000
 # The search first allows this many domains, and twice as many whenever nearly all of them conflict.
 FIRST_LIMIT = 8
+# The evidence per row that free experts can gain by shaping the noise alone.
+NOISE_SHAPING = 0.3
 # The last fit stops at this change of log-likelihood per row. Lines are reported to several digits, while
 # curves have stopped moving visibly long before their penalties settle.
 TOLERANCE = {"smooth": 1e-4, "linear": 1e-8}
@@ -47,16 +50,15 @@ def _fit(rows: Rows, sources: Ints, settings: Settings, report: Progress) -> Sol
 
     report("Searching for more", 0.1)
     rungs = _search(bench, single)
-    chosen = rungs[-1]
+    bench, chosen = _weigh_branches(bench, single, rungs)
 
     report("Fitting all rows", 0.8)
-    bench = bench.enriched()
     run = polish(bench, chosen.run)
     if len(data) > len(bench.data) and bench.revised:
         bench = replace(bench, data=sample(data, POLISH_ROWS, bench.rng))
         run = bench.settle(run.mixture, rounds=2, steps=2).logged("enlarge")
     run = noise.sharpen(bench, run)
-    final = _finish(data if settings.expert == "smooth" else exact, run.mixture, settings)
+    final = _finish(data if settings.expert == "smooth" else exact, run.mixture, bench)
 
     order = _numbering(final, bench.n_known)
     rank = np.argsort(order).tolist()
@@ -82,7 +84,7 @@ def _blank(bench: Workbench, data: Chunk, sources: Ints) -> Mixture:
     inputs = Inputs.fit(data.x, data.copies, sources, curved)
     of_groups = inputs if data.sizes is None else Inputs.fit(data.group_x, data.weight, sources, curved)
     lines = Basis(inputs, ((), *(((source, 0),) for source in inputs.columns)))
-    intercepts = settings.random_effects == "intercept" and data.sizes is not None
+    intercepts = settings.random_effects is not None and data.sizes is not None
     experts = Experts(
         bench.scales[0],
         mean=Surface.zeros(lines, shape),
@@ -111,11 +113,26 @@ def _search(bench: Workbench, run: Run) -> list[Rung]:
         most *= 2
 
 
-def _finish(data: Chunk, mixture: Mixture, settings: Settings) -> Run:
+def _weigh_branches(bench: Workbench, single: Run, rungs: list[Rung]) -> tuple[Workbench, Rung]:
+    """The last rung, unless experts went spare and a trunk with branches does nearly as well."""
+    data, settings, chosen = bench.data, bench.settings, rungs[-1]
+    free = settings.family == settings.gate == "auto" and data.sizes is None and data.known is None
+    if free and rungs[0].count > chosen.count + 1:
+        fixed, tree = grow_branches(bench, single)
+        allowed = tree.count > 1 and tree.count in (settings.n_domains or [tree.count])
+        if allowed and tree.run.score > chosen.run.score - NOISE_SHAPING * data.copies.sum():
+            return fixed, tree
+    return bench.enriched(), chosen
+
+
+def _finish(data: Chunk, mixture: Mixture, bench: Workbench) -> Run:
+    settings = bench.settings
     if settings.family != "auto":
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(data.y))
     tol = TOLERANCE[settings.expert] if settings.tol is None else settings.tol
-    return em.run(data.split(), mixture, settings.max_iter, tol, settings.expert == "smooth").logged("finish")
+    return em.run(
+        data.split(), mixture, settings.max_iter, tol, settings.expert == "smooth", bench.frozen
+    ).logged("finish")
 
 
 def _numbering(run: Run, n_known: int) -> Ints:

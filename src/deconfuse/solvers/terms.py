@@ -17,6 +17,8 @@ from deconfuse.solvers.em import slopes
 # The most inputs in one term, and the most columns, of each surface. A pass costs the square of the columns.
 ORDER = {"mean": 3, "log_variance": 1, "gate": 2}
 COLUMNS = {"mean": 400, "log_variance": 40, "gate": 60}
+# The roughest band of each. A spread that follows every wiggle lets an expert pick up stray rows in patches.
+ROUGHEST = {"mean": len(BANDS), "log_variance": 4, "gate": 6}
 # Interactions are sought among this many inputs, the strongest first.
 PARTNERS = 12
 # The log evidence that a term must bring, beyond the log of the number of terms that were tried.
@@ -59,6 +61,7 @@ def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvat
         term for term in _neighbours(kept, basis.inputs.columns, ORDER[name]) if basis.inputs.width(term)
     ]
     candidates = [t for t in candidates if t not in basis.terms and basis.inputs.width(t) < COLUMNS[name]]
+    candidates = [term for term in candidates if all(band <= ROUGHEST[name] for _, band in term)]
     gains, precisions = {}, {}
     for term in candidates:
         columns = source.term(term, basis.bounded)

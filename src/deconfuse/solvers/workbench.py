@@ -31,6 +31,7 @@ class Workbench:
     revised: tuple[str, ...]  # the surfaces whose terms may change
     scales: list[Scale]  # that the target may be modelled on
     fine_scales: list[Scale]  # the same, with the precision of the data themselves
+    frozen: tuple[str, ...] = ()  # the parts, "gate" or "experts", that stay as they are
     cut_short: list[Run] = field(default_factory=list)  # where `max_iter` stopped a stage
 
     @property
@@ -48,11 +49,14 @@ class Workbench:
         free["gate"] = self.settings.gate == "auto"
         return replace(self, revised=tuple(name for name in free if free[name]))
 
+    def freezing(self, part: str) -> "Workbench":
+        return replace(self, frozen=(part,), revised=tuple(name for name in self.revised if name != part))
+
     def scale_like(self, mixture: Mixture) -> Scale:
         return next(scale for scale in self.scales if scale.kind == mixture.experts.scale.kind)
 
     def run(self, mixture: Mixture, steps: int) -> Run:
-        run = em.run([self.data], mixture, min(steps, self.settings.max_iter), ROUGH)
+        run = em.run([self.data], mixture, min(steps, self.settings.max_iter), ROUGH, frozen=self.frozen)
         if run.n_iter < steps and not run.converged:
             self.cut_short[:] = [run]
         return run
