@@ -7,6 +7,7 @@ FOLDER holds fashion_products/, cifar100/, sentences/, mnist/ and tables/. The f
 
 import argparse
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -121,6 +122,7 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(names):
         parser.error(f"There is no benchmark {unknown.pop()!r}. Choose from {', '.join(names)}.")
+    warnings.filterwarnings("ignore", "One classifier gets")  # the single tasks are meant to be hard
     print("| data | tasks | found | K | error | Full-T | SubErr | CPU seconds |\n" + "|---" * 8 + "|")
     for name in arguments.names or names:
         for title, problem in problems(name, arguments.folder):
