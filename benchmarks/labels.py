@@ -94,7 +94,13 @@ def measure(problem, seed, solver):
         shifts = (rng.random(len(y)) < problem.noise) * rng.integers(1, len(classes), len(y))
         y = classes[(codes + shifts) % len(classes)]
 
-    model = MixtureClassifier("auto" if solver == "search" else k, solver=solver, random_state=seed)
+    # Named, so that the published solvers too learn on the backbone's vectors and not on pixels.
+    options = {
+        "solver": solver,
+        "backbone": "auto" if problem.x.dtype == object else None,
+        "random_state": seed,
+    }
+    model = MixtureClassifier("auto" if solver == "search" else k, **options)
     started = time.process_time()
     model.fit(problem.x[train], y, groups=groups if problem.group_size > 1 else None)
     seconds = time.process_time() - started
@@ -103,9 +109,7 @@ def measure(problem, seed, solver):
     suberr = subjective_error(test_task, model.assign(problem.x[test], test_y))
     oracle = errors.copy()  # with one task there is nothing to be told
     for i in range(k) if k > 1 else ():
-        told = MixtureClassifier(1, solver=solver, random_state=seed).fit(
-            problem.x[train[task == i]], y[task == i]
-        )
+        told = MixtureClassifier(1, **options).fit(problem.x[train[task == i]], y[task == i])
         oracle[i] = np.mean(told.predict(problem.x[test]) != truth[test, i])
     true_sets = sorted(np.unique(y[task == i]).tolist() for i in range(k))
     found = sorted(sorted(np.asarray(labels).tolist()) for labels in model.domain_classes_) == true_sets

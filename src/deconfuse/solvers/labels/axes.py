@@ -47,7 +47,7 @@ class Axes:
     def leading(self, n_classes: int) -> Chunk:
         """The data on as many axes as it takes to tell tasks apart."""
         variances = np.cumsum(np.einsum("ij,ij->j", self.data.x, self.data.x)[1:])
-        wanted = np.count_nonzero(variances < SEARCH_VARIANCE * variances.max(initial=0))
+        wanted = int(np.sum(variances < SEARCH_VARIANCE * variances.max(initial=0)))
         count = max(SEARCH_AXES, min(wanted, SEARCH_PRODUCTS // (len(self.data) * n_classes)))
         return replace(self.data, x=np.ascontiguousarray(self.data.x[:, : count + 1]))
 
