@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,8 @@ from deconfuse.training import OPTIMIZERS, PUBLISHED, Training
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-DATA = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+DATA = click.Path(exists=True, allow_dash=True, path_type=Path)
+INTERRUPTED = 130  # the status that shells give a command stopped by Ctrl-C
 
 
 class Refusal(click.ClickException):
@@ -25,11 +27,18 @@ class Refusal(click.ClickException):
 
 
 class Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["command"] = shlex.join(["deconfuse", *args])
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except InputError as error:
             raise Refusal(printable(str(error))) from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted. No file was written.", err=True)
+            ctx.exit(INTERRUPTED)
         except BrokenPipeError:  # as after `| head`; click leaves quietly
             raise
         except OSError as error:
@@ -126,7 +135,8 @@ _applying = _together(
 def main() -> None:
     """Find the hidden functions in mixed data.
 
-    DATA is CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not; - is standard input.
+    DATA is CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not; - is standard input. It may also be a
+    folder of images, with a subfolder for each label.
     """
 
 
@@ -173,18 +183,22 @@ def demo(out: Path | None, overwrite: bool) -> None:
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="For the results."
 )
+@click.option("--report/--no-report", default=True, help="Whether to draw report.html.")
 @_overwrite
 @_reading
-def fit(data: Path, out: Path, overwrite: bool, published: str | None, **given: Any) -> None:
-    """Find the domains in a table, and save the model and each row's domain."""
-    from deconfuse.cli.fitting import run_fit
+def fit(data: Path, published: str | None, **given: Any) -> None:
+    """Find the domains in a table, and save the model, each row's domain and a report."""
+    from deconfuse.cli.fitting import Destination, run_fit
     from deconfuse.cli.selection import Request
     from deconfuse.reading import ReadOptions
 
     changes = {name: given[name] for name in Training.__dataclass_fields__ if given.get(name) is not None}
     if published or changes:
         given["training"] = replace(PUBLISHED[published] if published else Training(), **changes)
-    run_fit(data, _take(ReadOptions, given), _take(Request, given), _take(Options, given), out, overwrite)
+    ctx = click.get_current_context()
+    to = _take(Destination, given | {"command": ctx.meta["command"]})
+    if not run_fit(data, _take(ReadOptions, given), _take(Request, given), _take(Options, given), to):
+        ctx.exit(INTERRUPTED)
 
 
 @main.command()

@@ -1,6 +1,7 @@
 """`deconfuse fit`."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from textwrap import fill
 
@@ -11,21 +12,41 @@ from deconfuse.cli.output import assignment_columns, check_output, write_csv
 from deconfuse.cli.selection import Request, Selection, select
 from deconfuse.cli.terminal import progress_bar, say, tell
 from deconfuse.columns import Columns, counted
+from deconfuse.encoding.images import is_image, is_path
+from deconfuse.explain import Explanation, explain, switch_in_words, switching_column, worst_first
 from deconfuse.files import whole_folder
-from deconfuse.model import Assignment, Options, fit
+from deconfuse.model import Assignment, Model, Options, fit
 from deconfuse.reading import ReadOptions, Table
 
 MODEL_FILE = "model.safetensors"
-RUN_FILES = (MODEL_FILE, "summary.json", "assignments.csv", "groups.csv")
+MISFITS_FILE = "misfits.csv"
+RUN_FILES = (MODEL_FILE, "summary.json", "assignments.csv", "groups.csv", MISFITS_FILE, "report.html")
 
 LINE_WIDTH = 100
+MAX_PRINTED = 5  # misfits and explanations; the files have the rest
 
 
-def run_fit(
-    data: Path, reading: ReadOptions, request: Request, options: Options, out: Path, overwrite: bool
-) -> None:
+@dataclass(frozen=True)
+class Destination:
+    out: Path
+    overwrite: bool
+    report: bool
+    command: str  # as the report shows it
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What is added to a fit, and is never worth losing it for."""
+
+    explanations: tuple[Explanation, ...] = ()
+    switch: str | None = None
+    page: bytes | None = None
+
+
+def run_fit(data: Path, reading: ReadOptions, request: Request, options: Options, to: Destination) -> bool:
+    """Whether it ran to the end. After Ctrl-C, the best fit so far is written all the same."""
     for name in RUN_FILES:
-        check_output(out / name, [data], overwrite)
+        check_output(to.out / name, [data], to.overwrite)
     table = open_table(data, reading)
     selection = select(table, request)
     roles = selection.roles
@@ -37,16 +58,96 @@ def run_fit(
         model, found = fit(columns, roles, options, progress)
     summary = model.summary()
     tell(notice for notice in found.notices if notice not in summary.remarks)
+    interrupted = any(notice.startswith("Interrupted") for notice in found.notices)
 
-    with whole_folder(out, replaces=RUN_FILES) as folder:
+    extras = Extras()
+    try:
+        extras = _extras(table, columns, model, found, to)
+    except KeyboardInterrupt:
+        interrupted = True
+    except Exception as error:
+        tell([f"The fit is saved without a report or explanations, which failed with {error!r}."])
+
+    details = summary.to_dict() | {
+        "left_out": selection.left_out,
+        "explanations": [_brief(explanation) for explanation in extras.explanations],
+        "switching_column": extras.switch,
+    }
+    with whole_folder(to.out, replaces=RUN_FILES) as folder:
         model.save(folder / MODEL_FILE)
-        details = summary.to_dict() | {"left_out": selection.left_out}
         (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
-        write_csv(folder / "assignments.csv", table.columns, assignment_columns(found, model))
-        if roles.group is not None:
-            _write_groups(folder / "groups.csv", roles.group, table.columns[roles.group], found)
+        _write_rows(folder, table, model, found)
+        if extras.page is not None:
+            (folder / "report.html").write_bytes(extras.page)
         written = [name for name in RUN_FILES if (folder / name).exists()]
-    say(f"{summary}\n\nWrote {', '.join(written)} to {out}")
+    say(f"{summary}\n")
+    _show_extras(extras)
+    _show_misfits(table, model, found)
+    say(f"Wrote {', '.join(written)} to {to.out}")
+    if interrupted:
+        tell([f"Interrupted. The best fit so far is saved in {to.out}."])
+    return not interrupted
+
+
+def _extras(table: Table, columns: Columns, model: Model, found: Assignment, to: Destination) -> Extras:
+    unused = {name: values for name, values in table.columns.items() if name not in columns}
+    targets = {name: columns[name] for name in model.roles.target}
+    explanations = explain(unused, found.domain, found.group, targets, found.has_target)
+    switch, page = switching_column(model, columns), None
+    if to.report:
+        from deconfuse.report.render import render
+        from deconfuse.report.summarise import Study
+
+        # Group ids are shown as they were typed.
+        shown = columns | {name: table.columns[name] for name in [model.roles.group] if name is not None}
+        page = render(Study(model, shown, found), explanations, switch, to.command)
+    return Extras(tuple(explanations), switch, page)
+
+
+def _brief(explanation: Explanation) -> dict[str, object]:
+    """Without the table of levels, which for an id is as long as the data."""
+    return {key: value for key, value in vars(explanation).items() if key not in ("levels", "counts")}
+
+
+def _write_rows(folder: Path, table: Table, model: Model, found: Assignment) -> None:
+    added = assignment_columns(found, model)
+    write_csv(folder / "assignments.csv", table.columns, added)
+    if (group := model.roles.group) is not None:
+        _write_groups(folder / "groups.csv", group, table.columns[group], found)
+    if len(rows := worst_first(found)):
+        added = {name: values for name, values in added.items() if name != "fits_no_domain"}
+        added |= {"outlier_score": found.outlier_score, "row_number": np.arange(table.n_rows) + 1}
+        own, added = (
+            {name: values[rows] for name, values in part.items()} for part in (table.columns, added)
+        )
+        write_csv(folder / MISFITS_FILE, own, added)
+
+
+def _show_extras(extras: Extras) -> None:
+    telling = [explanation for explanation in extras.explanations if explanation.telling][:MAX_PRINTED]
+    lines = [switch_in_words(extras.switch)] if extras.switch else []
+    if telling:
+        lines.append(f"Of the unused columns, {telling[0]}")
+    elif extras.explanations:
+        lines.append("None of the unused columns predicts the domains.")
+    if telling[1:]:
+        lines.append(f"Next best: {', '.join(f'{e.column} ({e.skill:.2f})' for e in telling[1:])}.")
+    if lines:
+        say("\n".join(fill(line, LINE_WIDTH) for line in lines) + "\n")
+
+
+def _show_misfits(table: Table, model: Model, found: Assignment) -> None:
+    rows = worst_first(found)[:MAX_PRINTED]
+    if not len(rows):
+        return
+    say(f"The rows that fit no domain, worst first (all are in {MISFITS_FILE}):")
+    for row, answers in zip(rows, model.answers(found.expected[rows]).tolist(), strict=True):
+        cells = (table.columns[name][row] for name in model.roles.features)
+        files = "".join(f" ({cell})" for cell in cells if is_path(cell) and is_image(cell))
+        given = ", ".join(f"{name} is {table.columns[name][row]}" for name in model.roles.target)
+        expected = ", ".join(f"{a:.5g}" if isinstance(a, float) else str(a) for a in answers)
+        say(f"  row {row + 1}{files}: {given}, expected {expected}")
+    say("")
 
 
 def _show_roles(table: Table, selection: Selection) -> None:

@@ -1,12 +1,11 @@
 """A file's columns as a model takes them."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from deconfuse.cli.terminal import tell
-from deconfuse.columns import Columns, hinted
+from deconfuse.columns import Columns
 from deconfuse.encoding import as_labels
 from deconfuse.encoding.kinds import kind_of
 from deconfuse.encoding.numbers import plain_numbers
@@ -17,12 +16,7 @@ from deconfuse.roles import Roles
 def open_table(path: Path, options: ReadOptions) -> Table:
     table = read_table(path, options)
     tell(table.notices)
-    # Paths of images start at the table's folder.
-    text = {name: values for name, values in table.columns.items() if values.dtype.kind == "O"}
-    placed = {
-        n: hinted(v, **(v.dtype.metadata or {}) | {"folder": str(path.parent)}) for n, v in text.items()
-    }
-    return replace(table, columns=table.columns | placed)
+    return table
 
 
 def typed_labels(values: np.ndarray) -> np.ndarray:

@@ -1,31 +1,23 @@
 """Give each column its role. Unless the features are named, leave out those that would spoil the fit."""
 
-import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from deconfuse.cli.leaks import copies, renamings, summands
 from deconfuse.columns import listing
-from deconfuse.encoding import as_labels, as_numbers
-from deconfuse.encoding.dates import read_days
-from deconfuse.encoding.kinds import Kind, kind_of
+from deconfuse.encoding import as_numbers
 from deconfuse.encoding.media import medium_of
 from deconfuse.errors import InputError
+from deconfuse.leaks import copies, renamings, summands
 from deconfuse.model import classifies
+from deconfuse.profiles import Profile
 from deconfuse.reading import Table
 from deconfuse.roles import Roles
 
 MAX_AUTO_LEVELS = 60  # room for states or weeks; more labels are usually names, ids or free text
 MIN_GROUPS = 10  # a column with fewer values is more likely a category
-# Whole numbers that chance would have repeated this often, yet are all different, were handed out.
-MISSED_REPEATS = 8
-YEARS = (1800, 2100)
-
-_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid)(?:$|[\W_\d]))|[a-z](?:Id|ID)$|#$")
 
 
 @dataclass(frozen=True)
@@ -48,58 +40,6 @@ class Selection:
     kinds: dict[str, str]  # of the features
     left_out: dict[str, str]  # with the reason
     advice: list[str]
-
-
-@dataclass(frozen=True)
-class Profile:
-    """What a column's values say about its use."""
-
-    name: str
-    values: np.ndarray
-
-    @cached_property
-    def kind(self) -> Kind:
-        return kind_of(self.values)
-
-    @cached_property
-    def numbers(self) -> np.ndarray:
-        """Numbers, days or the codes of labels, with NaN gaps."""
-        if self.kind != "category":
-            return (as_numbers if self.kind == "number" else read_days)(self.name, self.values)[0]
-        codes: dict[str | None, float] = {None: np.nan}
-        labels, _ = as_labels(self.name, self.values)
-        return np.array([codes.setdefault(label, len(codes)) for label in labels], float)
-
-    @cached_property
-    def present(self) -> np.ndarray:
-        return self.numbers[~np.isnan(self.numbers)]
-
-    @cached_property
-    def n_distinct(self) -> int:
-        return len(np.unique(self.present))
-
-    @property
-    def is_whole(self) -> bool:
-        return self.kind != "date" and bool((self.present % 1 == 0).all())
-
-    @property
-    def is_named_id(self) -> bool:
-        return self.is_whole and bool(_ID_NAME.search(self.name))
-
-    @property
-    def is_serial(self) -> bool:
-        n = len(self.present)
-        if self.kind != "number" or not self.is_whole or self.n_distinct < max(n, len(self.values) / 2):
-            return False
-        low, high = self.present.min(), self.present.max()
-        counts_rows = low in (0, 1) and high - low + 1 == n
-        are_years = YEARS[0] <= low <= high <= YEARS[1]
-        return counts_rows or (n * (n - 1) / 2 > MISSED_REPEATS * (high - low + 1) and not are_years)
-
-    @property
-    def in_runs(self) -> bool:
-        """Whether the rows that share a value lie together."""
-        return np.count_nonzero(np.diff(self.present)) + 1 == self.n_distinct
 
 
 def select(table: Table, request: Request) -> Selection:

@@ -1,0 +1,257 @@
+"""What a domain is: the recorded columns that tell the domains apart, or that switch a lone function."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from deconfuse.columns import Columns, listing
+from deconfuse.encoding import as_labels, medium_of
+from deconfuse.encoding.coders import WEEKDAYS
+from deconfuse.errors import InputError
+from deconfuse.leaks import copies, summands
+from deconfuse.observations import Mask, from_zero, observe
+from deconfuse.profiles import Profile
+from deconfuse.rows import Floats, Ints
+
+if TYPE_CHECKING:
+    from deconfuse.model import Assignment, Model
+
+SAMPLE_ROWS = 20_000  # a skill is then known to about 0.01
+MAX_VALUES = 32  # numbers with no more values than this, such as hours, are taken one by one
+BINS = (4, 12)  # coarse for few rows, fine for many; the better is kept
+# A column tells something if it removes this share of the doubt, and gains more nats than chance gives
+# the best of a few hundred columns.
+LEAST_SKILL = 0.05
+LEAST_GAIN = 6.0
+
+SWITCH_ROWS = 1_000
+MAX_SWITCH_LEVELS = 12  # each costs a prediction, and more are seldom a few regimes
+MAX_SWITCHES = 30  # candidates, for the same cost
+NOISE_BINS = 8  # the noise may grow with the answer
+# Two equal Gaussians this many deviations apart have a clear dip between them. The curves must lie so far
+# apart on this share of the rows.
+APART = 3.0
+APART_SHARE = 0.25
+NEARLY_ALL = 0.9  # of the doubt about a column, that labels must remove if each level has its own
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """How well one column predicts the domain of groups that it has not seen."""
+
+    column: str
+    skill: float  # the share of the domains' entropy that it removes, from 0 to 1
+    accuracy: float
+    baseline: float  # the accuracy of always naming the largest domain
+    telling: bool  # whether the skill is beyond chance and worth a mention
+    rule: str  # the values at which each domain is the likeliest
+    levels: list[str]
+    counts: list[list[int]]  # (levels, K) rows
+
+    def __str__(self) -> str:
+        return (
+            f"{self.column} predicts the domain with {self.accuracy:.0%} accuracy, against "
+            f"{self.baseline:.0%} without it (skill {self.skill:.2f}). {self.rule}"
+        )
+
+
+@dataclass(frozen=True)
+class _View:
+    """A column, or an aspect of it, cut into levels."""
+
+    name: str
+    codes: Ints  # len(levels) for a gap
+    levels: list[str]
+    ends: list[str] | None = None  # where the levels are ranges, their highest values
+
+
+def explain(
+    columns: Columns,
+    domain: Ints,
+    group: Ints | None = None,
+    targets: Columns | None = None,
+    where: Mask | None = None,
+) -> list[Explanation]:
+    """Rank columns by how well each predicts the rows' domains, the best first.
+
+    Each group is predicted from all the others and counts once, so an id gains nothing by memorising.
+    Row numbers, images and free text are left out. So are columns that copy or add up to one of `targets`,
+    since the domains were inferred from it. `group` holds codes, and `where` marks the rows that count.
+    """
+    rows = np.arange(len(domain)) if where is None else np.flatnonzero(where)
+    rows = rows[spread_rows(len(rows), SAMPLE_ROWS)]
+    domain, group = np.asarray(domain)[rows], from_zero(rows if group is None else group[rows])
+    if len(np.unique(domain)) < 2:
+        return []
+    profiles = [_readable(name, values[rows]) for name, values in columns.items()]
+    profiles = [p for p in profiles if p.kind != "category" or not medium_of(p.values)]
+    numeric = {p.name: p.numbers for p in profiles if p.kind == "number"}
+    for target in (_readable(name, values[rows]) for name, values in (targets or {}).items()):
+        if target.kind == "number":
+            leaks = copies(numeric, target.numbers) + summands(numeric, target.numbers)
+            profiles = [p for p in profiles if p.name not in leaks]
+    found = [
+        max((_score(view, domain, group) for view in _views(p)), key=lambda e: e.skill)
+        for p in profiles
+        if len(p.present) and not p.is_serial
+    ]
+    return sorted(found, key=lambda e: (-e.skill, e.column))
+
+
+def switching_column(model: "Model", columns: Columns) -> str | None:
+    """The flag or category among the inputs of a model of one domain whose levels follow different functions.
+
+    Had it not been recorded, its levels would have been found as domains. `columns` includes the target.
+    """
+    if model.n_domains > 1:
+        return None
+    rows = spread_rows(len(columns[model.roles.target[0]]), SWITCH_ROWS)
+    table = {name: columns[name][rows] for name in (*model.roles.features, *model.roles.target)}
+    y = observe(table, model.roles, model.classes).y[:, 0]
+    table, y = {name: values[~np.isnan(y)] for name, values in table.items()}, y[~np.isnan(y)]
+    kinds = {item.coder.name: item.kind for item in model.encoder.inputs}
+    profiles = (_readable(n, table[n]) for n, kind in kinds.items() if kind in ("number", "category"))
+    flags = [p for p in profiles if 2 <= p.n_distinct <= (2 if p.kind == "number" else MAX_SWITCH_LEVELS)]
+    if model.classes is None:
+        strengths = {p.name: _gap(model, table, y, p) for p in flags[:MAX_SWITCHES]}
+    else:
+        strengths = {p.name: _own_labels(y.astype(np.intp), p) for p in flags}
+    return max((name for name in strengths if strengths[name]), key=strengths.__getitem__, default=None)
+
+
+def switch_in_words(column: str) -> str:
+    return (
+        f"The input {column!r} already switches the function, so nothing is left hidden. "
+        "Without it, its values would likely be found as domains."
+    )
+
+
+def worst_first(found: "Assignment") -> Ints:
+    """The rows that no domain explains."""
+    rows = np.flatnonzero(found.fits_no_domain)
+    return rows[np.argsort(-found.outlier_score[rows], kind="stable")]
+
+
+def spread_rows(n: int, most: int) -> Ints:
+    """All rows, or the same random ones each time, in order. Every nth row would fall in step with cycles."""
+    return np.arange(n) if n <= most else np.sort(np.random.default_rng(0).choice(n, most, replace=False))
+
+
+def _readable(name: str, values: np.ndarray) -> Profile:
+    """A column that was not needed for the fit must not stop it: if in doubt, it is read as labels."""
+    profile = Profile(name, values)
+    try:
+        _ = profile.numbers
+    except InputError:
+        return Profile(name, values.astype(np.dtype("O", metadata={"category": True})))
+    return profile
+
+
+def _views(profile: Profile) -> Iterator[_View]:
+    name, numbers = profile.name, profile.numbers
+    if profile.kind == "category":
+        labels = as_labels(name, profile.values)[0]
+        levels = sorted(set(labels) - {None})
+        codes = {label: code for code, label in enumerate([*levels, None])}
+        yield _View(name, np.array([codes[label] for label in labels]), levels)
+        return
+    yield from _cuts(name, numbers, dated=profile.kind == "date")
+    if profile.kind == "date":
+        weekday = (np.floor(numbers) + WEEKDAYS.index("Thursday")) % 7  # 1 January 1970
+        yield _View(f"{name} (weekday)", np.nan_to_num(weekday, nan=7).astype(np.intp), list(WEEKDAYS))
+        yield from _cuts(f"{name} (hour of day)", np.floor((numbers % 1 * 24).round(6)))
+
+
+def _cuts(name: str, numbers: Floats, dated: bool = False) -> Iterator[_View]:
+    def texts(values: Floats) -> list[str]:
+        return [str(np.datetime64(int(v // 1), "D")) if dated else f"{v:.6g}" for v in values]
+
+    present = numbers[~np.isnan(numbers)]
+    distinct = np.unique(present)
+    # NaN sorts last, which gives the gaps the code after the last level.
+    if len(distinct) <= MAX_VALUES:
+        yield _View(name, np.searchsorted(distinct, numbers), texts(distinct))
+    for n_bins in (n for n in BINS if n < len(distinct)):
+        highs = np.unique(np.quantile(present, np.arange(1, n_bins + 1) / n_bins, method="lower"))
+        lows = distinct[np.r_[0, np.searchsorted(distinct, highs[:-1]) + 1]]
+        yield _View(name, np.searchsorted(highs, numbers), texts(lows), texts(highs))
+
+
+def _score(view: _View, domain: Ints, group: Ints) -> Explanation:
+    k, n_levels = int(domain.max()) + 1, len(view.levels) + 1
+    weight = 1 / np.bincount(group)[group]
+
+    def tally(codes: Ints, by: Floats | None = weight) -> np.ndarray:
+        return np.bincount(codes * k + domain, by, max(codes.max() + 1, n_levels) * k).reshape(-1, k)
+
+    # Leaving out one group is a subtraction, so every group is a fold and no seed has a say.
+    own = from_zero(group * n_levels + view.codes)
+    seen = (tally(view.codes)[view.codes] - tally(own)[own]).clip(0)
+    prior = np.bincount(domain, weight, k) / weight.sum()
+    proba = (seen + prior) / (seen.sum(axis=1, keepdims=True) + 1)
+    gain = weight @ np.log(proba[np.arange(len(domain)), domain] / prior[domain])
+    skill = max(float(gain / -(weight @ np.log(prior[domain]))), 0.0)
+    counts = tally(view.codes, None)
+    levels = [*(_span(view, i, i) for i in range(len(view.levels))), "missing"]
+    filled = np.flatnonzero(counts.sum(axis=1))
+    return Explanation(
+        column=view.name,
+        skill=skill,
+        accuracy=float(np.average(proba.argmax(axis=1) == domain, weights=weight)),
+        baseline=float(prior.max()),
+        telling=bool(skill >= LEAST_SKILL and gain >= LEAST_GAIN),
+        rule=_rule(view, counts),
+        levels=[levels[i] for i in filled],
+        counts=counts[filled].tolist(),
+    )
+
+
+def _span(view: _View, first: int, last: int) -> str:
+    low, high = view.levels[first], (view.ends or view.levels)[last]
+    return low if low == high else f"{low} to {high}"
+
+
+def _rule(view: _View, counts: Ints) -> str:
+    likeliest = np.where(counts.any(axis=1), counts.argmax(axis=1), -1).tolist()
+    values: dict[int, list[str]] = {}
+    for domain, run in groupby(range(len(view.levels)), likeliest.__getitem__):
+        codes = list(run)
+        spans = [_span(view, codes[0], codes[-1])] if view.ends else [view.levels[i] for i in codes]
+        values.setdefault(domain, []).extend(spans)
+    values.setdefault(likeliest[-1], []).append("missing")
+    values.pop(-1, None)
+    if len(values) == 1:
+        return f"Domain {min(values)} is the likeliest at every value; only the shares change."
+    return " ".join(f"Domain {k}: {listing(values[k])}." for k in sorted(values))
+
+
+def _gap(model: "Model", table: Columns, y: Floats, flag: Profile) -> float:
+    """How far apart, in deviations of the noise, the levels' curves lie; 0 if they do not conflict."""
+    values, first = np.unique(flag.numbers, return_index=True)
+    examples = first[~np.isnan(values)]
+    answers = np.array(
+        [
+            model.predict_all(table | {flag.name: flag.values[np.full(len(y), row)]})[0][:, 0, 0]
+            for row in examples
+        ]
+    )
+    own = answers[np.searchsorted(values, flag.numbers).clip(max=len(examples) - 1), np.arange(len(y))]
+    bins = np.array_split(np.argsort(own), min(NOISE_BINS, len(y)))
+    noise = [np.sqrt(np.mean((y - own)[rows] ** 2)) for rows in bins]
+    answers.sort(axis=0)
+    spread = np.interp(answers, [own[rows].mean() for rows in bins], noise).clip(1e-9 * y.std())
+    gap = (2 * np.diff(answers, axis=0) / (spread[1:] + spread[:-1])).max(axis=0)
+    reached = float(np.quantile(gap, 1 - APART_SHARE))
+    return reached if reached >= APART else 0.0
+
+
+def _own_labels(labels: Ints, flag: Profile) -> float:
+    """How well labels tell the level, if each level has several labels of its own; otherwise 0."""
+    level = from_zero(flag.numbers)
+    view = _View("", labels, [""] * (int(labels.max()) + 1))
+    found = _score(view, level, np.arange(len(labels)))
+    owned = np.bincount(np.argmax(found.counts, axis=1), minlength=flag.n_distinct)
+    return found.skill if found.skill >= NEARLY_ALL and owned.min() > 1 else 0.0

@@ -1,0 +1,202 @@
+"""The plots. Each draws on the axes that it is given, and none touches pyplot."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_hex
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from deconfuse.errors import InputError
+from deconfuse.explain import Explanation
+from deconfuse.model import Model
+from deconfuse.report.curves import curves
+from deconfuse.report.summarise import SURE, Axis, Study
+from deconfuse.rows import Floats
+
+# Okabe and Ito's come first, since they are safe for colour-blindness.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
+    *(to_hex(colormaps[name](i)) for name in ("tab20b", "tab20") for i in (*range(0, 20, 2), 1, 5, 9)),
+)
+GREY, INK = "#9aa0a6", "#202124"
+PANEL = (5.0, 3.6)  # inches: its text stays readable at the width of a phone
+MAX_BARS = 16
+MAX_TICKS = 8
+MAX_LEGEND = 8  # beyond so many domains, a legend would cover the plot
+MAX_LETTERS = 48
+MAX_TICK_LETTERS = 20
+# The scores by which K may have been chosen, the likeliest first.
+SCORES = ("evidence", "held_out_log_likelihood", "bic", "log_likelihood")
+
+
+def new_axes(size: tuple[float, float] = PANEL) -> Axes:
+    return Figure(figsize=size, layout="constrained").subplots()
+
+
+def one_model(ax: Axes, study: Study, axis: Axis, target: int = 0) -> None:
+    sample, found = study.sample, curves(study, axis, target)
+    _points(ax, axis, sample.y[:, target], np.ones(len(axis.x), bool), [GREY])
+    _line(ax, axis, found.x, found.blend, INK, "one model: the average")
+    _frame(ax, study, axis, target, data=True)
+
+
+def domains(ax: Axes, study: Study, axis: Axis, target: int = 0, data: bool = True) -> None:
+    sample, found = study.sample, curves(study, axis, target)
+    if data:
+        _points(ax, axis, sample.y[:, target], ~sample.stray, np.array(COLOURS)[sample.domain[~sample.stray]])
+    for k in np.flatnonzero(study.counts):
+        if axis.levels:
+            x = found.x + 0.4 * ((k + 0.5) / len(study.counts) - 0.5)
+            ax.vlines(x, *found.band[k], color=COLOURS[k], alpha=0.5, linewidth=3)
+        else:
+            x = found.x
+            ax.fill_between(x, *found.band[k], color=COLOURS[k], alpha=0.15, linewidth=0)
+        share = study.counts[k] / study.counts.sum()
+        _line(ax, axis, x, found.middle[k], COLOURS[k], f"domain {k}: {share:.{0 if share >= 0.01 else 1}%}")
+    if data and sample.stray.any():
+        x, y = axis.x[sample.stray], sample.y[sample.stray, target]
+        ax.plot(x, y, "x", color=INK, markersize=3.5, markeredgewidth=0.7, label="fits none", rasterized=True)
+    _frame(ax, study, axis, target, data)
+
+
+def groups(ax: Axes, study: Study, name: str | None = None, target: int = 0) -> None:
+    traces = study.traces
+    if traces is None or study.found.group is None or not (inputs := study.inputs(target)):
+        raise InputError("There is no trajectory to draw. Give groups of several rows, and a varying input.")
+    group = study.found.group[traces.rows]
+    same_group = group[1:] == group[:-1]
+    # A subject's age or sex may matter most, yet it has no course.
+    moving = (a.name for a in inputs if np.nansum(np.abs(np.diff(traces.axes[a.name].x))[same_group]) > 0)
+    axis = traces.axes[name or next(moving, inputs[0].name)]
+    order = np.lexsort((axis.x, group))
+    starts = np.flatnonzero(np.diff(group[order])) + 1
+    lines = np.split(np.column_stack([axis.x, traces.y[:, target]])[order], starts)
+    domain = traces.domain[order][np.r_[0, starts]]
+    for k in np.unique(domain):
+        own = [lines[i] for i in np.flatnonzero(domain == k)]
+        ax.add_collection(
+            LineCollection(own, colors=COLOURS[k], linewidths=0.8, alpha=0.6, label=f"domain {k}")
+        )
+    ax.autoscale_view()
+    _frame(ax, study, axis, target, data=False)
+
+
+def labels(ax: Axes, study: Study) -> None:
+    classes, sample, k = study.model.classes, study.sample, study.model.n_domains
+    assert classes is not None
+    counts = np.zeros((len(classes), k))
+    np.add.at(counts, (sample.y[:, 0].astype(int), sample.domain), 1)
+    counts *= study.counts / counts.sum(axis=0).clip(1)
+    shown = _largest(counts)
+    shown = shown[np.lexsort((-counts[shown].sum(axis=1), counts[shown].argmax(axis=1)))]
+    _bars(ax, [classes.labels[i] for i in shown], counts[shown])
+    _finish(ax, "rows" + _of_all(shown, counts, "labels"), study.model.roles.target[0])
+
+
+def explanation(ax: Axes, found: Explanation) -> None:
+    counts = np.array(found.counts)
+    shown = _largest(counts)
+    _bars(ax, [found.levels[i] for i in shown], counts[shown] / counts[shown].sum(axis=1, keepdims=True))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    _finish(ax, "share of rows" + _of_all(shown, counts, "values"), found.column)
+
+
+def selection(ax: Axes, model: Model) -> None:
+    tried, criterion = model.diagnostics.selection, getattr(model.options, "criterion", None)
+    keys = [key for key in (criterion, *SCORES) if key and tried and key in tried[0]]
+    if not keys:
+        raise InputError("This fit compared no numbers of domains. Fit with n_domains='auto' or a range.")
+    k, score = (np.array([row.get(key) for row in tried], float) for key in ("n_domains", keys[0]))
+    distinct = np.array([row.get("conflicting") is not False for row in tried])
+    ax.plot(k, score, color=GREY, linewidth=1)
+    for rows, face, label in ((distinct, INK, "all conflict"), (~distinct, "white", "some do not conflict")):
+        if rows.any():
+            ax.plot(k[rows], score[rows], "o", color=INK, markerfacecolor=face, label=label)
+    ax.axvline(model.n_domains, color=COLOURS[0], linestyle=":", label="chosen")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _finish(ax, "number of domains", keys[0].replace("_", " "))
+
+
+def certainty(ax: Axes, study: Study) -> None:
+    edges = np.linspace(0, 1, 21)
+    counts, _ = np.histogram(study.certainty[study.found.has_target].clip(0, 1), edges.size - 1, (0, 1))
+    ax.stairs(counts, edges, fill=True, color=GREY)
+    ax.axvline(SURE, color=INK, linestyle=":", linewidth=1)
+    ax.set_xlim(1 / max(study.model.n_domains, 2) - edges[1], 1)
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _finish(ax, "probability of the assigned domain", "rows")
+
+
+def main_axis(study: Study, name: str | None = None, target: int = 0) -> Axis:
+    """The input to draw along. Images and text have no order, so the answers stand in for them."""
+    if name is not None:
+        return study.sample.axes[name]
+    return next(iter(study.inputs(target)), Axis("the domain's answer", study.sample.expected[:, target]))
+
+
+def _points(ax: Axes, axis: Axis, y: Floats, rows: np.ndarray, colours: Any) -> None:
+    x, distinct = axis.x[rows], np.unique(axis.x[~np.isnan(axis.x)])
+    if 1 < len(distinct) < len(x) / 20:  # ties would hide each other
+        x = x + np.diff(distinct).min() * np.random.default_rng(0).uniform(-0.3, 0.3, len(x))
+    size = float(np.clip(500 / np.sqrt(len(x) + 1), 5, 22))
+    ax.scatter(x, y[rows], s=size, color=colours, alpha=0.4, linewidths=0, rasterized=True)
+
+
+def _line(ax: Axes, axis: Axis, x: Floats, y: Floats, colour: str, label: str) -> None:
+    ax.plot(
+        x, y, "D" if axis.levels else "-", color=colour, linewidth=1.6, markersize=5, label=label, zorder=3
+    )
+
+
+def _bars(ax: Axes, names: list[Any], counts: Floats) -> None:
+    left = counts.cumsum(axis=1) - counts
+    for k in np.flatnonzero(counts.any(axis=0)):
+        rows = np.flatnonzero(counts[:, k])
+        ax.barh(rows, counts[rows, k], left=left[rows, k], color=COLOURS[k], label=f"domain {k}")
+    ax.set_yticks(range(len(names)), [_plain(name, MAX_TICK_LETTERS) for name in names])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+
+
+def _largest(counts: Floats) -> np.ndarray:
+    return np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MAX_BARS])
+
+
+def _of_all(shown: np.ndarray, counts: Floats, noun: str) -> str:
+    return f" ({len(shown)} commonest of {len(counts):,} {noun})" if len(shown) < len(counts) else ""
+
+
+def _frame(ax: Axes, study: Study, axis: Axis, target: int, data: bool) -> None:
+    y, stray = study.sample.y[:, target], study.sample.stray
+    if data and (~stray).any() and (span := np.ptp(y[~stray])):
+        # One wild value must not flatten the rest. The table of misfits lists it.
+        seen = y[(y >= y[~stray].min() - span / 2) & (y <= y[~stray].max() + span / 2)]
+        ax.set_ylim(seen.min() - 0.05 * span, seen.max() + 0.05 * span)
+    if axis.levels:
+        ticks = range(0, len(axis.levels), -(-len(axis.levels) // MAX_TICKS))
+        names = [_plain(axis.levels[i], MAX_TICK_LETTERS) for i in ticks]
+        slant = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > MAX_LETTERS / 2 else {}
+        ax.set_xticks(ticks, names, **slant)
+    elif axis.dated:
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=MAX_TICKS))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    _finish(ax, axis.name, study.model.roles.target[target])
+
+
+def _finish(ax: Axes, x_name: str, y_name: str) -> None:
+    ax.set_xlabel(_plain(x_name, MAX_LETTERS))
+    ax.set_ylabel(_plain(y_name, MAX_LETTERS))
+    ax.spines[["top", "right"]].set_visible(False)
+    if 0 < len(ax.get_legend_handles_labels()[0]) <= MAX_LEGEND:
+        spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0.1}
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9, **spacing)
+
+
+def _plain(text: Any, most: int) -> str:
+    """Short, and only text: a dollar sign would start a formula, and a control character breaks an SVG."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    return (text if len(text) <= most else f"{text[: most - 1]}\N{HORIZONTAL ELLIPSIS}").replace("$", r"\$")

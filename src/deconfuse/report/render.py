@@ -1,0 +1,93 @@
+"""The page: one HTML file with its pictures inside, and no script."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import rc_context
+
+from deconfuse import __version__
+from deconfuse.explain import Explanation, switch_in_words, worst_first
+from deconfuse.report import plot
+from deconfuse.report.curves import BAND
+from deconfuse.report.summarise import SURE, Study
+from deconfuse.report.tables import data_url, examples, row_table, value_text
+
+MAX_TARGETS = 3
+MAX_INPUTS = 4  # drawn beyond the first; each plot takes time
+MAX_ROWS = 12
+MAX_EXPLANATIONS = 6
+SMALL = (5.0, 2.9)  # inches
+DOTS_PER_INCH = 130  # of the points alone: the rest is vectors
+
+# Text stays text, so the browser's fonts cover every script. The salt makes equal fits give equal pages.
+_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "deconfuse", "text.usetex": False}
+
+
+def render(study: Study, explanations: list[Explanation], switch: str | None, command: str | None) -> bytes:
+    model, found = study.model, study.found
+    tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
+    misfits, unsure = worst_first(found)[:MAX_ROWS], study.least_sure(MAX_ROWS)
+    pages = Environment(
+        loader=PackageLoader("deconfuse.report", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"value": value_text, "count": "{:,}".format, "percent": "{:.1%}".format}
+    page = pages.get_template("page.html").render(
+        summary=model.summary(),
+        colours=plot.COLOURS,
+        switch=switch and switch_in_words(switch),
+        regression=None if model.classes else _regression(study),
+        tasks=model.classes and examples(study),
+        labels_plot=model.classes and _picture(plot.labels, study),
+        explanations=explanations[:MAX_EXPLANATIONS],
+        best=best,
+        best_plot=best and _picture(plot.explanation, best, size=SMALL),
+        asked=len(model.options.candidates or ()) == 1,
+        criterion=getattr(model.options, "criterion", None),
+        tried=tried,
+        selection_plot=len(tried) > 1 and _picture(plot.selection, model, size=SMALL),
+        sure=SURE,
+        n_rows=int(study.counts.sum()),
+        n_drawn=len(study.sample.rows),
+        n_unsure=int(study.unsure.sum()),
+        certainty_plot=len(unsure) > 0 and _picture(plot.certainty, study, size=SMALL),
+        unsure=row_table(study, unsure, "probability", [f"{p:.0%}" for p in study.certainty[unsure]]),
+        n_misfits=int(found.fits_no_domain.sum()),
+        misfits=row_table(study, misfits, "score", [f"{s:.1f}" for s in found.outlier_score[misfits]]),
+        notices=found.notices,
+        command=command,
+        options={k: v for k, v in model.options.state().items() if v is not None},
+        version=__version__,
+    )
+    return page.encode(errors="backslashreplace")
+
+
+def _regression(study: Study) -> dict[str, Any]:
+    pairs, inputs = [], study.inputs()
+    for target in range(min(len(study.model.roles.target), MAX_TARGETS)):
+        axis = plot.main_axis(study, target=target)
+        before = study.model.n_domains > 1 and _picture(plot.one_model, study, axis, target)
+        pairs.append((before, _picture(plot.domains, study, axis, target)))
+    others = inputs[1 : 1 + MAX_INPUTS]
+    return {
+        "pairs": pairs,
+        "band": BAND,
+        "groups": study.traces is not None and bool(inputs) and _picture(plot.groups, study),
+        "inputs": [(axis.name, _picture(plot.domains, study, axis, 0, False, size=SMALL)) for axis in others],
+        "n_not_drawn": max(len(inputs) - 1 - MAX_INPUTS, 0),
+    }
+
+
+def _picture(draw: Callable[..., None], *given: Any, size: tuple[float, float] = plot.PANEL) -> str:
+    with rc_context(_SVG), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Glyph \d+ .*missing|Matplotlib currently does not support")
+        draw(ax := plot.new_axes(size), *given)
+        figure: Any = ax.figure
+        figure.savefig(svg := io.BytesIO(), format="svg", dpi=DOTS_PER_INCH, metadata={"Date": None})
+    return data_url("image/svg+xml", svg.getvalue())

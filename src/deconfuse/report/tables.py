@@ -1,0 +1,109 @@
+"""The tables and examples of the page, as cells of plain text or small pictures."""
+
+import io
+from base64 import b64encode
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from deconfuse.columns import hint
+from deconfuse.encoding import images
+from deconfuse.encoding.cells import as_text
+from deconfuse.report.summarise import Study
+from deconfuse.rows import Ints
+
+MAX_INPUTS = 5  # beside each listed row; more would not fit across a page
+MAX_LETTERS = 200
+THUMBNAIL = (96, 96)
+# With these the pictures of a page stay under a megabyte.
+MAX_LABELS = 48
+EXAMPLES = {"image": 5, "pixels": 5, "text": 2}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    picture: str | None = None  # a data URL
+    domain: int | None = None  # shown with its colour
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[Cell]]
+
+
+def row_table(study: Study, rows: Ints, score: str, scores: list[str]) -> Table:
+    model, found, roles = study.model, study.found, study.model.roles
+    drawn = [axis.name for axis in study.inputs()]
+    inputs = [*_media(study), *drawn][:MAX_INPUTS]
+    names = [name for name in (roles.group, *inputs, *roles.target) if name and name in study.columns]
+    expected = model.answers(found.expected[rows]).tolist()
+    return Table(
+        ["row", score, "domain", *names, "expected"],
+        [
+            [
+                Cell(f"{row + 1:,}"),
+                Cell(text),
+                Cell(domain=int(found.domain[row])),
+                *(_cell(study, name, row) for name in names),
+                Cell(", ".join(map(value_text, answers))),
+            ]
+            for row, text, answers in zip(rows.tolist(), scores, expected, strict=True)
+        ],
+    )
+
+
+def examples(study: Study) -> list[tuple[int, list[tuple[str, list[Cell]]], int]]:
+    """For each task: its commonest labels with the rows that show them best, and how many labels are left."""
+    classes, sample, media = study.model.classes, study.sample, _media(study)
+    assert classes is not None
+    codes = sample.y[:, 0].astype(int)
+    fit = sample.expected[np.arange(len(codes)), codes]
+    tasks = []
+    for task in (d for d in study.model.summary().domains if d.n_rows):
+        own = [classes.labels.index(label) for label in task.classes or []]
+        counts = np.bincount(codes[sample.domain == task.domain], minlength=len(classes))
+        shown = sorted(own, key=lambda code: -counts[code])[: max(MAX_LABELS // study.model.n_domains, 1)]
+        labels = []
+        for code in shown:
+            rows = np.flatnonzero((sample.domain == task.domain) & (codes == code))
+            best = sample.rows[rows[np.argsort(-fit[rows], kind="stable")]]
+            cells = [_cell(study, n, row) for n in list(media)[:1] for row in best[: EXAMPLES[media[n]]]]
+            labels.append((as_text(classes.labels[code]), cells))
+        tasks.append((task.domain, labels, len(own) - len(shown)))
+    return tasks
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, float | np.floating) and value == value:
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
+    text = as_text(value)
+    return text if len(text) <= MAX_LETTERS else f"{text[:MAX_LETTERS]}..."
+
+
+def _media(study: Study) -> dict[str, str]:
+    return {item.coder.name: item.kind for item in study.model.encoder.inputs if item.kind in EXAMPLES}
+
+
+def _cell(study: Study, name: str, row: int) -> Cell:
+    values = study.columns[name]
+    if _media(study).get(name, "text") == "text":
+        return Cell(value_text(values[row]))
+    from PIL import Image
+
+    source = str(values[row]) if images.is_path(values[row]) else f"row {row + 1}"
+    try:
+        picture = Image.fromarray(images.decode(images.fetch(values[row], hint(values, "folder"))))
+    except OSError:
+        return Cell("unreadable")
+    picture.thumbnail(THUMBNAIL)
+    picture.save(data := io.BytesIO(), "JPEG")
+    return Cell(source, data_url("image/jpeg", data.getvalue()))
+
+
+def data_url(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{b64encode(data).decode()}"
