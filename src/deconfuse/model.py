@@ -12,7 +12,9 @@ from deconfuse.classes import Classes
 from deconfuse.columns import Columns, counted, require
 from deconfuse.diagnostics import Diagnostics, diagnose
 from deconfuse.encoding import Encoder
+from deconfuse.encoding.album import Album
 from deconfuse.encoding.kinds import kind_of
+from deconfuse.encoding.media import medium_of
 from deconfuse.errors import InputError
 from deconfuse.mixture import Mixture, Solution
 from deconfuse.observations import Observations, group_codes, observe
@@ -27,6 +29,10 @@ from deconfuse.training import Factory
 __all__ = ["Assignment", "Fit", "Model", "Options", "Prediction", "Roles", "fit", "load"]
 
 Notices = tuple[str, ...]
+
+# Images with fewer pixels than this are glyphs and thumbnails, unlike the photos that backbones know. A
+# network learns them from scratch in less time than a backbone takes to read them.
+FEW_PIXELS = 32 * 32
 
 
 @dataclass(frozen=True)
@@ -193,12 +199,13 @@ class Fit(NamedTuple):
 def fit(columns: Columns, roles: Roles, options: Options, progress: Progress | None = None) -> Fit:
     """Fit on the rows that have a target and some weight, and assign every row."""
     require(columns, [name for name, _ in roles.listed()], "the data")
+    features = {name: columns[name] for name in roles.features}
+    options = _with_expert(options, features)
     if options.uses_networks:
         import_module("deconfuse.networks")  # a missing extra is reported before any work
     classes = _classes(columns, roles, options)
     seen = observe(columns, roles, classes)
     _check_fittable(seen, roles, classes)
-    features = {name: columns[name] for name in roles.features}
     pixels = options.uses_networks and options.expert != "linear"
     encoder = Encoder.fit(features, seen.fit_weight, options.backbone, options.device, pixels)
     x, notices = encoder.transform(columns)
@@ -219,6 +226,15 @@ def classifies(kind: str, targets: Columns) -> bool:
     return kind == "classification"
 
 
+def _with_expert(options: Options, features: Columns) -> Options:
+    """Tiny images alone get a network, unless the options say otherwise."""
+    if options.expert != "auto" or options.backbone or len(features) != 1:
+        return options
+    [(name, values)] = features.items()
+    tiny = medium_of(values) == "image" and np.prod(Album(name, values).typical_size()) < FEW_PIXELS
+    return replace(options, expert="network") if tiny else options
+
+
 def _classes(columns: Columns, roles: Roles, options: Options) -> Classes | None:
     if not classifies(options.kind, {name: columns[name] for name in roles.target}):
         return None
@@ -237,13 +253,17 @@ def _solve(
     rows: Rows, encoder: Encoder, options: Options, n_classes: int | None, progress: Progress | None
 ) -> Solution:
     # Imported here so that loading a model and predicting never pay for the solvers.
-    name = "labels" if options.solver == "search" and n_classes else options.solver
-    solver = import_module(f"deconfuse.solvers.{name}")
+    def solver(name: str) -> Any:
+        return import_module(f"deconfuse.solvers.{name}")
+
     highest_known = -1 if rows.known is None else int(rows.known.max())
+    recipe = options.recipe(highest_known, n_classes, encoder.image_shape)
     if options.solver != "search":
-        return solver.fit(rows, options.recipe(highest_known, n_classes, encoder.image_shape), progress)
-    labels = {"n_classes": n_classes} if n_classes else {}
-    return solver.fit(rows, encoder.sources, options.settings(highest_known), progress, **labels)
+        return solver(options.solver).fit(rows, recipe, progress)
+    given = rows, encoder.sources, options.settings(highest_known), progress
+    if options.uses_networks:
+        return solver("neural.tasks" if n_classes else "neural.functions").fit(*given, recipe=recipe)
+    return solver("labels").fit(*given, n_classes=n_classes) if n_classes else solver("search").fit(*given)
 
 
 def _check_fittable(seen: Observations, roles: Roles, classes: Classes | None) -> None:

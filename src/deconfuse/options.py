@@ -19,8 +19,8 @@ CHOICES: dict[str, tuple[str | None, ...]] = {
     "random_effects": ("auto", "intercept", None),
     "solver": ("search", "osl", "csl"),
 }
-# What the published methods have no place for.
-SEARCH_ONLY = {"expert": "smooth", "family": "student", "random_effects": "intercept"}
+# What networks have no place for.
+NOT_FOR_NETWORKS = {"expert": "smooth", "family": "student", "random_effects": "intercept"}
 # In a model file, in place of a user's factory, which is code.
 FACTORY = "factory"
 
@@ -82,9 +82,12 @@ class Options:
         return (self.n_domains,) if isinstance(self.n_domains, int) else tuple(self.n_domains)
 
     def settings(self, highest_known: int = -1) -> Settings:
-        """What the search takes."""
+        """What the search takes. Beside networks, the limits on starts and iterations are theirs alone."""
+        n_domains = self._with_room(highest_known)
+        if self.uses_networks:
+            return Settings(n_domains, gate=self.gate, seed=self.random_state)
         return Settings(
-            n_domains=self._with_room(highest_known),
+            n_domains=n_domains,
             expert=Settings.expert if self.expert == "auto" else str(self.expert),
             family=self.family,
             gate=self.gate,
@@ -96,8 +99,8 @@ class Options:
         )
 
     def recipe(self, highest_known: int, n_classes: int | None, image_shape: Sequence[int] | None) -> Recipe:
-        """What the published solvers take."""
-        (n_domains,) = self._with_room(highest_known) or ()
+        """How networks are trained. The search puts in each number of domains that it tries."""
+        n_domains, *_ = self._with_room(highest_known) or (1,)
         training = self.training or Training()
         return Recipe(
             n_domains=n_domains,
@@ -110,6 +113,7 @@ class Options:
             epochs=self.max_iter,
             tol=self.tol,
             seed=self.random_state,
+            deep=self.solver == "search",
         )
 
     def state(self) -> dict[str, Any]:
@@ -144,22 +148,23 @@ class Options:
     def _check_solver(self) -> None:
         if not isinstance(self.training, Training | None):
             raise InputError(f"training cannot be {self.training!r}. Give a deconfuse.Training, or None.")
-        if self.solver == "search":
-            if self.uses_networks or self.training is not None:
+        if not self.uses_networks:
+            if self.training is not None:
                 raise InputError(
-                    "solver='search' does not train networks. Choose solver='osl' or 'csl' and give "
-                    "n_domains, or use expert='smooth' or 'linear' without training settings."
+                    f"Training settings are for networks, and expert is {self.expert!r}. "
+                    "Give expert='network', or leave the settings out."
                 )
             return
-        if len(self.candidates or ()) != 1:
+        if self.solver != "search" and len(self.candidates or ()) != 1:
             raise InputError(
                 f"solver={self.solver!r} cannot choose the number of domains, and n_domains is "
                 f"{self.n_domains!r}. Give one number, or use solver='search'."
             )
-        for name, value in SEARCH_ONLY.items():
+        for name, value in NOT_FOR_NETWORKS.items():
             if getattr(self, name) == value:
                 raise InputError(
-                    f"solver={self.solver!r} cannot fit {name}={value!r}. Use 'auto', or solver='search'."
+                    f"solver={self.solver!r} with networks cannot fit {name}={value!r}. "
+                    "Use 'auto', or solver='search' with expert='smooth'."
                 )
 
 

@@ -15,7 +15,7 @@ OPTIMIZERS = ("adam", "sgd")
 
 @dataclass(frozen=True)
 class Training:
-    """The settings of the solvers "osl" and "csl". None leaves a choice to the solver.
+    """How networks are built and trained. None leaves a choice to the solver.
 
     Parameters
     ----------
@@ -103,6 +103,7 @@ class Recipe:
     training: Training
     device: str
     n_init: int | None
-    epochs: int | None
+    epochs: float | None
     tol: float | None
     seed: int
+    deep: bool = False  # whether the built-in CNN is the search's, and not that of the OSL paper

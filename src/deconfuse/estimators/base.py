@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields, replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,12 +24,16 @@ from deconfuse.arguments import (
     one_column,
     training_table,
 )
+from deconfuse.checks import whole
 from deconfuse.columns import Columns
 from deconfuse.errors import InputError
 from deconfuse.model import Assignment, Model, Options, Prediction
 from deconfuse.rows import Floats, Ints
 from deconfuse.storage import Location
 from deconfuse.summary import Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class BaseMixture(BaseEstimator):
@@ -129,6 +133,35 @@ class BaseMixture(BaseEstimator):
     def outlier_score(self, X: Any, y: Any, groups: Any = None) -> Floats:
         """(n,) how badly each row fits every domain. Higher is worse."""
         return self._assign(X, y, groups).outlier_score
+
+    def misfits(self, X: Any, y: Any, groups: Any = None, top: int | None = None) -> "pd.DataFrame":
+        """The rows that fit no domain, worst first: likely errors in the target.
+
+        Parameters
+        ----------
+        top : int, optional
+            List this many of the worst rows, whether or not they are beyond doubt.
+
+        Returns
+        -------
+        A frame of `row` (its position, from 0), `domain`, `given`, `expected` (that domain's answer),
+        `outlier_score` and `fits_no_domain`.
+        """
+        import pandas as pd
+
+        found = self._assign(X, y, groups)
+        count = found.fits_no_domain.sum() if top is None else min(whole("top", top), found.has_target.sum())
+        rows = np.lexsort((-found.outlier_score, ~found.fits_no_domain))[:count]
+        given = np.column_stack(list(new_targets(y, self.model_.roles, len(found.domain)).values()))[rows]
+        table = {
+            "row": rows,
+            "domain": found.domain[rows],
+            "given": (given[:, 0] if given.shape[1] == 1 else given).tolist(),
+            "expected": self._answers(found.expected[rows]).tolist(),
+            "outlier_score": found.outlier_score[rows],
+            "fits_no_domain": found.fits_no_domain[rows],
+        }
+        return pd.DataFrame(table)
 
     def summary(self) -> Summary:
         """The finding, the domains and how their number was chosen. Print it, or call `to_dict`."""

@@ -24,7 +24,8 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         "auto" finds as many domains as conflict, which may be one. An int gives exactly that many.
     expert : "auto", "smooth", "linear", "network" or callable
         "auto" is "smooth" for the search: penalised curves that shrink to lines where the data are straight.
-        For "osl" and "csl" it is "network". A callable builds a torch module from its number of outputs.
+        For "osl" and "csl", and for images of under 32 by 32 pixels, it is "network". A callable builds a
+        torch module from its number of outputs.
     family : "auto", "gaussian" or "student"
         The noise. "auto" also lets its spread vary, may model the root or log of y, and allows stray rows.
     gate : "auto" or "constant"
@@ -40,11 +41,11 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     device : "auto", "cpu", "cuda", "cuda:N" or "mps"
         Where networks and backbones run.
     training : Training, optional
-        How "osl" and "csl" build and train their networks.
+        How networks are built and trained.
     n_init : int, optional
         The number of starts.
     max_iter : int, optional
-        The limit on iterations at every stage of the search, or the epochs of "osl" and "csl".
+        The limit on iterations at every stage of the search, or the epochs of networks.
     tol : float, optional
         The gain in fit below which iterations stop.
     random_state : int, RandomState or None

@@ -16,7 +16,12 @@ from deconfuse.networks.blueprint import Blueprint
 from deconfuse.networks.coding import Coding
 from deconfuse.networks.devices import find_device, seeded
 from deconfuse.networks.stack import Stack
-from deconfuse.rows import Floats
+from deconfuse.rows import Floats, Ints
+
+# The logit of a label that is not a task's own: its probability is 0, and its loss is finite.
+FOREIGN = -1e6
+# The share of labels that may be anything at all, so that one wrong label does not overrule a whole group.
+STRAY = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,33 +97,38 @@ class Networks:
 
 @dataclass(frozen=True, eq=False)
 class NetworkExperts:
-    """One network for each domain, with Gaussian noise around a regressor's answer."""
+    """One network for each domain, with Gaussian noise around a regressor's answer.
+
+    With `heads`, a classifier's tasks share one network, and each has a softmax over some of its outputs.
+    """
 
     networks: Networks
     spread: Floats  # (starts, domains, outputs) in the units of y; classifiers have no outputs here
     uses: np.ndarray  # (starts, domains, classes) the labels of each domain; regressors have no classes
+    heads: Ints | None = None  # (starts, domains, classes) the output for each label that a domain uses
 
-    def map(self, change: Callable[[Floats], Floats], shared: bool) -> Self:
+    def map(self, change: Callable[[np.ndarray], np.ndarray], shared: bool) -> Self:
+        if self.heads is not None:
+            return type(self)(self.networks, change(self.spread), change(self.uses), change(self.heads))
         return type(self)(self.networks.map(change), change(self.spread), change(self.uses))
 
     def predict(self, chunk: Chunk, offset: Floats | None = None) -> Floats:
-        coding, outputs = self.networks.coding, self.networks.outputs(chunk)
+        coding = self.networks.coding
         if coding.n_classes is None:
-            return (coding.y_center + coding.y_unit * outputs)[None]
-        return np.exp(log_softmax(outputs))[None]
+            return (coding.y_center + coding.y_unit * self.networks.outputs(chunk))[None]
+        return np.exp(self._log_proba(chunk))[None]
 
     def losses(self, chunk: Chunk) -> Floats:
         """(domains, rows): the squared error or the cross-entropy."""
         if self.networks.coding.n_classes is None:
             return ((chunk.y - self.predict(chunk)[0]) ** 2).mean(axis=1)
-        return -log_softmax(self.networks.outputs(chunk))[:, chunk.y[0].astype(int), np.arange(len(chunk))]
+        return -self._log_proba(chunk)[:, chunk.y[0].astype(int), np.arange(len(chunk))]
 
     def judge(self, chunk: Chunk) -> Verdict:
-        if self.networks.coding.n_classes is not None:
+        if (n_classes := self.networks.coding.n_classes) is not None:
             losses = self.losses(chunk)
-            return Verdict(
-                -chunk.total(losses), losses + log_softmax(self.networks.outputs(chunk)).max(axis=1)
-            )
+            fall = losses + self._log_proba(chunk).max(axis=1)
+            return Verdict(chunk.total(or_stray(-losses, n_classes)), fall)
         spread = self.spread[0, ..., None]
         fall = 0.5 * ((chunk.y - self.predict(chunk)[0]) / spread) ** 2
         log_density = -(fall + np.log(np.sqrt(2 * np.pi) * spread)).sum(axis=1)
@@ -142,11 +152,22 @@ class NetworkExperts:
         return {**common, **noise, "spread": self.spread[0].tolist()}
 
     def state(self) -> dict[str, Any]:
-        return {**self.networks.state(), "spread": self.spread, "uses": self.uses}
+        return {**self.networks.state(), "spread": self.spread, "uses": self.uses, "heads": self.heads}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(Networks.from_state(state), state["spread"], state["uses"])
+        return cls(Networks.from_state(state), state["spread"], state["uses"], state.get("heads"))
+
+    def _log_proba(self, chunk: Chunk) -> Floats:
+        """(domains, classes, rows)"""
+        logits = self.networks.outputs(chunk)
+        if self.heads is not None:
+            logits = np.where(self.uses[0, ..., None], logits[0, self.heads[0]], FOREIGN)
+        return log_softmax(logits)
+
+
+def or_stray(log_proba: Floats, n_classes: int) -> Floats:
+    return np.logaddexp(log_proba + np.log1p(-STRAY), np.log(STRAY / n_classes))
 
 
 def log_softmax(logits: Floats) -> Floats:

@@ -1,9 +1,11 @@
-"""The end of a course of OSL or CSL: trained networks become a mixture like any other."""
+"""The end of a course: trained networks become a mixture like any other."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from deconfuse.chunks import Chunk
 from deconfuse.mixture import Mixture, Solution, constant_gate
 from deconfuse.networks.assigners import DeconfusingNet, LeastLoss
 from deconfuse.networks.experts import NetworkExperts
@@ -32,23 +34,33 @@ def conclude(course: Course, assigner: LeastLoss | DeconfusingNet) -> Solution:
     shares, answers = member.sum(axis=1) / member.sum(), experts.predict(episodes)[0]
 
     if course.recipe.n_classes is None:
-        experts = replace(experts, spread=_spread(episodes.y, answers, member)[None])
+        experts = replace(experts, spread=spread_of(episodes.y, answers, member)[None])
     else:
         counts = np.array([np.bincount(episodes.y[0].astype(int), m, answers.shape[1]) for m in member])
         experts = replace(experts, uses=(counts > USES * counts.sum(axis=0))[None])
 
-    order = np.lexsort((answers[:, 0].mean(axis=1), -shares.round(9))).tolist()
-    if episodes.known is not None:  # the user's numbers win
-        others = iter([j for j in order if j not in episodes.known])
-        order = [j if j in episodes.known else next(others) for j in range(k)]
+    order = numbering(shares, answers, episodes)
     mixture = Mixture(experts, constant_gate(shares.clip(IDLE_SHARE))).domains(order)
     assigner = replace(assigner, idle=np.flatnonzero(shares == 0).tolist()).renumbered(order)
+    return solution(course, replace(mixture, assigner=assigner), float(np.mean(chosen != course.choices[0])))
+
+
+def solution(course: Course, mixture: Mixture[NetworkExperts], moved: float) -> Solution:
+    """`moved` is the share of the episodes that have changed domain since the last epoch."""
     tol = MOVED if course.recipe.tol is None else course.recipe.tol
-    converged = bool(np.mean(chosen != course.choices[0]) <= tol)
-    return Solution(replace(mixture, assigner=assigner), converged, course.n_epochs)
+    return Solution(mixture, moved <= tol, math.ceil(course.n_epochs))
 
 
-def _spread(y: Floats, answers: Floats, member: Floats) -> Floats:
+def numbering(shares: Floats, answers: Floats, episodes: Chunk) -> list[int]:
+    """By falling share, then by mean answer. The user's numbers win."""
+    order = np.lexsort((answers[:, 0].mean(axis=1), -shares.round(6))).tolist()
+    if episodes.known is None:
+        return order
+    others = iter([j for j in order if j not in episodes.known])
+    return [j if j in episodes.known else next(others) for j in range(len(order))]
+
+
+def spread_of(y: Floats, answers: Floats, member: Floats) -> Floats:
     """(domains, outputs) the noise on each domain's rows. An idle domain takes that of y itself."""
     mass = member.sum(axis=1, keepdims=True)
     squares = (member[:, None] * (y - answers) ** 2).sum(axis=2)

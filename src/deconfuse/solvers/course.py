@@ -1,8 +1,9 @@
-"""What OSL and CSL share: K networks for each start, and the schedule of steps on which they learn."""
+"""What the solvers of networks share: K networks for each start, and the steps on which they learn."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import count, islice
 
 import numpy as np
 from scipy.special import softmax
@@ -65,13 +66,16 @@ class Step:
 class Course:
     """The experts of all starts, and the steps on which they learn."""
 
-    def __init__(self, rows: Rows, recipe: Recipe, progress: Progress | None, pace: Pace) -> None:
+    def __init__(
+        self, rows: Rows, recipe: Recipe, progress: Progress | None, pace: Pace, n_outputs: int | None = None
+    ) -> None:
         self.recipe, self.progress, training = recipe, progress, recipe.training
         self.rng, self.device = np.random.default_rng(recipe.seed), find_device(recipe.device)
-        self.episodes = cut_episodes(rows, training.episode_rows, self.rng)
+        self.episodes, self.order = cut_episodes(rows, training.episode_rows, self.rng)
         self.coding = Coding.fit(self.episodes, recipe.n_classes, recipe.image_shape, training.standardise)
         shape = tuple(self.coding.inputs(rows.x[:1], self.device).shape[1:])
-        self.built_in = Blueprint(shape, self.coding.n_outputs, default_widths(shape, bool(recipe.n_classes)))
+        widths = default_widths(shape, bool(recipe.n_classes), recipe.deep)
+        self.built_in = Blueprint(shape, n_outputs or self.coding.n_outputs, widths, deep=recipe.deep)
         hidden = self.built_in.hidden if training.hidden is None else training.hidden
         self.blueprint = replace(self.built_in, hidden=hidden, factory=recipe.factory)
 
@@ -92,7 +96,7 @@ class Course:
         self.rate = training.learning_rate or (dense_rate if stack.is_dense and not published else OTHER_RATE)
         self.choices = np.full((self.n_starts, m), -1)  # the network that last had each episode to itself
         self.retired: list[int] = []
-        self.n_steps = 0
+        self.n_steps, self.done = 0, 0.0  # the steps taken, and their share of all
         self._limit = DIVERGED * (1 + float(self.coding.targets(rows.y.T, self.device).square().max()))
         self._mean_copies = self.episodes.copies.mean()
 
@@ -111,28 +115,27 @@ class Course:
     def steps(self) -> Iterator[Step]:
         m, cool_down = len(self.episodes.weight), self.recipe.training.cool_down
         per_epoch = math.ceil(m / self.per_step)
-        total = self.n_epochs * per_epoch
+        total = math.ceil(self.n_epochs * per_epoch)
         first, last = SHARPNESS["labels" if self.recipe.n_classes else "numbers"]
-        batches = (
-            b for _ in range(self.n_epochs) for b in np.array_split(self.rng.permutation(m), per_epoch)
-        )
-        for count, index in enumerate(batches):
-            done = count / total
-            if self.progress and count % math.ceil(total / REPORTS) == 0:
-                self.progress(f"Epoch {count // per_epoch + 1} of {self.n_epochs}", done)
+        batches = (b for _ in count() for b in np.array_split(self.rng.permutation(m), per_epoch))
+        for taken, index in enumerate(islice(batches, total)):
+            self.done = done = taken / total
+            if self.progress and taken % math.ceil(total / REPORTS) == 0:
+                self.progress(f"Epoch {taken // per_epoch + 1} of {math.ceil(self.n_epochs)}", done)
             rate = self.rate * (min(1, (1 - done) / cool_down) if cool_down else 1)
             yield self._step(
                 index, rate, first * (last / first) ** (done / self.anneal) if done < self.anneal else None
             )
-            if count + 1 == math.ceil(total * (self.anneal or TRIAL)):
+            if taken + 1 == math.ceil(total * (self.anneal or TRIAL)):
                 self._keep_best_start()
 
     def choose(self, step: Step) -> Floats:
         """(starts, domains, episodes): each episode's share for each network, by the network's loss on it."""
-        losses = self._totals(
-            self.coding.loss(self.experts.look(step.x), step.y).cpu().numpy(), step.episodes
-        )
-        return self.share(-losses * (step.sharpness or 1), step)
+        return self.share(-self.losses(step) * (step.sharpness or 1), step)
+
+    def losses(self, step: Step) -> Floats:
+        """(starts, domains, episodes)"""
+        return self._totals(self.coding.loss(self.experts.look(step.x), step.y).cpu().numpy(), step.episodes)
 
     def share(self, log_odds: Floats, step: Step) -> Floats:
         """Probabilities along the domains, or after the annealing 1 for the likeliest."""

@@ -1,0 +1,1 @@
+"""The default solver with network experts: `functions` for numbers, `tasks` for labels."""

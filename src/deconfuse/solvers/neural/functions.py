@@ -1,0 +1,189 @@
+"""Find the functions in mixed numbers with one network for each.
+
+Smooth experts make the first proposal. Annealed networks challenge it on held-out groups, with as many
+domains, fewer and more. The winner's domains are then learned from all rows.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.mixture import Mixture, Solution, constant_gate
+from deconfuse.networks.devices import find_device, seeded
+from deconfuse.networks.experts import NetworkExperts
+from deconfuse.rows import Floats, Ints, Rows
+from deconfuse.settings import MAX_DOMAINS, Progress, Settings
+from deconfuse.solvers import search
+from deconfuse.solvers.conclusion import IDLE_SHARE, LEAST_SPREAD, spread_of
+from deconfuse.solvers.course import LEAST_EPOCHS, Course, Pace
+from deconfuse.solvers.neural.holdout import deal, epochs_for, long_enough, part
+from deconfuse.solvers.neural.membership import MEMORY, ROUNDS, Membership, posterior
+from deconfuse.training import Recipe
+
+# Twice the steps of OSL, since these networks must win on rows that they have not seen.
+PACE = Pace(steps=1_000, rate=0.01)
+# A challenger must gain this many standard errors on the held-out groups, being the best of several.
+LEAST_DEVIATIONS = 3.0
+# Two networks may gain nothing on three functions, so the search goes on past this many failures.
+PATIENCE = 1
+# Until this share of the steps, a network that the annealing left spare is given the worst episodes.
+RESEEDING = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Networks, with the shares and the noise that they have on the held-out groups."""
+
+    mixture: Mixture[NetworkExperts]
+    scores: Floats  # (held-out groups,) log-likelihoods, times their weights
+
+    @property
+    def count(self) -> int:
+        return self.mixture.n_domains
+
+    @property
+    def score(self) -> float:
+        return float(self.scores.sum())
+
+    def beats(self, other: "Trial") -> bool:
+        gains = self.scores - other.scores
+        return bool(gains.sum() > LEAST_DEVIATIONS * gains.std() * np.sqrt(len(gains)))
+
+
+def fit(rows: Rows, sources: Ints, settings: Settings, progress: Progress | None, recipe: Recipe) -> Solution:
+    report = progress or (lambda stage, done: None)
+    n_known = 0 if rows.known is None else int(rows.known.max()) + 1
+    allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
+    report("Fitting smooth experts", 0.0)
+    smooth, guide = None, None
+    if recipe.image_shape is None:
+        smooth = search.fit(rows, sources, settings)
+        seen = smooth.mixture.posterior(rows)
+        tame = _tame(rows.y, seen.fits_no_domain)
+        rows, guide = part(rows, tame), seen.proba[tame]
+
+    with seeded(recipe.seed, find_device(recipe.device)):
+        report("Comparing networks", 0.2)
+        held = deal(rows, recipe) == 0
+        bench = Bench(part(rows, ~held), part(rows, held), recipe, settings.seed)
+        count, start = (min(allowed), None) if guide is None else (guide.shape[1], guide[~held])
+        first, length = long_enough(lambda length: bench.trial(count, length, start), lambda t: t.score)
+        chosen, tried = _challenge(bench, first, allowed, guided=guide is not None)
+        if chosen is not first or guide is None:
+            guide = chosen.mixture.posterior(rows).proba
+
+        report("Fitting all rows", 0.8)
+        membership, experts = _train(rows, recipe, chosen.count, length if chosen is first else 1, guide)
+    # A network's own rows understate its noise.
+    experts = replace(experts, spread=np.maximum(experts.spread, chosen.mixture.experts.spread))
+    selection = [{"n_domains": t.count, "held_out_log_likelihood": t.score} for t in tried]
+    duplicates = smooth.duplicates if smooth and chosen is first else []
+    return membership.conclude(experts, Solution(chosen.mixture, True, 0, selection, duplicates))
+
+
+@dataclass(frozen=True, eq=False)
+class Bench:
+    learning: Rows
+    held: Rows
+    recipe: Recipe
+    seed: int
+
+    def trial(self, count: int, length: float = 1, guide: Floats | None = None) -> Trial:
+        membership, experts = _train(self.learning, self.recipe, count, length, guide)
+        groups, shares = self._groups(), membership.counts
+        for _ in range(ROUNDS):
+            members, scores = posterior(experts.judge(groups).log_likelihood, shares, groups)
+            # A spread never falls below that on the training rows, or it could close in on one held-out row.
+            experts = replace(experts, spread=np.maximum(experts.spread, _spread(experts, groups, members)))
+        gate = constant_gate(shares.clip(IDLE_SHARE) / shares.sum())
+        return Trial(Mixture(experts, gate), scores * groups.weight)
+
+    def conflicts(self, trial: Trial) -> bool:
+        """Whether the search counts as many domains on the held-out groups, given the networks' answers.
+
+        Likelihood alone would spend networks on skewed noise, or on groups that fan out.
+        """
+        answers = trial.mixture.predict_all(self.held.x).reshape(len(self.held.x), -1)
+        settings = Settings(expert="linear", seed=self.seed)
+        found = search.fit(replace(self.held, x=answers), np.arange(answers.shape[1]), settings)
+        return found.mixture.n_domains >= trial.count
+
+    def _groups(self) -> Chunk:
+        group = self.held.group
+        return Chunk.of(self.held, slice(None) if group is None else np.argsort(group, kind="stable"))
+
+
+def _challenge(
+    bench: Bench, first: Trial, allowed: tuple[int, ...], guided: bool
+) -> tuple[Trial, list[Trial]]:
+    """The chosen trial, and the best that was found for each number of domains."""
+    chosen = first
+    if guided and first.count > 1 and (rival := bench.trial(first.count)).beats(first):
+        chosen = rival
+    tried = [chosen]
+    for count in reversed([k for k in allowed if k < first.count]):
+        tried.insert(0, bench.trial(count))
+        if not tried[0].beats(chosen):
+            break
+        chosen = tried[0]
+    best, failures = chosen, 0
+    for count in (k for k in allowed if k > first.count):
+        tried.append(trial := bench.trial(count))
+        if trial.beats(best):
+            best, failures = trial, 0
+            chosen = trial if bench.conflicts(trial) else chosen
+        elif (failures := failures + 1) > PATIENCE:
+            break
+    return chosen, tried
+
+
+def _train(
+    rows: Rows, recipe: Recipe, count: int, length: float, guide: Floats | None
+) -> tuple[Membership, NetworkExperts]:
+    """Networks that start from a guide (rows, domains), or else from stacked, annealed starts. Then EM."""
+    epochs = length * (recipe.epochs or max(epochs_for(PACE.steps, rows), LEAST_EPOCHS))
+    recipe = replace(recipe, n_domains=count, epochs=epochs)
+    if guide is not None:
+        recipe = replace(recipe, n_init=1, training=replace(recipe.training, anneal=0))
+    course = Course(rows, recipe, None, PACE)
+    membership, n_outputs = Membership(course, count, guide), course.coding.n_outputs
+    for step in course.warm_up() if guide is None else ():
+        course.teach(step, course.choose(step))
+    squares, mass = np.zeros(count), np.zeros(count)
+    for step in course.steps():
+        if step.sharpness is not None or course.n_starts > 1:
+            course.teach(step, course.choose(step))
+            continue
+        losses, sizes = course.losses(step)[0], step.episodes.mass
+        pooled = (squares.sum() or losses.min(axis=0).sum()) / (mass.sum() or sizes.sum())
+        variance = ((squares + pooled) / (mass + 1)).clip(LEAST_SPREAD**2)[:, None]
+        members = membership.infer(step, -n_outputs / 2 * (losses / variance + sizes * np.log(variance)))
+        squares, mass = MEMORY * squares + (members * losses).sum(axis=1), MEMORY * mass + members @ sizes
+        if course.done < RESEEDING:
+            _reseed(members, losses / sizes, course.retired, step.episodes)
+        course.teach(step, members[None])
+    nothing = np.empty((1, count, 0))
+    experts = NetworkExperts(course.at_rest(course.experts, course.blueprint), nothing, nothing.astype(bool))
+    return membership, replace(experts, spread=_spread(experts, course.episodes, membership.last))
+
+
+def _reseed(members: Floats, losses: Floats, spare: list[int], episodes: Chunk) -> None:
+    """Give the first spare network half its due of the episodes: those that the others fit worst."""
+    if spare:
+        worst = np.argsort(-np.delete(losses, spare, axis=0).min(axis=0))
+        worst = worst if episodes.known is None else worst[episodes.known[worst] < 0]
+        members[spare[0]] = 0
+        members[:, worst[: -(-len(worst) // (2 * len(members)))]] = np.eye(len(members))[:, spare[:1]]
+
+
+def _spread(experts: NetworkExperts, groups: Chunk, members: Floats) -> Floats:
+    return spread_of(groups.y, experts.predict(groups)[0], groups.to_rows(members) * groups.copies)[None]
+
+
+def _tame(y: Floats, stray: np.ndarray) -> np.ndarray:
+    """All rows but the strays that lie far outside the range of the rest, whose squares would drown them."""
+    if stray.all():
+        return stray
+    low, high = y[~stray].min(axis=0), y[~stray].max(axis=0)
+    return ((2 * low - high <= y) & (y <= 2 * high - low) | (low == high)).all(axis=1)
