@@ -43,13 +43,13 @@ def curves(seeds, arguments):
 
 
 def hard(seeds, arguments):
-    """One function with awkward noise, and two that differ only in how four inputs interact."""
+    """One function with awkward noise, and two waves across four inputs."""
     print("| data | expert | K on each seed | seconds |")
     for name, expert in [(n, "network") for n in NOISES] + [("two", "smooth"), ("two", "network")]:
         counts, seconds = [], 0
         for seed in seeds:
             rng = np.random.default_rng(seed)
-            x, y, groups = one_function(rng, NOISES[name]) if name in NOISES else two_products(rng)
+            x, y, groups = one_function(rng, NOISES[name]) if name in NOISES else two_waves(rng)
             model, spent = timed(MixtureRegressor(expert=expert, random_state=seed).fit, x, y, groups)
             counts, seconds = [*counts, model.n_domains_], seconds + spent
         print(f"| {name} | {expert} | {counts} | {seconds / len(seeds):.1f} |")
@@ -69,10 +69,10 @@ def one_function(rng, noise):
     return x[:, None], 2 * np.sin(2 * x) + noise(rng, x, groups), groups
 
 
-def two_products(rng):
+def two_waves(rng):
     x, groups = rng.uniform(-2, 2, (4000, 4)), np.arange(4000) // 4
-    sign = rng.choice([-1, 1], len(x))[groups]
-    return x, sign * np.sin(x.sum(axis=1) * 1.5) + 0.05 * rng.normal(size=len(x)), groups
+    waves = np.sin(1.5 * x.sum(axis=1)), np.cos(x @ [1, -1, 1, -1])
+    return x, np.choose(rng.integers(2, size=len(x))[groups], waves) + 0.05 * rng.normal(size=len(x)), groups
 
 
 def digits(seeds, arguments):

@@ -6,6 +6,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+def run_examples(page):
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+        exec(example, names)
+    return names
+
+
 @pytest.mark.parametrize(
     "page", ["README.md", "docs/python.md", "docs/metrics-and-theory.md", "docs/published-methods.md"]
 )
@@ -13,7 +20,12 @@ def test_the_python_examples_run_and_find_the_three_curves(page, tmp_path, monke
     if "published" in page:
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
-        exec(example, names)
+    assert run_examples(page)["model"].n_domains_ == 3
+
+
+def test_networks_find_the_curves_and_a_users_own_loop_finds_the_tasks():
+    torch = pytest.importorskip("torch")
+    names = run_examples("docs/networks.md")
     assert names["model"].n_domains_ == 3
+    assert names["graph"].tasks == [[0, 1], [2, 3]]
+    assert (torch.stack(names["answers"], dim=1) == names["both"]).float().mean() > 0.98

@@ -207,3 +207,17 @@ def test_bad_arguments_to_fit_are_named(arguments, message):
 def test_bad_arguments_to_predict_are_named(model, arguments, message):
     with pytest.raises(InputError, match=message):
         model.predict(**{"X": X, **arguments})
+
+
+def test_misfits_lists_the_wrong_rows_worst_first():
+    x = np.linspace(-2, 2, 200)[:, None]
+    y = 2 * x[:, 0] + np.random.default_rng(0).uniform(-0.1, 0.1, 200)
+    model = MixtureRegressor(1, expert="linear").fit(x, y)
+    assert model.misfits(x, y).empty
+    y[[5, 50, 9]] += [3, -8, np.nan]
+    listed = model.misfits(x, y)
+    assert listed["row"].tolist() == [50, 5]
+    assert listed["given"].tolist() == y[[50, 5]].tolist()
+    assert listed["expected"].tolist() == pytest.approx(2 * x[[50, 5], 0], abs=0.05)
+    assert model.misfits(x, y, top=3)["fits_no_domain"].tolist() == [True, True, False]
+    assert 9 not in model.misfits(x, y, top=500)["row"].tolist()

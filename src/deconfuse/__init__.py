@@ -6,17 +6,22 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from deconfuse.errors import InputError
     from deconfuse.estimators import MixtureClassifier, MixtureRegressor, load
+    from deconfuse.networks.loss import MixtureLoss as MixtureLoss
+    from deconfuse.solvers.labels import label_graph
     from deconfuse.training import Training
 
-__all__ = ["InputError", "MixtureClassifier", "MixtureRegressor", "Training", "load"]
+# MixtureLoss is left out, so that `import *` works without PyTorch.
+__all__ = ["InputError", "MixtureClassifier", "MixtureRegressor", "Training", "label_graph", "load"]
 __version__ = "0.1.0"
 
 # Imported on first use, since the command needs no scikit-learn, which takes a second to import.
 _HOMES = {
     "InputError": "errors",
     "MixtureClassifier": "estimators",
+    "MixtureLoss": "networks.loss",
     "MixtureRegressor": "estimators",
     "Training": "training",
+    "label_graph": "solvers.labels",
     "load": "estimators",
 }
 

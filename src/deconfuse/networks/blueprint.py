@@ -19,7 +19,7 @@ CLASSIFICATION_WIDTHS = (128,)
 # Three convolutions, as in the OSL paper. The widths are ours.
 CHANNELS = (16, 32, 64)
 # The search trains one network where OSL trains K, and can afford a larger one.
-DEEP_CHANNELS = (24, 48, 64)
+DEEP_CHANNELS = (32, 64, 96)
 # In training, images are stretched and sheared by up to this share, and moved by half of it: too little to
 # change what they show, unless they have fewer pixels a side than this, and each one counts.
 WOBBLE, LEAST_WOBBLED = 0.14, 16

@@ -26,8 +26,8 @@ from deconfuse.training import Recipe
 PACE = Pace(steps=1_000, rate=0.01)
 # Finding the tasks takes at most this many steps for each fold, and this many epochs of images.
 SURVEY_STEPS, SURVEY_EPOCHS = 600, 12
-# Digits gain little from more than this many steps on images, and few images from more than these epochs.
-IMAGE_STEPS, IMAGE_EPOCHS = 5_600, 40
+# Images get at most this many steps, which take a few minutes on a CPU, and this many epochs.
+IMAGE_STEPS, IMAGE_EPOCHS = 10_000, 40
 # The search for labels also sees each image, on a grid of this side: enough to tell which label a rater
 # swaps for which, where the classifier of all labels has had no reason to tell the two apart.
 GRID = 7
