@@ -1,12 +1,12 @@
 """Rows in chunks of whole groups, and sums over them."""
 
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Chunk:
     row_weight: Floats | None  # (rows,) copies of a row within its group
     weight: Floats  # (groups,) copies of a whole group
     known: Ints | None  # (groups,)
-    dtype: type = np.float64  # of the arithmetic; the search works in single precision
+    dtype: type[np.floating] = np.float64  # of the arithmetic; the search works in single precision
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -66,8 +66,27 @@ class Chunk:
     def group_x(self) -> Floats:
         return self.x if self.sizes is None else (self.total(self.x.T) / self.total(np.ones(len(self)))).T
 
+    @cached_property
+    def _once(self) -> bool:
+        return bool((self.weight == 1).all())
+
     def weighted(self, values: Floats) -> Floats:
         return values if self.row_weight is None else values * self.row_weight.astype(values.dtype)
+
+    def counted(self, values: Floats) -> Floats:
+        """(..., groups) times the copies of each group."""
+        return values if self._once else values * self.weight.astype(values.dtype)
+
+    def products(self, values: Floats, columns: Floats) -> Floats:
+        """(..., groups, size): each group's sum of values (..., rows) times columns (rows, size)."""
+        if self.sizes is None:
+            return values[..., None] * columns
+        from scipy.sparse import csr_array  # here, so that predicting does not load SciPy
+
+        flat = self.weighted(values).reshape(-1, len(self))
+        ends = np.append((self.starts + len(self) * np.arange(len(flat))[:, None]).ravel(), flat.size)
+        adder = csr_array((flat.ravel(), np.tile(np.arange(len(self)), len(flat)), ends))
+        return (adder @ columns).reshape(*values.shape[:-1], len(self.weight), -1)
 
     def total(self, values: Floats) -> Floats:
         """Sum (..., rows) within each group."""
@@ -109,7 +128,21 @@ def map_chunks(function: Callable[[Chunk], T], chunks: Sequence[Chunk], remember
         return list(pool.map(lambda chunk: function(chunk if remember else replace(chunk)), chunks))
 
 
-def map_sum(function: Callable[[Chunk], dict[str, Any]], chunks: Sequence[Chunk], remember: bool) -> dict:
-    """Add up the statistics of all chunks, in a fixed order."""
-    parts = map_chunks(function, chunks, remember)
+class Source(Protocol):
+    """All the rows of a fit, wherever they are."""
+
+    def map_sum(self, function: Callable[[Chunk], dict[Any, Any]]) -> dict[Any, Any]:
+        """Add up the statistics of all chunks, in a fixed order."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    chunks: Sequence[Chunk]
+    remember: bool
+
+    def map_sum(self, function: Callable[[Chunk], dict[Any, Any]]) -> dict[Any, Any]:
+        return add_up(map_chunks(function, self.chunks, self.remember))
+
+
+def add_up(parts: Iterable[dict[Any, Any]]) -> dict[Any, Any]:
     return reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)

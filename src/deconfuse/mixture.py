@@ -12,6 +12,7 @@ from deconfuse.experts.penalised import Experts, Residuals, odds, values
 from deconfuse.experts.protocol import AnyExperts, Assigner, from_named_state, named_state
 from deconfuse.experts.surface import Surface
 from deconfuse.rows import Floats, Ints, Rows
+from deconfuse.uncertainty import Uncertainty, interval
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -31,7 +32,7 @@ class Posterior(NamedTuple):
     outlier_score: Floats  # (rows,) Gaussian deviations that are as unlikely, under the nearest domain
     fits_no_domain: np.ndarray  # (rows,)
     expected: Floats  # (rows, outputs or classes) from the assigned domain
-    offset: Floats  # (rows, domains, outputs) the intercept of the row's group, on the model's scale
+    offset: Floats  # (rows, domains, outputs x effects) the random effects of the row's group
 
 
 class Expectation(NamedTuple):
@@ -48,6 +49,7 @@ class Mixture(Generic[E]):
     experts: E
     gate: Surface  # (starts, domains): the logits of the domains, from a group's mean inputs
     assigner: Assigner | None = None  # None is Bayes' rule
+    uncertainty: Uncertainty | None = None
 
     @property
     def n_domains(self) -> int:
@@ -71,7 +73,7 @@ class Mixture(Generic[E]):
         return Expectation(residuals, odds(log_prior), *bayes(residuals.log_likelihood + log_prior, chunk))
 
     def predict_all(self, x: Floats, offset: Floats | None = None) -> Floats:
-        """(rows, domains, outputs), for groups with the given intercepts or else over all groups.
+        """(rows, domains, outputs), for groups with the given effects or else over all groups.
 
         Classifiers give (rows, domains, classes) probabilities.
         """
@@ -81,6 +83,15 @@ class Mixture(Generic[E]):
             return self.experts.predict(Chunk.of(_inputs_only(x), rows), shift)[0].transpose(2, 0, 1)
 
         return np.concatenate([predict(slice(i, i + CHUNK_ROWS)) for i in range(0, len(x) or 1, CHUNK_ROWS)])
+
+    def intervals(self: "Mixture[Experts]", x: Floats, level: float) -> Floats:
+        """(rows, domains, outputs, 2): the bounds within which y lies with this probability."""
+
+        def bounds(chunk: Chunk) -> list[Floats]:
+            assert self.uncertainty is not None
+            return [interval(self.experts, self.uncertainty, chunk, level).transpose(3, 1, 2, 0)]
+
+        return _row_by_row(bounds, _inputs_only(x))[0]
 
     def gate_proba(self, x: Floats, group: Ints | None = None) -> Floats:
         if self.gate.constant or not len(x):
@@ -124,12 +135,14 @@ class Mixture(Generic[E]):
 
     def state(self) -> dict[str, Any]:
         assigner = None if self.assigner is None else named_state(self.assigner)
-        return {"experts": named_state(self.experts), "gate": self.gate.state(), "assigner": assigner}
+        parts = {"assigner": assigner, "uncertainty": self.uncertainty and dict(vars(self.uncertainty))}
+        return {"experts": named_state(self.experts), "gate": self.gate.state(), **parts}
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Mixture[Any]":
         assigner = state["assigner"] and from_named_state(state["assigner"])
-        return Mixture(from_named_state(state["experts"]), Surface.from_state(state["gate"]), assigner)
+        known = state["uncertainty"] and Uncertainty(**state["uncertainty"])
+        return Mixture(from_named_state(state["experts"]), Surface.from_state(state["gate"]), assigner, known)
 
 
 @dataclass(frozen=True)
@@ -142,6 +155,7 @@ class Solution:
     selection: list[dict[str, Any]] = field(default_factory=list)  # one entry for each K that was tried
     duplicates: list[tuple[int, int]] = field(default_factory=list)  # domains that do not conflict
     notices: tuple[str, ...] = ()  # what the user must know about the finding
+    starts: tuple[int, int] = (0, 0)  # how many starts reached this fit, and how many were made
 
 
 def constant_gate(shares: Floats) -> Surface:

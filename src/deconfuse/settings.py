@@ -11,12 +11,19 @@ Progress = Callable[[str, float], None]
 
 @dataclass(frozen=True)
 class Settings:
+    """Columns are those of the encoded x, by number."""
+
     n_domains: tuple[int, ...] | None = None  # None is automatic; one value is exactly that many
     expert: str = "smooth"  # or "linear"
-    family: str = "auto"  # or "gaussian", "student"
-    gate: str = "auto"  # or "constant"
-    random_effects: str | None = "auto"  # or "intercept", None
+    family: str = "auto"  # or "gaussian", "student", or one of `experts.families.FAMILIES`
+    gate: str | tuple[int, ...] = "auto"  # or "constant", or the columns that predict membership
+    random_effects: str | tuple[int, ...] | None = "auto"  # or "intercept", None, or columns with slopes too
     n_init: int = 8
     max_iter: int = 500
     tol: float | None = None  # None leaves it to the solver
     seed: int = 0
+    criterion: str = "conflict"  # or "aic", "bic", "icl"
+    shared: tuple[int, ...] = ()  # the columns whose effect is the same in all domains
+    gate_only: tuple[int, ...] = ()  # the columns that experts do not see
+    offset: int | None = None  # the column that is added to a family's raw output
+    trials: int | None = None  # the column that holds a binomial's trials

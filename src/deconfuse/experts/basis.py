@@ -29,11 +29,12 @@ class Inputs:
 
     @classmethod
     def fit(cls, x: Floats, weight: Floats, sources: Ints, curved: bool) -> "Inputs":
+        """Columns whose source is -1 are left out."""
         center = np.average(x, axis=0, weights=weight)
         unit = np.sqrt(weight @ (x - center) ** 2 / weight.sum())
-        varies = unit > CONSTANT * np.abs(center)
+        varies = (unit > CONSTANT * np.abs(center)) & (sources >= 0)
         unit = np.where(varies, unit, 1.0)
-        alone = varies & (np.bincount(sources)[sources] == 1)
+        alone = varies & (np.bincount(sources + 1)[sources + 1] == 1)
         splines = {}
         for column in np.flatnonzero(alone & curved):
             # Rounded so that values which differ by arithmetic alone share a knot.
@@ -64,7 +65,9 @@ class Factors:
 
     def __init__(self, inputs: Inputs, x: Floats, dtype: type = np.float64) -> None:
         self.inputs = inputs
-        self.standard = ((x - inputs.center) / inputs.unit).T.astype(dtype, order="C")
+        # Columns past those of training belong to a gate that was added later.
+        centred = np.subtract(x.T[: len(inputs.center)], inputs.center[:, None], order="C")
+        self.standard = np.multiply(centred, 1 / inputs.unit[:, None], dtype=dtype)
         self.places: dict[int, tuple[Ints, Floats]] = {}
         self.known: dict[Factor, Floats] = {}
 
@@ -95,6 +98,7 @@ class Basis:
     inputs: Inputs
     terms: tuple[Term, ...] = ((),)  # the intercept comes first
     bounded: bool = False  # whether straight lines, too, level off outside the training range
+    shared: tuple[int, ...] = ()  # the inputs whose effect is the same in all domains
 
     @cached_property
     def widths(self) -> Ints:
@@ -114,6 +118,12 @@ class Basis:
         alone = sorted(((*term[0], i) for i, term in enumerate(self.terms) if len(term) == 1), reverse=True)
         ladders = ([i for *_, i in bands] for _, bands in groupby(alone, key=lambda band: band[0]))
         return [ladder for ladder in ladders if len(ladder) > 1]
+
+    @cached_property
+    def tied(self) -> Ints:
+        """The columns whose coefficients all domains share."""
+        shared = [bool(term) and term[0][0] in self.shared for term in self.terms]
+        return np.flatnonzero(np.repeat(shared, self.widths))
 
     def design(self, factors: Factors) -> Floats:
         """(rows, size)"""

@@ -1,14 +1,15 @@
 """Linear and smooth experts: penalised means, with Gaussian or Student noise around them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.basis import Factors, Inputs, Term
+from deconfuse.experts.effects import Effects, Groups
 from deconfuse.experts.protocol import Verdict
 from deconfuse.experts.scale import Scale, Target
 from deconfuse.experts.surface import Surface
@@ -43,19 +44,23 @@ def values(surface: Surface, chunk: Chunk, by_group: bool = False) -> Floats:
 
 
 def odds(log_odds: Floats) -> Floats:
-    return np.exp(log_odds.clip(-NEGLIGIBLE, 80)) * (log_odds > -NEGLIGIBLE)
+    result = log_odds.clip(-NEGLIGIBLE, 80)
+    np.exp(result, out=result)
+    result *= log_odds > -NEGLIGIBLE
+    return result
 
 
 class Residuals(NamedTuple):
     """How rows sit under each expert. Arrays broadcast to (starts, domains, outputs, rows)."""
 
-    log_likelihood: Floats  # (starts, domains, groups), on the model's scale
-    residual: Floats  # after the group's intercept
+    log_likelihood: Floats  # on the model's scale; from `Experts.residuals`, (starts, domains, groups)
+    fall: Floats  # how far the log-density lies below its peak
+    raw: Floats  # the mean on the model's scale, with the group's effects
+    residual: Floats
     precision: Floats  # of the noise
     inlier: Floats  # the probability that the row is not a stray
     weight: Floats  # in the fit of the mean: precision, less for rows in the tails
-    offset: Floats | None  # (..., groups) the group's intercept
-    offset_precision: Floats | None
+    effects: Effects | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,82 +72,114 @@ class Experts:
     log_variance: Surface
     tails: Floats | None = None  # (starts, domains, outputs, 1) Student's degrees of freedom
     stray: Floats | None = None  # (starts, 1, 1, 1) the share of rows in the background
-    between: Floats | None = None  # (starts, 1, outputs, 1) the variance of the groups' intercepts
+    between: Floats | None = None  # (starts, 1, outputs, effects, effects) the covariance of groups' effects
+    slopes: Sequence[int] = ()  # the columns of x whose slopes are among the effects, after the intercept
 
-    def map(self, change: Callable[[Floats], Floats], shared: bool) -> "Experts":
+    EFFECT_STEPS: ClassVar[int] = 0  # Newton steps on a group's effects before the last
+    LONGEST_STEP: ClassVar[float] = np.inf  # of the means, on the model's scale
+
+    @property
+    def dispersed(self) -> bool:
+        """Whether the noise has a level to fit."""
+        return True
+
+    def map(self, change: Callable[[Floats], Floats], shared: bool) -> Self:
         """Change the arrays that belong to single domains and, with `shared`, the others too."""
         names = ("tails", "stray", "between") if shared else ("tails",)
-        arrays = {name: change(getattr(self, name)) for name in names if getattr(self, name) is not None}
+        arrays: dict[str, Any] = {n: change(getattr(self, n)) for n in names if getattr(self, n) is not None}
         return replace(self, mean=self.mean.map(change), log_variance=self.log_variance.map(change), **arrays)
 
     def target(self, chunk: Chunk) -> Target:
         return chunk.remember(self.scale, lambda: self.scale.target(chunk.y, chunk.dtype))
 
-    def variance(self, chunk: Chunk) -> Floats:
+    def dispersion(self, chunk: Chunk) -> Floats:
         return np.exp(values(self.log_variance, chunk).clip(-LOG_VARIANCE_LIMIT, LOG_VARIANCE_LIMIT))
 
-    def predict(self, chunk: Chunk, offset: Floats | None = None) -> Floats:
-        """The mean of y, for a group with this intercept or else over all groups."""
-        z, variance = self.mean.at(design(self.mean, chunk)), np.zeros(1)
-        if self.scale.kind != "identity":
-            variance = self.variance(chunk) * (1 if self.tails is None else 1 + 2 / self.tails)
-            if offset is None and self.between is not None:
-                variance = variance + self.between
-        return self.scale.mean(z if offset is None else z + offset, variance)
+    def variance(self, chunk: Chunk) -> Floats:
+        """Of the noise, on the model's scale."""
+        return self.dispersion(chunk)
 
-    def fall(self, squares: Floats) -> Floats:
-        """How far the log-density lies below its peak, at these squared standardised residuals."""
-        if self.tails is None:
-            return 0.5 * squares
-        tails = self.tails.astype(squares.dtype)
-        return 0.5 * (tails + 1) * np.log1p(squares / tails)
+    def groups(self, chunk: Chunk) -> Groups | None:
+        if self.between is None:
+            return None
+        sloping = factors(self.mean.basis.inputs, chunk).standard[list(self.slopes)]
+        return Groups(chunk, np.vstack([np.ones(len(chunk), chunk.dtype), sloping]), self.between)
+
+    def raw(self, chunk: Chunk, effects: Floats | None) -> tuple[Floats, Floats]:
+        """The means on the model's scale, and the variance that unknown effects add to them."""
+        raw, groups = self.mean.at(design(self.mean, chunk)), self.groups(chunk)
+        if groups is None:
+            return raw, np.zeros(1)
+        if effects is None:
+            return raw, groups.doubt_before()
+        return raw + (effects.reshape(*raw.shape[1:3], *groups.carriers.shape) * groups.carriers).sum(
+            -2
+        ), np.zeros(1)
+
+    def predict(self, chunk: Chunk, offset: Floats | None = None) -> Floats:
+        """The mean of y, for a group with these effects or else over all groups."""
+        z, variance = self.raw(chunk, offset)
+        if self.scale.kind != "identity":
+            variance = variance + self.variance(chunk) * (1 if self.tails is None else 1 + 2 / self.tails)
+        return self.scale.mean(z, variance)
+
+    def at(self, chunk: Chunk, raw: Floats, trust: Floats | None) -> Residuals:
+        """Row by row, where the means are `raw`."""
+        target, precision = self.target(chunk), 1 / self.variance(chunk)
+        residual = target.z - raw
+        fall = residual * residual
+        fall += target.rounding
+        fall *= precision / 2
+        inlier, weight = np.ones(1, chunk.dtype), precision
+        if self.tails is not None:
+            half = self.tails.astype(chunk.dtype) / 2
+            fall, weight = (half + 0.5) * np.log1p(fall / half), (half + 0.5) * precision / (half + fall)
+        log_density = self._log_peak(precision) - fall
+        if trust is not None:
+            inlier, weight = trust, trust * precision
+        elif self.stray is not None:
+            stray = self.stray.astype(chunk.dtype)
+            background = np.log(stray / (1 - stray)) + target.log_background
+            ratio = odds(log_density - background)
+            inlier = ratio / (1 + ratio)
+            weight = weight * inlier
+            log_density = np.log(1 + ratio) + (background + np.log1p(-stray))
+        return Residuals(
+            log_density, fall, raw, residual, precision, inlier, np.broadcast_to(weight, fall.shape)
+        )
 
     def residuals(self, chunk: Chunk, trust: Floats | None = None) -> Residuals:
         """With `trust`, rows count by that much, however badly the present means fit them."""
-        target, precision = self.target(chunk), 1 / self.variance(chunk)
-        residual = target.z - values(self.mean, chunk)
-        offset = None
-        if self.between is not None:
-            between = self.between.astype(chunk.dtype)
-            offset = _rough_offset(chunk, residual, precision, between)
-            residual -= chunk.to_rows(offset)
-        squares = (residual * residual + target.rounding) * precision
-        log_density = self._log_peak(precision) - self.fall(squares)
-        inlier, weight = np.ones(1, chunk.dtype), precision
-        if trust is not None:
-            inlier, weight = trust, trust * precision
+        raw, groups = self.mean.at(design(self.mean, chunk)), self.groups(chunk)
+        if groups is None:
+            rows = self.at(chunk, raw, trust)
+            total = chunk.total(rows.log_likelihood)
         else:
-            if self.tails is not None:
-                tails = self.tails.astype(chunk.dtype)
-                weight = (tails + 1) * precision / (tails + squares)
-            if self.stray is not None:
-                stray = self.stray.astype(chunk.dtype)
-                background = np.log(stray / (1 - stray)) + target.log_background
-                ratio = odds(log_density - background)
-                inlier = ratio / (1 + ratio)
-                weight = weight * inlier
-                log_density = np.log(1 + ratio) + (background + np.log1p(-stray))
-        weight = np.broadcast_to(weight, residual.shape)
-        total, curvature = chunk.total(log_density), None
-        if offset is not None:
-            # One Newton step and Laplace's approximation, which are exact for Gaussian noise.
-            curvature = chunk.total(weight) + 1 / between
-            move = (chunk.total(weight * residual) - offset / between) / curvature
-            total = total + 0.5 * (
-                move * move * curvature - offset**2 / between - np.log(between * curvature)
-            )
-            offset = offset + move
-            residual -= chunk.to_rows(move)
-        total = total[:, :, 0] if total.shape[2] == 1 else total.sum(axis=2)
-        return Residuals(total, residual, precision, inlier, weight, offset, curvature)
+            start = groups.rough(self.target(chunk).z - raw, 1 / self.variance(chunk))
+            for _ in range(self.EFFECT_STEPS + 1):
+                rows = self.at(chunk, raw + groups.to_rows(start), trust)
+                effects, gain = groups.step(rows.weight, rows.residual, start, self.LONGEST_STEP)
+                move, start = effects.mean - start, effects.mean
+            rows = rows._replace(residual=rows.residual - groups.to_rows(move), effects=effects)
+            total = chunk.total(rows.log_likelihood) + gain
+        return rows._replace(log_likelihood=total[:, :, 0] if total.shape[2] == 1 else total.sum(axis=2))
+
+    def spread_slopes(self, chunk: Chunk, rows: Residuals) -> tuple[Floats, Floats]:
+        """The gradient and curvature of each row's log-density in the log of the variance."""
+        squares, groups = rows.residual * rows.residual, self.groups(chunk)
+        squares += self.target(chunk).rounding
+        if groups is not None and rows.effects is not None:
+            squares += groups.doubt(rows.effects.covariance)
+        squares *= rows.weight
+        squares -= rows.inlier
+        return squares / 2, rows.inlier / 2
 
     def judge(self, chunk: Chunk) -> Verdict:
         found, log_slope = self.residuals(chunk), self.target(chunk).log_slope
-        return Verdict(
-            found.log_likelihood[0] + chunk.total(log_slope.sum(axis=0) * np.ones(len(chunk))),
-            self.fall(found.residual**2 * found.precision)[0].max(axis=1),
-            None if found.offset is None else chunk.to_rows(found.offset[0]),
-        )
+        total = found.log_likelihood[0] + chunk.total(log_slope.sum(axis=0) * np.ones(len(chunk)))
+        effects = None if found.effects is None else chunk.to_rows(found.effects.mean[0])
+        effects = None if effects is None else effects.reshape(len(total), -1, len(chunk))
+        return Verdict(total, found.fall[0].max(axis=1).clip(0), effects)
 
     def lines(self) -> tuple[Floats, Floats]:
         """Linear experts' intercepts (domains, outputs) and slopes (domains, outputs, columns).
@@ -171,6 +208,7 @@ class Experts:
             "noise": "gaussian" if self.tails is None else "student",
             "varying_spread": not self.log_variance.constant,
             "random_intercept": self.between is not None,
+            "random_slopes": list(self.slopes),
             "inputs": [np.flatnonzero(np.isin(basis.inputs.sources, some)).tolist() for some in sources],
             "shape": [_shape_of(terms, self.scale) for terms in used],
             "spread": self.spread()[..., 0].tolist(),
@@ -178,10 +216,10 @@ class Experts:
 
     def state(self) -> dict[str, Any]:
         surfaces = {"mean": self.mean.state(), "log_variance": self.log_variance.state()}
-        return {**vars(self), "scale": dict(vars(self.scale)), **surfaces}
+        return {**vars(self), "scale": dict(vars(self.scale)), "slopes": list(self.slopes), **surfaces}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Experts":
+    def from_state(cls, state: dict[str, Any]) -> Self:
         surfaces = {name: Surface.from_state(state[name]) for name in ("mean", "log_variance")}
         return cls(**{**state, "scale": Scale(**state["scale"]), **surfaces})
 
@@ -198,15 +236,3 @@ def _shape_of(terms: list[Term], scale: Scale) -> str:
         return "constant"
     straight = scale.kind == "identity" and all(len(term) == 1 and term[0][1] == 0 for term in terms)
     return "line" if straight else "curve"
-
-
-def _rough_offset(chunk: Chunk, residual: Floats, precision: Floats, between: Floats) -> Floats:
-    """Each group's intercept, under weights that a stray row cannot drag far."""
-    left, variance = residual, 1 / precision + between
-    for _ in range(2):
-        weight = 1 / (1 + left * left / (9 * variance))
-        weight *= weight * precision
-        offset = chunk.total(weight * residual) / (chunk.total(weight) + 1 / between)
-        left = residual - chunk.to_rows(offset)
-        variance = 1 / precision + 0.01 * between
-    return offset

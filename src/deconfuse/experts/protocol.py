@@ -12,6 +12,7 @@ from deconfuse.rows import Floats
 # module is imported only when its kind is read, so tables never pay for torch.
 KINDS = {
     "penalised": ("deconfuse.experts.penalised", "Experts"),
+    "generalised": ("deconfuse.experts.generalised", "GeneralisedExperts"),
     "categorical": ("deconfuse.experts.categorical", "CategoricalExperts"),
     "networks": ("deconfuse.networks.experts", "NetworkExperts"),
     "least_loss": ("deconfuse.networks.assigners", "LeastLoss"),
@@ -24,7 +25,7 @@ class Verdict(NamedTuple):
 
     log_likelihood: Floats  # (domains, groups) finite, in the units of y: `chunk.total` of the rows' own
     fall: Floats  # (domains, rows) how far the row's log-density lies below that of the likeliest answer
-    offset: Floats | None = None  # (domains, outputs, rows) the intercept of the row's group
+    offset: Floats | None = None  # (domains, outputs x effects, rows) the random effects of the row's group
 
 
 class Stored(Protocol):
@@ -48,7 +49,8 @@ class AnyExperts(Stored, Protocol):
         """For each domain, its `shape` in a word and the encoded `inputs` that it uses.
 
         Classifiers add `classes`, the codes that each domain uses. Regressors add each domain's `spread` for
-        each output, and the `scale`, `noise`, `varying_spread` and `random_intercept` of all.
+        each output, and the `scale`, `noise`, `varying_spread`, `random_intercept` and
+        `random_slopes` (encoded columns) of all.
         """
 
     def judge(self, chunk: Chunk) -> Verdict: ...

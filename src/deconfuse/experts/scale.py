@@ -1,5 +1,6 @@
 """The scale on which a target is modelled: itself, its root or its log, standardised."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from deconfuse.rows import Floats
 
 # Each scale's function, slope and inverse.
-KINDS = {
+KINDS: dict[str, tuple[Callable[[Floats], Floats], ...]] = {
     "identity": (lambda y: y, np.ones_like, lambda z: z),
     "root": (np.sqrt, lambda y: 0.5 / np.sqrt(y), np.square),
     "log": (np.log, np.reciprocal, lambda z: np.exp(z.clip(max=700))),

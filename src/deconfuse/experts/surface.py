@@ -8,7 +8,7 @@ import numpy as np
 
 from deconfuse.experts.basis import Basis, Inputs, Term
 from deconfuse.experts.splines import Spline
-from deconfuse.rows import Floats
+from deconfuse.rows import Floats, Ints
 
 # Prior precisions, for standardised inputs and targets. The intercept's is fixed and wide.
 INTERCEPT_PRECISION = 0.05
@@ -79,6 +79,7 @@ class Surface:
             "precision": self.precision,
             "terms": [[list(factor) for factor in term] for term in basis.terms],
             "bounded": basis.bounded,
+            "shared": list(basis.shared),
             "inputs": {name: getattr(inputs, name) for name in ("sources", "center", "unit", "low", "high")},
             "splines": {str(source): dict(vars(inputs.splines[source])) for source in curved},
         }
@@ -87,7 +88,9 @@ class Surface:
     def from_state(cls, state: dict[str, Any]) -> "Surface":
         splines = {int(source): Spline(**spline) for source, spline in state["splines"].items()}
         terms = tuple(tuple((source, band) for source, band in term) for term in state["terms"])
-        basis = Basis(Inputs(**state["inputs"], splines=splines), terms, state["bounded"])
+        basis = Basis(
+            Inputs(**state["inputs"], splines=splines), terms, state["bounded"], tuple(state["shared"])
+        )
         return cls(basis, state["coef"], state["precision"])
 
     def by_term(self, columns: Floats) -> Floats:
@@ -107,23 +110,46 @@ class Surface:
         prior = np.repeat(self.precision, widths, axis=-1)
         # The intercept's prior counts in the evidence but pulls on nothing, so shifting y changes no fit.
         pull = prior * self.coef * (diagonal > 0)
+        charged, shrink = prior, pull
         if not penalised:
             prior, pull = VANISHING * (data.max(axis=-1, keepdims=True) + np.ones_like(prior)), 0 * pull
         hessian = gram.copy()
         hessian[..., diagonal, diagonal] += prior
         root = inverse_root(hessian)
-        coef = self.coef + ((root @ (gradient - pull)[..., None]).swapaxes(-1, -2) @ root)[..., 0, :]
-        freedom = self.by_term(1 - prior * np.einsum("...ij,...ij->...j", root, root)).clip(1e-9)
-        cost = 0.5 * (pull * self.coef - np.log(prior * root[..., diagonal, diagonal] ** 2)).sum(axis=-1)
-        precision = self.precision
-        if tune:
+        coef: Floats = self.coef + ((root @ (gradient - pull)[..., None]).swapaxes(-1, -2) @ root)[..., 0, :]
+        free = 1 - prior * np.einsum("...ij,...ij->...j", root, root)
+        cost = 0.5 * (
+            shrink * self.coef - np.log(charged * root[..., diagonal, diagonal] ** 2).clip(max=0)
+        ).sum(axis=-1)
+        precision, freedom = self.precision, self.by_term(free).clip(1e-9)
+        counted = freedom
+        if len(tied := self.basis.tied):
+            coef, information = _tie(coef, root, tied)
+            cost -= (
+                0.5 * (1 - 1 / coef.shape[1]) * np.log(information / charged[..., tied]).clip(0).sum(axis=-1)
+            )
+            free[..., tied] /= coef.shape[1]
+            counted = self.by_term(free)
+        if tune and penalised:
             most = OFF * (self.by_term(data) / widths + 1)
             precision = (freedom / (self.by_term(coef**2) + 1e-30)).clip(least, most)
             precision[..., 0] = INTERCEPT_PRECISION
             for ladder in self.basis.ladders:
                 rise = LADDER ** np.arange(len(ladder))
                 precision[..., ladder] = np.minimum.accumulate(precision[..., ladder] * rise, axis=-1) / rise
-        return Step(Surface(self.basis, coef, precision), cost, freedom)
+        return Step(Surface(self.basis, coef, precision), cost, counted)
+
+
+def _tie(coef: Floats, root: Floats, tied: Ints) -> tuple[Floats, Floats]:
+    """The likeliest coefficients (starts, domains, ...) that agree in some columns, and their precision."""
+    covariance = root.swapaxes(-1, -2) @ root[..., tied]
+    precision, own = np.linalg.inv(covariance[..., tied, :]), coef[..., tied, None]
+    common = np.linalg.solve(
+        precision.sum(axis=1, keepdims=True), (precision @ own).sum(axis=1, keepdims=True)
+    )
+    coef = coef + (covariance @ precision @ (common - own))[..., 0]
+    coef[..., tied] = common[..., 0]
+    return coef, np.diagonal(precision, axis1=-2, axis2=-1)
 
 
 def inverse_root(matrices: Floats) -> Floats:

@@ -14,29 +14,39 @@ from deconfuse.mixture import Mixture
 from deconfuse.solvers.choose import Rung
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.explore import explore
-from deconfuse.solvers.workbench import Workbench, one_hot
+from deconfuse.solvers.workbench import Record, Workbench, one_hot
 
 # Fewer stray rows than this show no function.
 LEAST_STRAYS = 30
-# A branch is a function, and not scatter, while its noise is under this many times the trunk's.
-TIGHT = 1.0
+# The evidence per row that free experts can gain by shaping the noise alone.
+NOISE_SHAPING = 0.3
 
 
-def grow_branches(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
-    """The trunk with every branch that conflicts, and the bench on which to go on with them."""
+def weigh_branches(bench: Workbench, single: Run, chosen: Rung) -> tuple[Workbench, Rung]:
+    """A trunk with branches where that does nearly as well as `chosen`, and the bench to go on with."""
+    data, settings = bench.data, bench.settings
+    if settings.family == settings.gate == "auto" and data.sizes is None and data.known is None:
+        fixed, tree = _grow_branches(bench, single)
+        allowed = tree.count > 1 and tree.count in (settings.n_domains or [tree.count])
+        if allowed and tree.run.score > chosen.run.score - NOISE_SHAPING * data.copies.sum():
+            return fixed, tree
+    return bench.enriched(), chosen
+
+
+def _grow_branches(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
     rich = bench.enriched()
-    rung = Rung.of(rich, rich.settle(single.mixture, rounds=8).logged("trunk"))
+    rung = Rung.of(rich, bench.note(rich.settle(single.mixture, rounds=8), "trunk"))
     fixed = rich.freezing("gate")
     while (strays := np.flatnonzero(rung.run.inlier[0].min(axis=0) < 0.5)).size >= LEAST_STRAYS:
-        among = replace(bench, data=bench.data.take(strays))
+        among = replace(bench, data=bench.data.take(strays), record=Record())
         found = explore(among, among.settle(_cleared(single.mixture, [0])), 4)
         level = found.mixture.experts.log_variance.coef[0, :, :, 0].mean(axis=1) / 2
-        tightness = single.mixture.experts.log_variance.coef[0, 0, :, 0].mean() / 2 + np.log(TIGHT) - level
+        tightness = single.mixture.experts.log_variance.coef[0, 0, :, 0].mean() / 2 - level
         best = np.argmax(found.rows[0] * tightness)
-        if tightness[best] < 0:
+        if tightness[best] < 0:  # noisier than the trunk: scatter, and no function
             break
         rows = strays[found.proba[0, best] * found.inlier[0].min(axis=0) > 0.5]
-        grown = Rung.of(fixed, fixed.settle(_with_branch(rich, rung.run, rows)).logged("branch"))
+        grown = Rung.of(fixed, bench.note(fixed.settle(_with_branch(rich, rung.run, rows)), "branch"))
         if grown.agreeing:
             break
         rung = grown

@@ -1,10 +1,13 @@
 """Choosing the number of domains: merge experts until all that are left conflict."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from deconfuse.solvers import conflict, moves, noise
 from deconfuse.solvers.em import Run
-from deconfuse.solvers.workbench import Workbench, better
+from deconfuse.solvers.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -24,27 +27,38 @@ class Rung:
         return self.run.mixture.n_domains
 
 
-def descend(bench: Workbench, top: Rung, least: int, allowed: range | tuple[int, ...]) -> list[Rung]:
-    """The rungs from `top` down to the first allowed one whose domains all conflict, or to `least`."""
-    rungs = [top]
-    while (rung := rungs[-1]).count > least and (rung.agreeing or rung.count not in allowed):
-        if rung.agreeing:
-            run = moves.merge(bench, rung.run, rung.agreeing[0].a, rung.agreeing[0].b)
-        else:
-            run = bench.settle(moves.drop(bench, rung.run).mixture)
-        rungs.append(Rung.of(bench, run.logged("merge")))
-    return rungs
+def descend(bench: Workbench, rung: Rung, allowed: Collection[int]) -> Rung:
+    """The first allowed rung from here down whose domains all conflict, or else the lowest allowed."""
+    while rung.count > min(allowed) and (rung.agreeing or rung.count not in allowed):
+        rung = below(bench, rung)
+    return rung
 
 
-def ascend(bench: Workbench, bottom: Rung, most: int) -> list[Rung]:
-    """The rungs above `bottom`, up to `most` domains, whether or not the data ask for them."""
-    rungs = [bottom]
-    while (rung := rungs[-1]).count < most:
-        rungs.append(Rung.of(bench, moves.split(bench, rung.run, rung.count + 1, force=True).logged("force")))
-    return rungs[1:]
+def below(bench: Workbench, rung: Rung) -> Rung:
+    if rung.agreeing:
+        run = moves.merge(bench, rung.run, rung.agreeing[0].a, rung.agreeing[0].b)
+    else:
+        run = bench.settle(moves.drop(bench, rung.run).mixture, rounds=2)
+    return Rung.of(bench, bench.note(run, "merge"))
+
+
+def above(bench: Workbench, rung: Rung) -> Rung:
+    """One more domain, whether or not the data ask for it."""
+    run = moves.split(bench, rung.run, rung.count + 1, force=True)
+    if bench.settings.expert == "linear":
+        # Lines end at a maximum of the likelihood, which a further domain must never lower.
+        lower, run = (bench.maximise(start.mixture) for start in (rung.run, run))
+        if run.log_likelihood[0] < lower.log_likelihood[0]:
+            largest = int(lower.rows[0].argmax())
+            twins = lower.mixture.domains([*range(rung.count), largest])
+            halved = np.isin(np.arange(rung.count + 1), [largest, rung.count]) * np.log(0.5)
+            run = bench.maximise(replace(twins, gate=twins.gate.shifted(halved)))
+    return Rung.of(bench, bench.note(run, "force"))
 
 
 def polish(bench: Workbench, run: Run) -> Run:
     """Decide again on each part of the noise model, now that no spare expert stands in for it."""
-    run = noise.choose_scale(bench, bench.settle(run.mixture))
-    return noise.choose_intercepts(bench, noise.choose_tails(bench, run)).logged("polish")
+    if bench.revised:
+        run = bench.settle(run.mixture)
+    run = noise.choose_tails(bench, noise.choose_scale(bench, run))
+    return bench.note(noise.choose_slopes(bench, noise.choose_intercepts(bench, run)), "polish")

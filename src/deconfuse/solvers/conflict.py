@@ -32,6 +32,8 @@ NARROW, BY_CHANCE = 0.5, 0.6
 # Long groups tell even Fridays from Thursdays. A gap that single rows do not show is detail within a
 # domain if it is under this share of both the widest gap and the experts' own rise and fall.
 DETAIL = 0.5
+# The points whose neighbours are looked up: enough to know a share to a few percent.
+QUERIES = 200
 
 
 class Pair(NamedTuple):
@@ -79,12 +81,15 @@ class _Gap:
 
     def inner(self, other: Floats) -> Floats:
         """Each group's inner product with the gap, under the inverse covariance of its noise."""
-        total, weighted = self.data.total, self.gap.astype(float) * self.precision
-        product = total(weighted * other)
-        if self.experts.between is not None:
-            curvature = total(self.precision) + 1 / self.experts.between[0, 0]
-            product -= total(weighted) * total(other * self.precision) / curvature
-        return product.sum(axis=0)
+        return self.data.total(self._weighted_gap * other).sum(axis=0)
+
+    @cached_property
+    def _weighted_gap(self) -> Floats:
+        """The gap, less what a group's own effects could explain of it, times the precision."""
+        gap, groups = self.gap.astype(float), self.experts.groups(self.data)
+        if groups is not None:
+            gap -= groups.to_rows(groups.step(self.precision.astype(float), gap)[0].mean)[0, 0]
+        return gap * self.precision
 
     @property
     def loss(self) -> float:
@@ -125,14 +130,14 @@ class _Gap:
         """Whether both the gate and a group's nearest neighbour often fail to tell its domain."""
         apart = self.squared >= SEPARATIONS[0] ** 2
         share = self.share[:, apart]
-        if np.where(self.expected[apart] > 0.5, *share).sum() < OVERLAP * share.sum(axis=1).min():
+        if np.where(self.expected[apart] > 0.5, share[0], share[1]).sum() < OVERLAP * share.sum(axis=1).min():
             return False
         ours = share.sum(axis=0) > 0.5 * share.sum(axis=0).mean()
         return _interleaved(self._points(True)[apart][ours], share[1, ours] > share[0, ours], 2 * OVERLAP)
 
     def _is_step(self) -> bool:
-        """Whether the experts part on a few rows only, whose own inputs tell their side better than the gate."""
-        zone = (self.gap * self.gap * self.precision > 4).any(axis=0)
+        """Whether the experts part on few rows, whose inputs tell their side better than the gate."""
+        zone = (self.gap * self.gap * self.precision).max(axis=0) > 4
         if zone.mean() >= NARROW:
             return False
         zone &= self.data.to_rows(self.run.proba[0, [self.a, self.b]].sum(axis=0)) > 0.5
@@ -187,5 +192,7 @@ def _interleaved(points: Floats, second: np.ndarray, least: float) -> bool:
     if points.shape[1] == 0 or second.all() or not second.any():
         return points.shape[1] == 0
     fewer = second == (second.mean() < 0.5)
-    own, other = (cKDTree(points[side]).query(points[fewer], [k])[0] for side, k in ((fewer, 2), (~fewer, 1)))
+    asked = points[fewer][:QUERIES]
+    trees = (cKDTree(points[side], balanced_tree=False) for side in (fewer, ~fewer))
+    own, other = (tree.query(asked, [k])[0] for tree, k in zip(trees, (2, 1), strict=True))
     return bool((other <= own).mean() >= least)

@@ -30,9 +30,9 @@ def explore(bench: Workbench, run: Run, most: int) -> Run:
         run = better(run, _grow(bench, scattered, most))
     run = _prune(bench, run)
     if bench.settings.expert == "linear":
-        return run
+        return bench.ended(run)
     if len(bench.data) - len(bench.data.weight) >= max(LINKS, len(bench.data) / 2):
-        return _mend_noisy(bench, _improve(bench, run, most), most)
+        return bench.ended(_mend_noisy(bench, _improve(bench, run, most), most))
     return _peel_repeatedly(bench, run, most)
 
 
@@ -51,8 +51,8 @@ def _peel_repeatedly(bench: Workbench, run: Run, most: int) -> Run:
     rivals = run, _prune(bench, peel(bench, run, [], most))
     least = better(*rivals).score - CONTENDER * len(bench.data)
     if run.score > least and conflict.count_spare(bench.data, run) >= 2:
-        return run  # more effort would only go into the shape of the noise
-    run = better(*(_improve(bench, rival, most) for rival in rivals if rival.score > least))
+        return bench.ended(run)  # more effort would only go into the shape of the noise
+    run = better(*(bench.ended(_improve(bench, rival, most)) for rival in rivals if rival.score > least))
     failures = 0
     for _ in range(MOST_PEELS):
         count = run.mixture.n_domains
@@ -66,6 +66,7 @@ def _peel_repeatedly(bench: Workbench, run: Run, most: int) -> Run:
             bench.data
         ):
             tried = _improve(bench, tried, most)
+        bench.ended(tried)
         failures = 0 if tried.score > run.score + PROGRESS * bench.margin else failures + 1
         run = better(run, tried)
     return run
@@ -84,7 +85,7 @@ def _grow(bench: Workbench, run: Run, most: int) -> Run:
             grown = noise.choose_scale(bench, grown)
         if grown.score < run.score + bench.margin:
             break
-        run = grown.logged("split")
+        run = bench.note(grown, "split")
     return run
 
 
@@ -93,7 +94,7 @@ def _prune(bench: Workbench, run: Run) -> Run:
         fewer = moves.drop(bench, run)
         if fewer.score < run.score - bench.margin:
             break
-        run = fewer.logged("drop")
+        run = bench.note(fewer, "drop")
     return run
 
 
@@ -101,11 +102,11 @@ def _improve(bench: Workbench, run: Run, most: int) -> Run:
     for _ in range(4):
         before, threaded = run, rethread(bench, run)
         if threaded is not run:
-            run = bench.settle(threaded.mixture, rounds=2).logged("re-thread")
-        run = better(run, moves.melt(bench, run).logged("melt"))
+            run = bench.note(bench.settle(threaded.mixture, rounds=2), "re-thread")
+        run = better(run, bench.note(moves.melt(bench, run), "melt"))
         smallest = sorted(np.argsort(run.rows[0])[:2])
         if len(smallest) == 2 and smallest[1] >= bench.n_known:
-            run = better(run, moves.merge(bench, run, *smallest).logged("join"))
+            run = better(run, bench.note(moves.merge(bench, run, *smallest), "join"))
         if run.score < before.score + PROGRESS * bench.margin:
             break
         run = _prune(bench, _grow(bench, run, most))

@@ -7,6 +7,7 @@ import numpy as np
 from deconfuse.experts.penalised import design
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
+from deconfuse.solvers import em
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.workbench import CLEAR, Workbench, better, grafted, one_hot, pooled
 
@@ -21,8 +22,28 @@ MELTING = (6, 4, 3, 2, 1.5)
 def scatter(bench: Workbench, run: Run, count: int) -> Run:
     """The best of a batch of random starts with `count` domains."""
     labels = bench.rng.integers(count, size=(bench.settings.n_init, len(bench.data.weight)))
-    mixture = loosened(run.mixture.domains([run.rows.argmax()] * count))
-    return bench.race(bench.restart(mixture, one_hot(labels, count), run.inlier[0]), 40)
+    mixture = loosened(run.mixture.domains([int(run.rows.argmax())] * count))
+    starts = bench.restart(mixture, one_hot(labels, count), run.inlier[0])
+    if bench.settings.expert == "smooth":
+        return bench.race(starts, 40)
+    # Random starts begin on a plateau, where a small change is no sign of the end.
+    run = em.run(bench.data, starts, min(8, bench.settings.max_iter), 0)
+    return bench.ended(bench.run(run.best(-(-2 * len(labels) // 3)).mixture, 40)).best()
+
+
+def layer(bench: Workbench, run: Run, count: int) -> Run:
+    """Cut one function's residuals into even layers: many parallel functions look like noise to a split."""
+    experts, data = run.mixture.experts, bench.data
+    height = (
+        data.total(experts.target(data).z[0] - experts.mean.at(design(experts.mean, data))[0, 0, 0])
+        / data.mass
+    )
+    low, high = np.quantile(height, [0.01, 0.99])
+    labels = np.digitize(height, np.linspace(low, high, count + 1)[1:-1])
+    mixture = run.mixture.domains([0] * count).with_experts(between=None)
+    mixture = bench.restart(mixture, one_hot(labels[None], count), run.inlier[0])
+    between = None if experts.between is None else experts.between / count**2
+    return bench.alive(bench.run(mixture.with_experts(between=between), 10))
 
 
 def loosened(mixture: Mixture) -> Mixture:
@@ -37,7 +58,10 @@ def loosened(mixture: Mixture) -> Mixture:
 
 def split(bench: Workbench, run: Run, most: int, force: bool = False) -> Run:
     """Split each domain that gains by it, up to `most` in all. With `force`, split at least one."""
-    splits = {k: _split_one(*bench.focus(run, [k])) for k in np.flatnonzero(run.proba[0].max(axis=1) > 1e-6)}
+    splits = {
+        k: _split_one(*bench.focus(run, [k]))
+        for k in np.flatnonzero(run.proba[0].max(axis=1) > 1e-6).tolist()
+    }
     ranked = sorted(splits, key=lambda k: -splits[k][0])[: most - run.mixture.n_domains]
     chosen = [k for k in ranked if splits[k][0] > CLEAR] or ranked[: int(force)]
     mixture = run.mixture

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from deconfuse.experts.families import FAMILIES
+from deconfuse.experts.penalised import factors
 from deconfuse.experts.scale import KINDS, Scale
 from deconfuse.mixture import OUTLYING
 from deconfuse.solvers import terms
@@ -15,6 +17,9 @@ FIRST_TAILS = 6.0
 TRANSFORM_GAIN = 0.02
 # The search takes y as rounded to this share of its spread around one function.
 BLUR = 0.06
+# Random slopes that are not asked for: at most this many, each gaining this much per row, since they
+# multiply the cost of a pass and a slight one changes no finding.
+MOST_SLOPES, SLOPE_GAIN = 3, 0.05
 
 
 def choose_scale(bench: Workbench, run: Run) -> Run:
@@ -30,6 +35,8 @@ def choose_scale(bench: Workbench, run: Run) -> Run:
 
 
 def possible_scales(y: np.ndarray, family: str) -> list[Scale]:
+    if family in FAMILIES:
+        return [Scale("identity", *np.array([1.0, 0, 0, 1])[:, None, None].repeat(len(y), axis=1))]
     # Far from zero, a root or log is a straight line.
     curved = family == "auto" and y.min() >= 0 and (y.max(axis=1) > 2 * y.min(axis=1)).any()
     return [Scale.fit(kind, y) for kind in (KINDS if curved else ["identity"])]
@@ -42,13 +49,14 @@ def blurred(scales: list[Scale], single: Run) -> list[Scale]:
 
 
 def sharpen(bench: Workbench, run: Run) -> Run:
-    """Go back to the precision of the data, unless rows would then misfit only because curves are not exact."""
+    """Go back to the precision of the data, unless rows would then misfit because no curve is exact."""
     mixture, experts = run.mixture, run.mixture.experts
     fine = next(scale for scale in bench.fine_scales if scale.kind == experts.scale.kind)
-    if bench.settings.expert == "linear" or (experts.spread() > experts.scale.step / 2).all():
+    exact = bench.settings.family not in FAMILIES and (experts.spread() < experts.scale.step / 2).any()
+    if bench.settings.expert == "linear" or not exact:
         return replace(run, mixture=mixture.with_experts(scale=fine))
     mixture = mixture.with_experts(mean=terms.completed(experts.mean))
-    sharp = bench.run(mixture.with_experts(scale=fine), 20).logged("sharpen")
+    sharp = bench.note(bench.run(mixture.with_experts(scale=fine), 20), "sharpen")
     if bench.settings.family != "auto" or _misfits(bench, sharp) <= _misfits(bench, run) + 1e-3 * len(
         bench.data
     ):
@@ -71,7 +79,44 @@ def choose_intercepts(bench: Workbench, run: Run) -> Run:
     if bench.settings.random_effects != "auto" or bench.data.sizes is None:
         return run
     variance = np.exp(run.mixture.experts.log_variance.coef[..., :1].mean(axis=1, keepdims=True))
-    return _toggle(bench, run, "between", 0.3 * variance)
+    if run.mixture.experts.slopes:
+        return run
+    return _toggle(bench, run, "between", 0.3 * variance[..., None])
+
+
+def choose_slopes(bench: Workbench, run: Run) -> Run:
+    """Let groups vary in their slope on each input where the evidence supports it."""
+    data, experts = bench.data, run.mixture.experts
+    if bench.settings.random_effects != "auto" or data.sizes is None:
+        return run
+    if experts.slopes and experts.between is not None:
+        plain = bench.run(run.mixture.with_experts(slopes=(), between=experts.between[..., :1, :1]), 6)
+        run = run if run.score > plain.score + bench.margin else choose_intercepts(bench, plain)
+    while len(run.mixture.experts.slopes) < MOST_SLOPES and (column := _fanning(bench, run)) is not None:
+        experts = run.mixture.experts
+        noise = np.exp(experts.log_variance.coef[..., :1, None].mean(axis=1, keepdims=True))
+        between = 0.3 * noise * np.eye(len(experts.slopes) + 2)
+        if experts.between is not None:
+            between[..., :-1, :-1] = experts.between
+        tried = bench.run(run.mixture.with_experts(slopes=(*experts.slopes, column), between=between), 8)
+        if tried.score < run.score + bench.margin + SLOPE_GAIN * data.copies.sum():
+            break
+        run = tried
+    return run
+
+
+def _fanning(bench: Workbench, run: Run) -> int | None:
+    """The column in which the groups' own slopes vary most, if that is far beyond chance: a score test."""
+    data, found = bench.data, run.mixture.expect(bench.data)
+    rows, proba = found.residuals, data.to_rows(found.proba[0])[:, None]
+    weight, pull = ((proba * a[0]).sum(axis=0)[0] for a in (rows.weight, rows.weight * rows.residual))
+    inputs = run.mixture.experts.mean.basis.inputs
+    columns = factors(inputs, data).standard
+    within = columns - data.to_rows(data.total(columns * weight) / (data.total(weight) + 1e-9))
+    excess = (data.total(within * pull) ** 2).sum(axis=1) / ((within * within) @ weight + 1e-3 * weight.sum())
+    excess[[*run.mixture.experts.slopes, *np.flatnonzero(inputs.sources < 0)]] = 0
+    promise = len(data.weight) * (excess.max(initial=0) - 1 - np.log(excess.max(initial=1))) / 2
+    return int(excess.argmax()) if promise > bench.margin + SLOPE_GAIN * data.copies.sum() else None
 
 
 def _toggle(bench: Workbench, run: Run, name: str, first: np.ndarray) -> Run:

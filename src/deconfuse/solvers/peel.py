@@ -117,7 +117,9 @@ def _mixture_of(bench: Workbench, run: Run, basis: Basis, member: Floats) -> Run
     rows = replace(bench, data=ungrouped(bench.data))
     for _ in range(2):  # the first pass only sets the noise, by which the second weighs the prior
         mixture = rows.restart(mixture, member[None], np.ones(1))
-    return bench.alive(bench.settle(mixture.with_experts(between=run.mixture.experts.between))).logged("peel")
+    return bench.note(
+        bench.alive(bench.settle(mixture.with_experts(between=run.mixture.experts.between))), "peel"
+    )
 
 
 def _degree(term: Term) -> float:
@@ -148,20 +150,19 @@ def _follow(
     """The best function that grows from a few balls, and its gain over taking all rows as `others`."""
     diagonal = np.arange(len(degrees))
     prior = rng.uniform(DECAY[0], DECAY[1] ** min(points.shape[1] / 3, 1), (BALLS, 1)) ** degrees
-    noise = (spread * np.exp(rng.uniform(*np.log(NOISE), (BALLS, 1)))).astype(z.dtype) ** 2
+    noise = (spread * NOISE[0] * (NOISE[1] / NOISE[0]) ** rng.random((BALLS, 1))).astype(z.dtype) ** 2
     size = min(len(z), int(ROWS_PER_COEFFICIENT * comb(min(points.shape[1], MOST_INPUTS) + 2, 2) / share))
     member, gain = np.zeros((BALLS, len(z)), z.dtype), np.zeros(BALLS)
     for i, center in enumerate(0.7 * points[rng.integers(len(z), size=BALLS)]):
         ball = np.argpartition(((points - center) ** 2).sum(axis=1), size - 1)[:size]
         local = columns[ball] * np.sqrt(prior[i] / noise[i]).astype(z.dtype)
         gain[i], member[i, ball] = _seed(local, z[ball], others[ball], noise[i], share, points.shape[1], rng)
-    variance, shares = noise, np.full_like(noise, share)
+    variance, shares = noise.copy(), np.full_like(noise, share)
     for step in range(STEPS):
         if step % 6 == 0:
             best = np.argsort(-gain)[: max(len(gain) * 3 // 5, 1)]
-            member, prior, noise, variance, shares = (
-                a[best] for a in (member, prior, noise, variance, shares)
-            )
+            member, prior, noise = member[best], prior[best], noise[best]
+            variance, shares = variance[best], shares[best]
         weight = member / variance
         hessian = gram(columns, weight)
         hessian[:, diagonal, diagonal] += 1 / prior

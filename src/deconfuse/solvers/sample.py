@@ -14,14 +14,10 @@ KNOWN_GROUPS = 20
 
 
 def canonical(rows: Rows) -> Chunk:
-    """Shuffle the groups by their content, and merge equal rows into weights.
-
-    Weights that sum to 1, or that are all in the thousands, say how rows compare and not how much evidence
-    there is, and are scaled.
-    """
+    """Shuffle the groups by their content, and merge equal rows into weights."""
     weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight
-    known = rows.known if rows.known is not None and rows.known.max() >= 0 else None
-    group = rows.group if rows.group is not None and np.bincount(rows.group).max() > 1 else None
+    rows = _informative(rows)
+    known, group = rows.known, rows.group
     key = _fingerprint(rows.x, 0) + _fingerprint(rows.y, 1) + (0 if known is None else known)
     if group is None:
         order = np.argsort(key)
@@ -35,11 +31,47 @@ def canonical(rows: Rows) -> Chunk:
     if group is not None:
         first |= np.diff(group[order], prepend=-1) != 0
     merged = np.add.reduceat(weight[order], np.flatnonzero(first))
-    factor = 1 / np.clip(1, merged.min(), merged.mean())
     weight, order = np.zeros_like(weight), order[first]
-    weight[order] = merged * factor
+    weight[order] = _scaled(merged)
     rows = Rows(rows.x, rows.y, group, None if np.ptp(merged) == 0 else weight, known)
     return Chunk.of(rows, order)
+
+
+def _scaled(weight: Floats) -> Floats:
+    """Weights that sum to 1, or are all in the thousands, say how rows compare and not how many there are."""
+    return weight / np.clip(1, weight.min(), weight.mean())
+
+
+def _informative(rows: Rows) -> Rows:
+    """Without groups where every row stands alone, and without known domains where none is known."""
+    known = rows.known if rows.known is not None and rows.known.max() >= 0 else None
+    group = rows.group if rows.group is not None and np.bincount(rows.group).max() > 1 else None
+    return replace(rows, group=group, known=known)
+
+
+def whole(rows: Rows) -> Chunk:
+    """All rows, group by group, in whatever order costs least."""
+    rows = replace(_informative(rows), weight=None if rows.weight is None else _scaled(rows.weight))
+    return Chunk.of(rows, slice(None) if rows.group is None else np.argsort(rows.group, kind="stable"))
+
+
+def pooled_rows(rows: Rows, size: int) -> Rows:
+    """About this many rows, drawn by their content so that their order plays no part."""
+    count, rows = len(rows.x), _informative(rows)
+    key = 1e3 * (_fingerprint(rows.x, 0) + _fingerprint(rows.y, 1))
+    chance = np.full(count, size / count)
+    if rows.known is not None:
+        chance = np.maximum(chance, 10 * KNOWN_GROUPS / np.bincount(rows.known + 1)[rows.known + 1])
+    lot = key - np.floor(key)
+    keep = lot < chance
+    if rows.group is not None:
+        of_group = np.maximum(chance, LEAST_GROUPS / (rows.group.max() + 1)).clip(max=1)
+        keep = (np.bincount(rows.group, lot)[rows.group] % 1 < of_group) & (lot < chance / of_group)
+    # A rare category must not look like a constant column.
+    for column in np.flatnonzero(np.ptp(rows.x[keep], axis=0) == 0):
+        others = np.flatnonzero(rows.x[:, column] != rows.x[keep.argmax(), column])
+        keep[others[np.argsort(lot[others])[:KNOWN_GROUPS]]] = True
+    return replace(rows, **{name: values[keep] for name, values in vars(rows).items() if values is not None})
 
 
 def discounted(data: Chunk) -> Chunk:
@@ -61,9 +93,11 @@ def discounted(data: Chunk) -> Chunk:
 
 def _fingerprint(values: Floats, seed: int) -> Floats:
     """A number for each row, equal for equal rows, that does not depend on the units of the columns."""
-    low, span = values.min(axis=0), np.ptp(values, axis=0)
-    mix = np.random.default_rng(seed).uniform(1, 2, values.shape[1]) / np.where(span > 0, span, 1)
-    return np.einsum("ij,j->i", values - low, mix)
+    key, mixes = np.zeros(len(values)), np.random.default_rng(seed).uniform(1, 2, values.shape[1:])
+    for column, mix in zip(np.asfortranarray(values).T, mixes, strict=True):
+        if (span := column.max() - (low := column.min())) > 0:
+            key += (column - low) * (mix / span)
+    return key
 
 
 def sample(data: Chunk, rows: int, rng: np.random.Generator) -> Chunk:

@@ -12,7 +12,7 @@ from deconfuse.experts.splines import BANDS
 from deconfuse.experts.surface import Surface
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
-from deconfuse.solvers.em import slopes
+from deconfuse.solvers.statistics import slopes
 
 # The most inputs in one term, and the most columns, of each surface. A pass costs the square of the columns.
 ORDER = {"mean": 3, "log_variance": 1, "gate": 2}
@@ -31,7 +31,7 @@ def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...]) -> Mixture:
         return mixture
     found, revised = mixture.expect(chunk), mixture
     for name in names:
-        gradient, curvature = slopes(name, chunk, found, mixture.experts.target(chunk).rounding)
+        gradient, curvature = slopes(name, chunk, mixture, found)
         old = mixture.surfaces()[name]
         surface = _revised(chunk, name, old, gradient[0], curvature[0])
         if surface.basis.terms != old.basis.terms:
@@ -51,7 +51,7 @@ def completed(surface: Surface) -> Surface:
 def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvature: Floats) -> Surface:
     basis, shape = surface.basis, surface.coef.shape[1:-1]
     source = factors(basis.inputs, chunk, name == "gate")
-    gradient, curvature = (a.reshape(-1, a.shape[-1]) for a in (gradient, curvature))
+    gradient, curvature = (a.reshape(-1, a.shape[-1]) for a in np.broadcast_arrays(gradient, curvature))
     total = curvature.sum(axis=1) + 1e-9
     both = np.concatenate([gradient - curvature * (gradient.sum(axis=1) / total)[:, None], curvature]).T
     # Terms whose prior outweighs the data in every domain are off.
@@ -62,6 +62,7 @@ def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvat
     ]
     candidates = [t for t in candidates if t not in basis.terms and basis.inputs.width(t) < COLUMNS[name]]
     candidates = [term for term in candidates if all(band <= ROUGHEST[name] for _, band in term)]
+    candidates = [t for t in candidates if len(t) == 1 or not any(s in basis.shared for s, _ in t)]
     gains, precisions = {}, {}
     for term in candidates:
         columns = source.term(term, basis.bounded)

@@ -1,5 +1,6 @@
 """The sample on which the search works, and the steps that all of its moves share."""
 
+import logging
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,13 +15,33 @@ from deconfuse.rows import Floats, Ints
 from deconfuse.settings import Settings
 from deconfuse.solvers import em, terms
 from deconfuse.solvers.em import Run
+from deconfuse.solvers.finish import Data, finish
 
 # EM in the search stops at this change of log-likelihood per row: it only has to rank candidates.
 ROUGH = 3e-4
 # The log evidence by which a change must win: odds of about 20 to 1, and more than EM's unfinished part.
 CLEAR = 3.0
+# Steps enough to see roughly where a fit lies.
+BRIEF_STEPS = 3
 # An input matters to a fit when it carries this share of what the strongest one does.
 MATTERS = 0.04
+
+_log = logging.getLogger("deconfuse.search")
+
+
+@dataclass
+class Record:
+    """What the search has met so far."""
+
+    best: Run | None = None
+    cut_short: bool = False  # whether `max_iter` stopped a stage
+    ends: list[tuple[int, float]] = field(default_factory=list)  # each fresh start's domains and evidence
+    margin: float = CLEAR
+
+    def agreement(self, count: int) -> tuple[int, int]:
+        """How many fresh starts came level with the best one that has this many domains, and of how many."""
+        best = max((score for domains, score in self.ends if domains == count), default=np.inf)
+        return sum(k == count and score > best - self.margin for k, score in self.ends), len(self.ends)
 
 
 @dataclass(frozen=True)
@@ -32,7 +53,8 @@ class Workbench:
     scales: list[Scale]  # that the target may be modelled on
     fine_scales: list[Scale]  # the same, with the precision of the data themselves
     frozen: tuple[str, ...] = ()  # the parts, "gate" or "experts", that stay as they are
-    cut_short: list[Run] = field(default_factory=list)  # where `max_iter` stopped a stage
+    brief: bool = False  # whether fits only have to show roughly where they lie
+    record: Record = field(default_factory=Record)
 
     @property
     def n_known(self) -> int:
@@ -44,7 +66,7 @@ class Workbench:
         return CLEAR + ROUGH * float(self.data.copies.sum())
 
     def enriched(self) -> "Workbench":
-        """With the spread and the gate free to depend on x. In exploring, they would hide a missing domain."""
+        """With the spread and the gate free to depend on x, which in exploring would hide a domain."""
         free = {"mean": self.settings.expert == "smooth", "log_variance": self.settings.family == "auto"}
         free["gate"] = self.settings.gate == "auto"
         return replace(self, revised=tuple(name for name in free if free[name]))
@@ -56,9 +78,33 @@ class Workbench:
         return next(scale for scale in self.scales if scale.kind == mixture.experts.scale.kind)
 
     def run(self, mixture: Mixture, steps: int) -> Run:
-        run = em.run([self.data], mixture, min(steps, self.settings.max_iter), ROUGH, frozen=self.frozen)
-        if run.n_iter < steps and not run.converged:
-            self.cut_short[:] = [run]
+        steps = min(steps, BRIEF_STEPS) if self.brief else steps
+        run = em.run(self.data, mixture, min(steps, self.settings.max_iter), ROUGH, frozen=self.frozen)
+        self.record.cut_short |= run.n_iter < steps and not run.converged
+        return run
+
+    def maximise(self, mixture: Mixture) -> Run:
+        """As the last fit of lines does."""
+        if self.brief:
+            return self.run(mixture, BRIEF_STEPS)
+        return finish(Data(replace(self.data, dtype=np.float64), None), mixture, self.settings, self.frozen)
+
+    def note(self, run: Run, move: str) -> Run:
+        """Keep the best fit, in case the user interrupts, and log the move."""
+        if self.record.best is None or run.score > self.record.best.score:
+            self.record.best = run
+        if _log.isEnabledFor(logging.DEBUG):
+            experts, rows = run.mixture.experts, run.rows[0].round()
+            noise = np.exp(experts.log_variance.coef[0, :, 0, 0] / 2).round(3)
+            columns = [surface.basis.size for surface in run.mixture.surfaces().values()]
+            text = "%s: evidence %.0f, %s scale, columns %s, rows %s, noise %s"
+            _log.debug(text, move, run.score, experts.scale.kind, columns, rows, noise)
+        return run
+
+    def ended(self, run: Run) -> Run:
+        """Count the starts of a run as fresh starts that went as far as they could."""
+        self.record.ends += [(run.mixture.n_domains, score) for score in run.evidence.tolist()]
+        self.record.margin = self.margin
         return run
 
     def race(self, mixture: Mixture, steps: int) -> Run:

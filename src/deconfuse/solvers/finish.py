@@ -1,0 +1,83 @@
+"""The last fit, on all rows, and the solution that it gives."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from deconfuse.chunks import Chunk, InMemory, Source
+from deconfuse.experts.penalised import design
+from deconfuse.mixture import Mixture, Solution
+from deconfuse.rows import Ints, Rows
+from deconfuse.settings import Settings
+from deconfuse.solvers import em
+from deconfuse.solvers.em import Run
+from deconfuse.solvers.information import uncertainty
+from deconfuse.solvers.sample import canonical, discounted, pooled_rows, whole
+
+# Above this many rows, all but the last passes work on a pool, whose size depends on the expert.
+MANY_ROWS = 30_000
+POOL_ROWS = {"smooth": MANY_ROWS, "linear": 10_000}
+# The last fit stops at this change of log-likelihood per row. Lines are reported to several digits, while
+# curves have stopped moving visibly long before their penalties settle.
+TOLERANCE = {"smooth": 1e-4, "linear": 1e-8}
+# Single precision shows no change of log-likelihood per row below this, and it serves lines whose inputs
+# keep this share of their variance in every direction.
+SINGLE_TOLERANCE, SINGLE_VARIANCE = 3e-7, 1e-3
+# Designs with more cells than this are rebuilt in each pass and not kept.
+KEPT_CELLS = 30_000_000
+
+
+@dataclass(frozen=True)
+class Data:
+    """The rows of a fit."""
+
+    pool: Chunk  # all of them, or a fair part
+    everything: Rows | Source | None  # None where the pool is all
+
+    @classmethod
+    def of(cls, rows: Rows, settings: Settings, everything: Source | None = None) -> "Data":
+        """With `everything`, `rows` are a fair part of it."""
+        many = len(rows.x) > MANY_ROWS
+        pool = canonical(pooled_rows(rows, POOL_ROWS[settings.expert]) if many else rows)
+        return cls(pool, everything or (rows if many else None))
+
+
+def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...] = ()) -> Run:
+    """Lines are fitted by maximum likelihood, and curves keep their penalties."""
+    smooth = settings.expert == "smooth"
+    tol = TOLERANCE[settings.expert] if settings.tol is None else settings.tol
+    if settings.family != "auto" and "experts" not in frozen:
+        mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(data.pool.y))
+    pool = replace(discounted(data.pool), dtype=np.float32) if smooth else data.pool
+    if data.everything is None:
+        chunks = pool.split()
+        source = InMemory(chunks, remember=True) if len(chunks) > 1 else pool
+        return em.run(source, mixture, settings.max_iter, tol, smooth, frozen)
+    everything = data.everything
+    if isinstance(everything, Rows):
+        single = smooth or (settings.tol is None and _well_spread(pool, mixture))
+        tol = max(tol, SINGLE_TOLERANCE) if single else tol
+        chunks = replace(whole(everything), dtype=np.float32 if single else np.float64).split()
+        everything = InMemory(chunks, len(everything.x) * mixture.experts.mean.basis.size < KEPT_CELLS)
+    return em.run(everything, mixture, settings.max_iter, tol, smooth, frozen)
+
+
+def _well_spread(pool: Chunk, mixture: Mixture) -> bool:
+    columns = design(mixture.experts.mean, pool)
+    return bool(np.linalg.eigvalsh(columns.T @ columns)[0] > SINGLE_VARIANCE * len(pool))
+
+
+def numbering(run: Run, n_known: int) -> Ints:
+    """Known domains keep their numbers. The others follow by falling share, then by mean."""
+    order = np.lexsort((run.mixture.experts.mean.coef[0, :, 0, 0], -run.rows[0].round(3)))
+    return np.concatenate([np.arange(n_known), order[order >= n_known]])
+
+
+def solution(data: Data, run: Run, order: Ints, settings: Settings, **details: Any) -> Solution:
+    mixture, smooth = run.mixture.domains(order), settings.expert == "smooth"
+    by_domain = [name for name in run.totals if name in ("rows", "groups") or name[1] == "gram"]
+    totals = {name: run.totals[name][:, order] for name in by_domain}
+    pool = discounted(data.pool) if smooth else data.pool
+    known = uncertainty(pool, mixture, totals, run.freedom[0, order], smooth)
+    return Solution(replace(mixture, uncertainty=known), run.converged, run.n_iter, **details)

@@ -1,0 +1,114 @@
+"""Standard errors by Louis's formula: the information if the domains were known, less what is lost."""
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from deconfuse.chunks import Chunk
+from deconfuse.experts.penalised import design
+from deconfuse.experts.surface import VANISHING
+from deconfuse.mixture import Expectation, Mixture
+from deconfuse.rows import Floats
+from deconfuse.solvers.statistics import Statistics, slopes
+from deconfuse.uncertainty import Uncertainty
+
+# With more coefficients than this, what doubt about the domains costs the means is left out: its price
+# grows with their square, and wide bases are penalised anyway.
+JOINT_COLUMNS = 320
+
+
+def uncertainty(
+    sample: Chunk, mixture: Mixture, totals: Statistics, freedom: Floats, penalised: bool
+) -> Uncertainty:
+    """`totals` are of all rows. The loss is measured on a sample, which is enough for a small part."""
+    experts, domains = mixture.experts, mixture.n_domains
+    found, rows = mixture.expect(sample), totals["rows"][0]
+    weight = sample.weight * totals["groups"].sum() / sample.weight.sum()
+    means = _complete(mixture, totals, "mean", penalised)
+    joint = means.size <= JOINT_COLUMNS * means.shape[-1]
+    names = ["mean", "log_variance"][: (1 + experts.dispersed) * joint]
+
+    # Parameters are laid out domain by domain: the mean's, the spread's, the gate's.
+    inputs = design(mixture.gate, sample, by_group=True)
+    scores = np.concatenate(
+        [*(_scores(sample, mixture, found, n) for n in names), [inputs] * domains], axis=-1
+    )
+    prior, size = np.broadcast_to(found.prior[0], found.proba[0].shape), scores.shape[-1]
+    gate = (np.arange(domains)[:, None] * size + np.arange(size - inputs.shape[1], size)).ravel()
+    blocks = [means, _complete(mixture, totals, "log_variance", True)] if len(names) > 1 else [means] * joint
+    gate_prior = _prior(mixture, "gate", mixture.gate.basis.bounded)
+    information = block_diag(
+        *(m for k in range(domains) for m in (*(b for bs in blocks for b in bs[k]), gate_prior[k]))
+    )
+    information[np.ix_(gate, gate)] += _variance(np.array([inputs] * domains), prior, weight)
+    tied = experts.mean.basis.tied if joint else np.arange(0)
+    free = _free(domains, size, gate[: inputs.shape[1]], tied)
+    lost = _variance(scores, found.proba[0], weight)
+    covariance = free @ _inverse(free.T @ information @ free, free.T @ lost @ free) @ free.T
+
+    spare = np.maximum(rows - freedom, 1)
+    inflation = np.ones(domains) if penalised or not experts.dispersed else np.maximum(rows / spare, 1)
+    if joint:
+        index = np.arange(domains)[:, None, None] * size + np.arange(means[0, :, 0].size).reshape(
+            means.shape[1:3]
+        )
+        means = covariance[index[..., None], index[..., None, :]]
+    else:
+        means = np.linalg.inv(means)
+    of_gate = covariance[np.ix_(gate, gate)]
+    rates = prior[:, None] * (np.eye(domains)[..., None] - prior) * weight @ inputs / weight.sum()
+    shares = np.sqrt(np.diag(rates.reshape(domains, -1) @ of_gate @ rates.reshape(domains, -1).T).clip(0))
+    return Uncertainty(
+        means, of_gate.reshape(domains, -1, domains, inputs.shape[1]), shares, spare, inflation
+    )
+
+
+def _prior(mixture: Mixture, name: str, penalised: bool) -> Floats:
+    surface = mixture.surfaces()[name]
+    precision = np.repeat(surface.precision[0], surface.basis.widths, axis=-1) * penalised
+    precision[..., 0] = 0
+    return precision[..., None] * np.eye(surface.basis.size)
+
+
+def _complete(mixture: Mixture, totals: Statistics, name: str, penalised: bool) -> Floats:
+    """(domains, outputs, size, size): the information on one surface if the domains were known."""
+    gram, tails = totals[name, "gram"][0], mixture.experts.tails
+    if tails is not None:
+        gram = gram * ((tails[0] + (name == "mean")) / (tails[0] + 3))[..., None]
+    settling = VANISHING * (gram.max(axis=(-2, -1), keepdims=True) + 1) * np.eye(gram.shape[-1])
+    return gram + settling + _prior(mixture, name, penalised)
+
+
+def _scores(chunk: Chunk, mixture: Mixture, found: Expectation, name: str) -> Floats:
+    """(domains, groups, outputs x size): the gradient of one copy of each group, were it in each domain."""
+    alone = found._replace(proba=np.ones_like(found.proba) / chunk.weight.astype(chunk.dtype))
+    gradient = slopes(name, chunk, mixture, alone)[0][0]
+    gradient = (
+        gradient if chunk.row_weight is None else gradient / chunk.row_weight
+    )  # `products` weighs again
+    scores = chunk.products(gradient, design(mixture.surfaces()[name], chunk))
+    return scores.swapaxes(1, 2).reshape(mixture.n_domains, len(chunk.weight), -1)
+
+
+def _variance(scores: Floats, proba: Floats, weight: Floats) -> Floats:
+    """The total variance of the groups' scores, each of which lies in the block of the group's domain."""
+    doubtful = np.flatnonzero(proba.max(axis=0) < 1 - 1e-6)
+    proba, scores = proba[:, doubtful, None], scores[:, doubtful] * np.sqrt(weight[doubtful, None])
+    weighted = proba * scores
+    mean = weighted.swapaxes(0, 1).reshape(len(doubtful), len(scores) * scores.shape[-1])
+    return block_diag(*(weighted.swapaxes(1, 2) @ scores)) - mean.T @ mean
+
+
+def _free(domains: int, size: int, fixed: np.ndarray, tied: np.ndarray) -> Floats:
+    """The map from the free parameters to all: domain 0's gate is fixed, and tied coefficients are one."""
+    source = np.arange(domains * size).reshape(domains, size)
+    source[:, tied] = source[0, tied]
+    return (source.reshape(-1, 1) == np.setdiff1d(source, fixed)).astype(float)
+
+
+def _inverse(complete: Floats, lost: Floats) -> Floats:
+    """With duplicate domains all may seem lost, and such directions get huge variances."""
+    strengths, axes = np.linalg.eigh(complete)
+    whiten = axes / np.sqrt(strengths.clip(1e-14 * strengths.max(initial=1)))
+    share, axes = np.linalg.eigh(whiten.T @ lost @ whiten)
+    root = whiten @ axes / np.sqrt(np.abs(1 - share).clip(1e-6))
+    return root @ root.T

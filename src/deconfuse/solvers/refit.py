@@ -1,0 +1,34 @@
+"""Fitting from a mixture that is already there, which keeps its numbering."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from deconfuse.chunks import Source
+from deconfuse.experts.surface import Surface
+from deconfuse.mixture import Mixture, Solution
+from deconfuse.rows import Ints, Rows
+from deconfuse.settings import Settings
+from deconfuse.solvers.finish import Data, finish, solution
+from deconfuse.solvers.start import gate_basis, with_gate
+from deconfuse.threads import one_blas_thread
+
+
+def refit(rows: Rows, mixture: Mixture, settings: Settings, everything: Source | None = None) -> Solution:
+    """The same terms and noise model, fitted to other rows."""
+    return _continue(Data.of(rows, settings, everything), mixture, settings, ())
+
+
+def fit_gate(rows: Rows, sources: Ints, mixture: Mixture, settings: Settings) -> Solution:
+    """A new gate on the columns `settings.gate`, with the experts frozen. Any new columns of x come last."""
+    data = Data.of(rows, settings)
+    gate = Surface.zeros(gate_basis(data.pool, sources, curved=False), (1, mixture.n_domains))
+    # The gate alone is cheap to fit, and its coefficients are reported, so it gets the tolerance of lines.
+    settings = replace(settings, tol=1e-8 if settings.tol is None else settings.tol)
+    return _continue(data, with_gate(replace(mixture, gate=gate), settings.gate), settings, ("experts",))
+
+
+def _continue(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...]) -> Solution:
+    with one_blas_thread():
+        run = finish(data, mixture, settings, frozen)
+        return solution(data, run, np.arange(mixture.n_domains), settings)

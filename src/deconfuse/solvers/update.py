@@ -1,0 +1,132 @@
+"""From the statistics of a pass to the next parameters."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import digamma, polygamma
+
+from deconfuse.experts.generalised import GeneralisedExperts
+from deconfuse.experts.penalised import Experts
+from deconfuse.experts.surface import Step
+from deconfuse.mixture import Mixture
+from deconfuse.rows import Floats
+from deconfuse.solvers.statistics import Statistics
+
+# Below 2 degrees of freedom one expert's tails can swallow a whole domain; above 100 they are Gaussian.
+TAILS = (2.0, 100.0)
+# The share of stray rows. More than a tenth would be a domain.
+STRAY = (1e-6, 0.1)
+# The groups' variance stays above this share of the noise's, from where it can still grow back.
+LEAST_BETWEEN = 1e-4
+# The widest prior on log variances and logits. A wider one lets them run off where a domain has no rows.
+LEAST_LOG_PRECISION = 0.03
+# The log of a family's dispersion. At the lower end a negative binomial is a Poisson.
+LOG_DISPERSION = (-12.0, 6.0)
+
+
+class Update(NamedTuple):
+    mixture: Mixture
+    cost: Floats  # (starts, domains) what each domain's parameters take off the evidence
+    freedom: Floats  # (starts, domains) effective number of coefficients in each mean
+    n_parameters: Floats  # (starts,) effective number in all
+
+
+def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) -> Update:
+    experts, domains = mixture.experts, mixture.n_domains
+    mean = experts.mean.step(totals["mean", "gram"], totals["mean", "gradient"], tune, penalised)
+    if np.inf > experts.LONGEST_STEP:
+        move = mean.surface.coef - experts.mean.coef
+        length = np.linalg.norm(move, axis=-1, keepdims=True) / experts.LONGEST_STEP
+        length = length.max(axis=1, keepdims=True) if experts.mean.basis.shared else length
+        mean = mean._replace(surface=replace(mean.surface, coef=experts.mean.coef + move / length.clip(1)))
+    freedom, outputs = mean.freedom.sum(axis=(2, 3)), mean.cost.shape[2]
+    # Half a log of the sample size for each domain's share and for each further parameter of its noise.
+    cost, count = mean.cost.sum(axis=2) + 0.5 * np.log1p(totals["groups"]), freedom.sum(axis=1)
+    changes: dict[str, Any] = {"mean": mean.surface}
+    if experts.dispersed:
+        generalised = isinstance(experts, GeneralisedExperts)
+        spread = (
+            _dispersion(experts, totals) if generalised else _spread(experts, totals, mean, tune, penalised)
+        )
+        changes["log_variance"], cost = spread.surface, cost + spread.cost.sum(axis=2)
+        count = count + domains * outputs + spread.freedom[..., 1:].sum(axis=(1, 2, 3))
+        inliers = 2 * totals["log_variance", "gram"][..., 0, 0]
+    if experts.tails is not None:
+        changes["tails"] = _tails(experts.tails, totals["tails"], inliers[..., None])
+        cost, count = cost + 0.5 * np.log1p(inliers).sum(axis=2), count + domains * outputs
+    if experts.stray is not None:
+        stray = 1 - inliers.mean(axis=2).sum(axis=1) / totals["rows"].sum(axis=1)
+        changes["stray"], count = stray.clip(*STRAY).reshape(-1, 1, 1, 1), count + 1
+    if experts.between is not None:
+        groups, size = totals["groups"].sum(axis=1, keepdims=True), experts.between.shape[-1]
+        squares, doubts = totals["between"]
+        least = LEAST_BETWEEN * np.exp(experts.log_variance.coef[..., :1].min(axis=1, keepdims=True))
+        changes["between"] = _between(experts.between, squares, doubts, groups[..., None, None, None], least)
+        entries = outputs * size * (size + 1) / 2
+        cost, count = cost + 0.5 * entries * np.log1p(groups) / domains, count + entries
+    if mixture.gate.constant:
+        gate, count = (
+            replace(mixture.gate, coef=np.log(totals["groups"] + 1e-10)[..., None]),
+            count + domains - 1,
+        )
+    else:
+        # A gate on the user's own columns is the textbook's, without a penalty.
+        sums = totals["gate", "gram"], totals["gate", "gradient"]
+        gate, gate_cost, gate_freedom = mixture.gate.step(
+            *sums, tune, mixture.gate.basis.bounded, LEAST_LOG_PRECISION
+        )
+        cost = cost + gate_cost * (1 - 1 / domains)
+        count = count + gate_freedom.sum(axis=(1, 2)) * (1 - 1 / domains)
+    return Update(Mixture(replace(experts, **changes), gate), cost, freedom, count)
+
+
+def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penalised: bool) -> Step:
+    """Set the level of the noise in closed form, and its dependence on x by a Newton step."""
+    curvature, gradient = totals["log_variance", "gram"], totals["log_variance", "gradient"]
+    count = 2 * curvature[..., 0, 0]
+    squares = count + 2 * gradient[..., 0]
+    ratio = ((squares + 1e-9) / (count + 1e-9))[..., None].clip(1e-3)
+    step = experts.log_variance.step(
+        curvature, (gradient + curvature[..., 0]) / ratio - curvature[..., 0], tune, least=LEAST_LOG_PRECISION
+    )
+    # What the new means gain over the old ones, at which the statistics were taken.
+    gain = np.sum((mean.surface.coef - experts.mean.coef) * totals["mean", "gradient"], axis=-1)
+    squares = np.maximum(squares - gain, 0.02 * squares)
+    # A nearly empty expert borrows one row's worth of noise from the others, or it would collapse.
+    level = experts.log_variance.coef[..., 0]
+    pooled = np.sum(count * level, axis=1, keepdims=True) / (count.sum(axis=1, keepdims=True) + 1e-9)
+    borrowed, freedom = (1.0, mean.freedom.sum(axis=-1)) if penalised else (1e-6, 0)
+    borrowed *= np.clip(1 - (count - freedom) / 50, 1e-6, 1)
+    factor = (squares + borrowed * np.exp(pooled - level)) / ((count - freedom).clip(0) + borrowed)
+    return step._replace(surface=step.surface.shifted(np.log(factor.clip(1e-6))))
+
+
+def _dispersion(experts: Experts, totals: Statistics) -> Step:
+    """A bounded Newton step on the log of a family's dispersion."""
+    curvature, level = totals["log_variance", "gram"][..., 0], experts.log_variance.coef
+    level = (level + (totals["log_variance", "gradient"] / (curvature + 1e-9)).clip(-1, 1)).clip(
+        *LOG_DISPERSION
+    )
+    return Step(
+        replace(experts.log_variance, coef=level), 0.5 * np.log1p(10 * curvature[..., 0]), 0 * level + 1
+    )
+
+
+def _between(old: Floats, squares: Floats, doubts: Floats, groups: Floats, least: Floats) -> Floats:
+    """MacKay's update for a covariance. It has EM's fixed point, and does not crawl towards a small one."""
+    root = np.linalg.cholesky(old)
+    whiten = np.linalg.inv(root)
+    told, axes = np.linalg.eigh(groups * np.eye(old.shape[-1]) - whiten @ doubts @ whiten.mT)
+    stretch = root @ (axes / np.sqrt(told.clip(1e-4 * groups[..., 0]))[..., None, :]) @ axes.mT @ whiten
+    variances, axes = np.linalg.eigh(stretch @ squares @ stretch.mT)
+    floor = np.maximum(least, LEAST_BETWEEN * variances[..., -1:])
+    return (axes * np.maximum(variances, floor)[..., None, :]) @ axes.mT
+
+
+def _tails(tails: Floats, pull: Floats, count: Floats) -> Floats:
+    """A step of Fisher scoring on the log of the degrees of freedom."""
+    score = 0.5 * (pull + count * (digamma((tails + 1) / 2) - digamma(tails / 2) - 1 / tails))
+    information = (polygamma(1, tails / 2) - polygamma(1, (tails + 1) / 2)) / 4
+    information -= (tails + 5) / (2 * tails * (tails + 1) * (tails + 3))
+    return (tails * np.exp((score / (tails * (count + 1) * information)).clip(-0.5, 0.5))).clip(*TAILS)
