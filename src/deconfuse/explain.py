@@ -11,7 +11,7 @@ from deconfuse.columns import Columns, listing
 from deconfuse.encoding import as_labels, medium_of
 from deconfuse.encoding.coders import WEEKDAYS
 from deconfuse.errors import InputError
-from deconfuse.leaks import copies, summands
+from deconfuse.leaks import leaks
 from deconfuse.observations import Mask, from_zero, observe
 from deconfuse.profiles import Profile
 from deconfuse.rows import Floats, Ints
@@ -51,9 +51,17 @@ class Explanation:
     levels: list[str]
     counts: list[list[int]]  # (levels, K) rows
 
+    @property
+    def decides(self) -> bool:
+        """Whether it changes which domain to expect, and not only the odds."""
+        return self.telling and self.accuracy - self.baseline > LEAST_SKILL * (1 - self.baseline)
+
     def __str__(self) -> str:
+        if not self.decides:
+            verdict = "only shifts the shares of" if self.telling else "says nothing about"
+            return f"{self.column!r} {verdict} the domains (skill {self.skill:.2f})."
         return (
-            f"{self.column} predicts the domain with {self.accuracy:.0%} accuracy, against "
+            f"{self.column!r} predicts the domain with {self.accuracy:.0%} accuracy, against "
             f"{self.baseline:.0%} without it (skill {self.skill:.2f}). {self.rule}"
         )
 
@@ -66,6 +74,7 @@ class _View:
     codes: Ints  # len(levels) for a gap
     levels: list[str]
     ends: list[str] | None = None  # where the levels are ranges, their highest values
+    quoted: bool = False
 
 
 def explain(
@@ -86,13 +95,12 @@ def explain(
     domain, group = np.asarray(domain)[rows], from_zero(rows if group is None else group[rows])
     if len(np.unique(domain)) < 2:
         return []
-    profiles = [_readable(name, values[rows]) for name, values in columns.items()]
-    profiles = [p for p in profiles if p.kind != "category" or not medium_of(p.values)]
+    profiles = [_readable(name, values[rows]) for name, values in columns.items() if not medium_of(values)]
     numeric = {p.name: p.numbers for p in profiles if p.kind == "number"}
     for target in (_readable(name, values[rows]) for name, values in (targets or {}).items()):
         if target.kind == "number":
-            leaks = copies(numeric, target.numbers) + summands(numeric, target.numbers)
-            profiles = [p for p in profiles if p.name not in leaks]
+            copies, summands = leaks(numeric, target.numbers)
+            profiles = [p for p in profiles if p.name not in copies + summands]
     found = [
         max((_score(view, domain, group) for view in _views(p)), key=lambda e: e.skill)
         for p in profiles
@@ -156,7 +164,7 @@ def _views(profile: Profile) -> Iterator[_View]:
         labels = as_labels(name, profile.values)[0]
         levels = sorted(set(labels) - {None})
         codes = {label: code for code, label in enumerate([*levels, None])}
-        yield _View(name, np.array([codes[label] for label in labels]), levels)
+        yield _View(name, np.array([codes[label] for label in labels]), levels, quoted=True)
         return
     yield from _cuts(name, numbers, dated=profile.kind == "date")
     if profile.kind == "date":
@@ -223,9 +231,9 @@ def _rule(view: _View, counts: Ints) -> str:
         values.setdefault(domain, []).extend(spans)
     values.setdefault(likeliest[-1], []).append("missing")
     values.pop(-1, None)
-    if len(values) == 1:
-        return f"Domain {min(values)} is the likeliest at every value; only the shares change."
-    return " ".join(f"Domain {k}: {listing(values[k])}." for k in sorted(values))
+    # Quotation marks would make numbers look like labels.
+    shown = {k: listing(own) if view.quoted else listing(own).replace("'", "") for k, own in values.items()}
+    return f"Expect {'; '.join(f'domain {k} where it is {shown[k]}' for k in sorted(shown))}."
 
 
 def _gap(model: "Model", table: Columns, y: Floats, flag: Profile) -> float:

@@ -9,7 +9,13 @@ AGREEING_SHARE = 0.95
 TOLERANCE = 0.005
 
 
-def copies(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
+def leaks(columns: dict[str, np.ndarray], y: np.ndarray) -> tuple[list[str], list[str]]:
+    """The columns that copy a target of numbers, and those among the rest that add up to it."""
+    copies = _copies(columns, y)
+    return copies, _summands({name: values for name, values in columns.items() if name not in copies}, y)
+
+
+def _copies(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     """The columns that are the target in other units, or that rank the rows just as it does, like its log."""
     found = []
     for name, values in columns.items():
@@ -36,7 +42,7 @@ def renamings(columns: dict[str, np.ndarray], codes: np.ndarray) -> list[str]:
     return found
 
 
-def summands(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
+def _summands(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     """The columns whose sum or difference is the target."""
     names = [name for name, values in columns.items() if 2 * np.isnan(values).sum() < len(y)]
     table = _sample(np.column_stack([*(columns[name] for name in names), y]))
@@ -51,7 +57,7 @@ def summands(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
         return []
     found = [name for name, sign in zip(names, signs, strict=True) if sign]
     # The target may be split in more than one way: by region, and also by product.
-    return found + summands({name: columns[name] for name in names if name not in found}, y)
+    return found + _summands({name: columns[name] for name in names if name not in found}, y)
 
 
 def _sample(table: np.ndarray) -> np.ndarray:

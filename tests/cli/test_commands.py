@@ -3,17 +3,20 @@ import errno
 import io
 import json
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 from deconfuse.cli import main
 
 FIT = "fit data.csv --target y --group pair --n-domains 2 --expert linear --family gaussian --gate constant"
+FIT += " --no-report"
 NEW = "pair,x\n007,0\n008,0\n"
 
 
@@ -60,6 +63,9 @@ def test_fit_with_defaults_reports_roles_and_writes_every_row():
         assert line in printed
     summary = json.loads(Path("run/summary.json").read_text())
     assert summary["finding"] in printed
+    page = Path("run/report.html").read_text("utf-8")
+    assert f"<h1>{summary['finding']}</h1>" in page
+    assert "deconfuse fit data.csv --target y --group pair --out run" in page
     assert (summary["n_domains"], summary["n_rows"]) == (2, 120)
     assert summary["shares"] == pytest.approx([2 / 3, 1 / 3], abs=0.02)
 
@@ -142,12 +148,13 @@ def test_bad_input_exits_2_with_one_message_and_no_output(model, command, stdin,
 
 def test_an_earlier_run_is_replaced_only_when_asked():
     Path("run").mkdir()
-    for name in ("groups.csv", "notes.txt"):
+    for name in ("groups.csv", "report.html", "notes.txt"):
         Path("run", name).write_text("old")
-    command = "fit data.csv --target y --features x --n-domains 1 --expert linear --out run"
+    command = "fit data.csv --target y --features x --n-domains 1 --expert linear --no-report --out run"
     assert "--overwrite" in run(command, status=2).stderr
     run(f"{command} --overwrite")
     assert not Path("run/groups.csv").exists()
+    assert not Path("run/report.html").exists()
     assert Path("run/notes.txt").read_text() == "old"
 
 
@@ -170,6 +177,78 @@ def test_a_full_disk_leaves_the_earlier_run(monkeypatch):
     monkeypatch.setattr("deconfuse.cli.fitting.write_csv", full)
     assert "No space left" in run(f"{FIT} --out run --overwrite", status=1).stderr
     assert [path.read_text() for path in Path("run").iterdir()] == ["old"]
+
+
+def stopped(arguments, where, how):
+    """Run the command in a process of its own, which gets a signal on reaching the function `where`."""
+    script = f"""
+import os, signal, sys
+from deconfuse.cli import main
+
+def watch(frame, event, arg):
+    if event == "call" and frame.f_code.co_name == {where!r}:
+        sys.setprofile(None)
+        os.kill(os.getpid(), {int(how)})
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.setprofile(watch)
+main()
+"""
+    return subprocess.run([sys.executable, "-c", script, *arguments.split()], capture_output=True, text=True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_kill_leaves_the_earlier_model(model):
+    Path("run").mkdir()
+    Path("run/model.safetensors").write_bytes(old := (model / "model.safetensors").read_bytes())
+    result = stopped(f"{FIT} --n-domains 1 --out run --overwrite", "write_csv", signal.SIGKILL)
+    assert result.returncode == -signal.SIGKILL
+    assert Path("run/model.safetensors").read_bytes() == old
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize(
+    ("where", "kept"), [("read_table", False), ("polish", True), ("explain", True), ("write_csv", True)]
+)
+def test_ctrl_c_keeps_the_best_fit_so_far_and_says_so(where, kept):
+    result = stopped(f"{FIT} --out run", where, signal.SIGINT)
+    assert result.returncode == 130
+    assert ("best fit so far is saved" if kept else "No file was written") in result.stderr
+    assert Path("run").exists() == kept
+    if kept:
+        assert numbers(table(run("predict run - --domain 1", NEW).stdout)["expected"]) == [4, 4]
+
+
+def test_a_report_that_fails_does_not_cost_the_fit(monkeypatch):
+    monkeypatch.setattr("deconfuse.report.plot.new_axes", None)
+    assert "saved without a report" in run(f"{FIT} --report --out run").stderr
+    assert Path("run/model.safetensors").exists()
+
+
+def test_a_file_s_name_is_not_sql():
+    pd.read_csv("data.csv").to_parquet("it's; -- *.parquet")
+    run(FIT.replace("data.csv", '"it\'s; -- *.parquet"') + " --out run")
+    assert json.loads(Path("run/summary.json").read_text())["n_rows"] == 120
+
+
+def test_images_are_fitted_from_a_folder_or_a_table_and_a_misfit_is_named():
+    pytest.importorskip("torch")
+    from PIL import Image
+
+    levels = np.random.default_rng(0).integers(50, size=100) + 200 * (np.arange(100) % 2)
+    paths = [Path("photos", "light" if i % 2 else "dark", f"{i}.png") for i in range(100)]
+    for path, level in zip(paths, levels, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.full((8, 8, 3), level, np.uint8)).save(path)
+    options = "--solver osl --expert linear --n-domains 1 --n-init 1 --max-iter 40 --overwrite --out run"
+    run(f"fit photos --target label {options}")
+    assert Path("run/report.html").read_text("utf-8").count("data:image/jpeg") >= 10
+    found = table(run("predict run photos").stdout)
+    assert found["expected"] == found["label"]
+
+    pd.DataFrame({"photo": paths, "level": [900, *levels[1:]]}).to_csv("levels.csv", index=False)
+    assert f"row 1 ({paths[0]}): level is 900" in run(f"fit levels.csv --target level {options}").stdout
+    assert f'alt="{paths[0]}"' in Path("run/report.html").read_text("utf-8")
 
 
 def test_names_reach_the_terminal_as_text():
@@ -197,4 +276,4 @@ def test_the_command_imports_only_what_it_needs(model, command, also_unneeded):
     log = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in imported
-    assert not imported & ({"sklearn", "pandas", "pyarrow", "torch", "matplotlib"} | also_unneeded)
+    assert not imported & ({"sklearn", "pandas", "pyarrow", "torch", "matplotlib", "jinja2"} | also_unneeded)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from textwrap import fill
 
@@ -73,13 +74,12 @@ def run_fit(data: Path, reading: ReadOptions, request: Request, options: Options
         "explanations": [_brief(explanation) for explanation in extras.explanations],
         "switching_column": extras.switch,
     }
-    with whole_folder(to.out, replaces=RUN_FILES) as folder:
-        model.save(folder / MODEL_FILE)
-        (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
-        _write_rows(folder, table, model, found)
-        if extras.page is not None:
-            (folder / "report.html").write_bytes(extras.page)
-        written = [name for name in RUN_FILES if (folder / name).exists()]
+    write = partial(_write_run, to.out, table, model, found, details, extras.page)
+    try:
+        written = write()
+    except KeyboardInterrupt:
+        tell(["Saving the fit first. Press Ctrl-C again to discard it."])
+        interrupted, written = True, write()
     say(f"{summary}\n")
     _show_extras(extras)
     _show_misfits(table, model, found)
@@ -107,6 +107,18 @@ def _extras(table: Table, columns: Columns, model: Model, found: Assignment, to:
 def _brief(explanation: Explanation) -> dict[str, object]:
     """Without the table of levels, which for an id is as long as the data."""
     return {key: value for key, value in vars(explanation).items() if key not in ("levels", "counts")}
+
+
+def _write_run(
+    out: Path, table: Table, model: Model, found: Assignment, details: dict[str, object], page: bytes | None
+) -> list[str]:
+    with whole_folder(out, replaces=RUN_FILES) as folder:
+        model.save(folder / MODEL_FILE)
+        (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
+        _write_rows(folder, table, model, found)
+        if page is not None:
+            (folder / "report.html").write_bytes(page)
+        return [name for name in RUN_FILES if (folder / name).exists()]
 
 
 def _write_rows(folder: Path, table: Table, model: Model, found: Assignment) -> None:

@@ -10,7 +10,7 @@ from deconfuse.columns import listing
 from deconfuse.encoding import as_numbers
 from deconfuse.encoding.media import medium_of
 from deconfuse.errors import InputError
-from deconfuse.leaks import copies, renamings, summands
+from deconfuse.leaks import leaks, renamings
 from deconfuse.model import classifies
 from deconfuse.profiles import Profile
 from deconfuse.reading import Table
@@ -93,9 +93,9 @@ def _unfit(profiles: dict[str, Profile], targets: dict[str, np.ndarray], labelle
             others = {name: p.numbers for name, p in profiles.items() if name not in unfit | doubtful}
             doubtful |= dict.fromkeys(renamings(others, y), f"copy of {target}")
             continue
-        doubtful |= dict.fromkeys(copies(numeric, y), f"copy of {target}")
-        rest = {name: values for name, values in numeric.items() if name not in doubtful}
-        unfit |= dict.fromkeys(summands(rest, y), f"add up to {target}")
+        copies, summands = leaks({name: v for name, v in numeric.items() if name not in doubtful}, y)
+        doubtful |= dict.fromkeys(copies, f"copy of {target}")
+        unfit |= dict.fromkeys(summands, f"add up to {target}")
     # A lone input that counts 1, 2, 3, or that the target follows exactly, is what the user came to study.
     is_lone = len(doubtful) == 1 and len(unfit) + 1 == len(profiles)
     return unfit if is_lone else doubtful | unfit

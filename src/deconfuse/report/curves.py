@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deconfuse.report.summarise import Axis, Study
-from deconfuse.rows import Floats
+from deconfuse.observations import Mask
+from deconfuse.report.summarise import Axis, Study, some
+from deconfuse.rows import Floats, Ints
 
 BAND = 0.9  # of a domain's rows
 # A lone input gets the model's own curve, with its kinks. Smoothed curves have no such detail.
 EXACT_POINTS = 240
 SMOOTHED_POINTS = 50
 SMOOTHED_ROWS = 2_000  # of each domain; more do not move the line
-ENOUGH_TIES = 20  # with so many rows at one value, such as an hour, its neighbours are not needed
+ENOUGH_TIES = 20  # with so many rows at each value, such as an hour, its neighbours are not needed
 EDGE = 0.002  # of the rows at each end are too lonely to carry a curve
 
 
@@ -23,52 +24,67 @@ class Curves:
     x: Floats  # (points,)
     middle: Floats  # (K, points)
     band: Floats  # (K, 2, points)
-    blend: Floats  # (points,) the average of the domains, which is what least squares tends to
 
 
-def curves(study: Study, axis: Axis, target: int) -> Curves:
+def curves(study: Study, axis: Axis, target: int, detailed: bool = True) -> Curves:
     """With several inputs, a curve is the domain's average answer on its own rows near each value."""
     model, sample = study.model, study.sample
-    placed = ~np.isnan(axis.x)
-    exact = model.roles.features == (axis.name,) and axis.levels is None and not axis.dated
-    grid = np.unique(axis.x[placed])
-    if axis.levels is None and len(grid) > SMOOTHED_POINTS:
-        ends = np.quantile(axis.x[placed], [EDGE, 1 - EDGE], method="nearest")
-        grid = np.linspace(*ends, EXACT_POINTS if exact else SMOOTHED_POINTS)
+    grid, exact = _grid(study, axis)
     shape = (model.n_domains, len(grid))
     middle = model.predict_all({axis.name: grid})[0][:, :, target].T if exact else np.full(shape, np.nan)
-    band, density, inside = np.full((shape[0], 2, shape[1]), np.nan), np.zeros(shape), np.zeros(shape, bool)
+    band, inside = np.full((shape[0], 2, shape[1]), np.nan), np.zeros(shape, bool)
     for k in range(model.n_domains):
-        rows = np.flatnonzero(placed & ~sample.stray & (sample.domain == k))
-        rows = rows[np.random.default_rng(0).permutation(len(rows))[:SMOOTHED_ROWS]]
+        rows = _usable(axis, ~sample.stray & (sample.domain == k))
         if not len(rows):
             continue
         x, y = axis.x[rows], sample.y[rows, target]
         inside[k] = np.isin(grid, x) if axis.levels else (x.min() <= grid) & (grid <= x.max())
-        if not inside[k].any():
-            continue
-        near, reach = _nearness(grid, x, axis.levels is not None)
+        near = _nearness(grid, x, axis, detailed)
         if not exact:
             middle[k] = _local_line(near, x - grid[:, None], sample.expected[rows, target])
-        band[k] = middle[k] + _quantiles(near, y - np.interp(x, grid, middle[k]))
-        density[k] = study.counts[k] * near.mean(axis=1) / reach * inside[k]
-    if exact and not model.mixture.describe()["gate"]:
-        density[:] = study.counts[:, None]
-    total = np.where(density.any(axis=0), density.sum(axis=0), np.nan)
-    blend = np.nansum(density * middle, axis=0) / total
-    return Curves(grid, np.where(inside, middle, np.nan), np.where(inside[:, None], band, np.nan), blend)
+        if detailed:
+            band[k] = (middle[k] + _quantiles(near, y - np.interp(x, grid, middle[k]))).clip(y.min(), y.max())
+    return Curves(grid, np.where(inside, middle, np.nan), np.where(inside[:, None], band, np.nan))
 
 
-def _nearness(grid: Floats, x: Floats, levels: bool) -> tuple[Floats, Floats]:
-    """(points, rows) weights that fall to 0 beyond each point's nearest rows, and how far that is."""
+def blend(study: Study, axis: Axis, target: int) -> tuple[Floats, Floats]:
+    """The average of the domains along an input, which is what one least-squares model tends to."""
+    model, sample = study.model, study.sample
+    grid, exact = _grid(study, axis)
+    # The gate of groups reads their mean inputs, and says nothing of one value.
+    if exact and not (model.roles.group and model.mixture.describe()["gate"]):
+        shares, answers = model.gate_proba({axis.name: grid})[0], model.predict_all({axis.name: grid})[0]
+        return grid, (shares * answers[:, :, target]).sum(axis=1)
+    rows = _usable(axis, np.isin(sample.rows, study.fair_rows))
+    near = _nearness(grid, axis.x[rows], axis, detailed=True)
+    return grid, _local_line(near, axis.x[rows] - grid[:, None], sample.expected[rows, target])
+
+
+def _grid(study: Study, axis: Axis) -> tuple[Floats, bool]:
+    """Where to draw, and whether the model can answer there, as it can if it has no other input."""
+    exact = study.model.roles.features == (axis.name,) and axis.levels is None and not axis.dated
+    x = axis.x[~np.isnan(axis.x)]
+    grid = np.unique(x)
+    if axis.levels is None and len(grid) > SMOOTHED_POINTS:
+        low, high = np.quantile(x, [EDGE, 1 - EDGE], method="nearest")
+        grid = np.linspace(low, high, EXACT_POINTS if exact else SMOOTHED_POINTS)
+    return np.unique(grid), exact
+
+
+def _usable(axis: Axis, wanted: Mask) -> Ints:
+    return some(np.flatnonzero(wanted & ~np.isnan(axis.x)), SMOOTHED_ROWS)
+
+
+def _nearness(grid: Floats, x: Floats, axis: Axis, detailed: bool) -> Floats:
+    """(points, rows) weights that fall to 0 beyond each point's nearest rows."""
     distance = np.abs(x - grid[:, None])
     # The window grows more slowly than the rows, so that it narrows as they come.
     count = min(int(3 * len(x) ** 0.6), len(x) - 1)
-    step = np.diff(grid).min() if len(grid) > 1 else 1.0
-    reach = np.partition(distance, count, axis=1)[:, count] + step
-    alone = (distance == 0).sum(axis=1) >= (1 if levels else ENOUGH_TIES)
-    reach = np.where(alone, step, reach)
-    return (1 - (distance / reach[:, None]) ** 2).clip(0), reach
+    reach = np.partition(distance, count, axis=1)[:, count]
+    if axis.levels or (detailed and len(x) >= ENOUGH_TIES * len(np.unique(x))):
+        reach = distance.min(axis=1)
+    reach += np.diff(grid).min() if len(grid) > 1 else 1.0
+    return (1 - (distance / reach[:, None]) ** 2).clip(0)
 
 
 def _local_line(near: Floats, offset: Floats, values: Floats) -> Floats:

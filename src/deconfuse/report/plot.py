@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from deconfuse.errors import InputError
 from deconfuse.explain import Explanation
 from deconfuse.model import Model
-from deconfuse.report.curves import curves
-from deconfuse.report.summarise import SURE, Axis, Study
+from deconfuse.report.curves import blend, curves
+from deconfuse.report.summarise import Axis, Study
 from deconfuse.rows import Floats
 
 # Okabe and Ito's come first, since they are safe for colour-blindness.
@@ -39,28 +39,30 @@ def new_axes(size: tuple[float, float] = PANEL) -> Axes:
 
 
 def one_model(ax: Axes, study: Study, axis: Axis, target: int = 0) -> None:
-    sample, found = study.sample, curves(study, axis, target)
-    _points(ax, axis, sample.y[:, target], np.ones(len(axis.x), bool), [GREY])
-    _line(ax, axis, found.x, found.blend, INK, "one model: the average")
+    _points(ax, axis, study.sample.y[:, target], np.ones(len(axis.x), bool), [GREY])
+    _line(ax, axis, *blend(study, axis, target), INK, "one model: the average")
     _frame(ax, study, axis, target, data=True)
 
 
 def domains(ax: Axes, study: Study, axis: Axis, target: int = 0, data: bool = True) -> None:
-    sample, found = study.sample, curves(study, axis, target)
+    sample, found = study.sample, curves(study, axis, target, detailed=data)
     if data:
         _points(ax, axis, sample.y[:, target], ~sample.stray, np.array(COLOURS)[sample.domain[~sample.stray]])
     for k in np.flatnonzero(study.counts):
-        if axis.levels:
-            x = found.x + 0.4 * ((k + 0.5) / len(study.counts) - 0.5)
+        x = found.x + (0.4 * ((k + 0.5) / len(study.counts) - 0.5) if axis.levels else 0)
+        if data and axis.levels:
             ax.vlines(x, *found.band[k], color=COLOURS[k], alpha=0.5, linewidth=3)
-        else:
-            x = found.x
+        elif data:
             ax.fill_between(x, *found.band[k], color=COLOURS[k], alpha=0.15, linewidth=0)
         share = study.counts[k] / study.counts.sum()
         _line(ax, axis, x, found.middle[k], COLOURS[k], f"domain {k}: {share:.{0 if share >= 0.01 else 1}%}")
     if data and sample.stray.any():
         x, y = axis.x[sample.stray], sample.y[sample.stray, target]
         ax.plot(x, y, "x", color=INK, markersize=3.5, markeredgewidth=0.7, label="fits none", rasterized=True)
+    if not data:
+        # One scale for all inputs, or the noise along an idle one would look like a finding.
+        ax.update_datalim([(found.x[0], y) for y in np.quantile(sample.expected[:, target], [0.05, 0.95])])
+        ax.autoscale_view()
     _frame(ax, study, axis, target, data)
 
 
@@ -123,11 +125,11 @@ def selection(ax: Axes, model: Model) -> None:
 
 
 def certainty(ax: Axes, study: Study) -> None:
-    edges = np.linspace(0, 1, 21)
-    counts, _ = np.histogram(study.certainty[study.found.has_target].clip(0, 1), edges.size - 1, (0, 1))
-    ax.stairs(counts, edges, fill=True, color=GREY)
-    ax.axvline(SURE, color=INK, linestyle=":", linewidth=1)
-    ax.set_xlim(1 / max(study.model.n_domains, 2) - edges[1], 1)
+    counts, edges = np.histogram(study.certainty[study.found.has_target].clip(0, 1), 10, (0, 1))
+    filled = np.flatnonzero(counts)
+    bars = ax.bar(edges[filled] + 0.05, counts[filled], 0.095, color=GREY)
+    ax.bar_label(bars, fmt="{:,.0f}", fontsize=9)
+    ax.set_xlim(min(0.5, edges[filled[0]]), 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     _finish(ax, "probability of the assigned domain", "rows")
 
@@ -179,8 +181,8 @@ def _frame(ax: Axes, study: Study, axis: Axis, target: int, data: bool) -> None:
     if axis.levels:
         ticks = range(0, len(axis.levels), -(-len(axis.levels) // MAX_TICKS))
         names = [_plain(axis.levels[i], MAX_TICK_LETTERS) for i in ticks]
-        slant = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > MAX_LETTERS / 2 else {}
-        ax.set_xticks(ticks, names, **slant)
+        crowded = sum(map(len, names)) > MAX_LETTERS / 2
+        ax.set_xticks(ticks, names, rotation=30 * crowded, ha="right" if crowded else "center")
     elif axis.dated:
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=MAX_TICKS))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))

@@ -27,7 +27,7 @@ _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "deconfuse", "text.usetex":
 
 
 def render(study: Study, explanations: list[Explanation], switch: str | None, command: str | None) -> bytes:
-    model, found = study.model, study.found
+    model, found, summary = study.model, study.found, study.model.summary()
     tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
     misfits, unsure = worst_first(found)[:MAX_ROWS], study.least_sure(MAX_ROWS)
     pages = Environment(
@@ -39,7 +39,8 @@ def render(study: Study, explanations: list[Explanation], switch: str | None, co
     )
     pages.filters |= {"value": value_text, "count": "{:,}".format, "percent": "{:.1%}".format}
     page = pages.get_template("page.html").render(
-        summary=model.summary(),
+        summary=summary,
+        domain_table=summary._domain_table(),
         colours=plot.COLOURS,
         switch=switch and switch_in_words(switch),
         regression=None if model.classes else _regression(study),
@@ -50,7 +51,7 @@ def render(study: Study, explanations: list[Explanation], switch: str | None, co
         best_plot=best and _picture(plot.explanation, best, size=SMALL),
         asked=len(model.options.candidates or ()) == 1,
         criterion=getattr(model.options, "criterion", None),
-        tried=tried,
+        selection_table=len(tried) > 1 and summary._selection_table(),
         selection_plot=len(tried) > 1 and _picture(plot.selection, model, size=SMALL),
         sure=SURE,
         n_rows=int(study.counts.sum()),

@@ -60,11 +60,14 @@ class Study:
         return self.found.domain_probability
 
     @cached_property
+    def fair_rows(self) -> Ints:
+        return some(np.flatnonzero(self.found.has_target), SAMPLE_ROWS)
+
+    @cached_property
     def sample(self) -> Sample:
-        rows = np.flatnonzero(self.found.has_target)
-        parts = [_some(rows, SAMPLE_ROWS)]
-        for k in np.flatnonzero(self.counts * SAMPLE_ROWS < ROWS_OF_A_DOMAIN * len(rows)):
-            parts.append(_some(rows[self.found.domain[rows] == k], ROWS_OF_A_DOMAIN))
+        found, parts = self.found, [self.fair_rows]
+        for k in np.flatnonzero(self.counts * SAMPLE_ROWS < ROWS_OF_A_DOMAIN * self.counts.sum()):
+            parts.append(some(np.flatnonzero(found.has_target & (found.domain == k)), ROWS_OF_A_DOMAIN))
         return self._take(np.unique(np.concatenate(parts)))
 
     @cached_property
@@ -79,10 +82,10 @@ class Study:
         domains = np.unique(found.domain[rows])
         each = TRACED_GROUPS // len(domains)
         chosen = np.concatenate(
-            [_some(np.unique(group[rows[found.domain[rows] == k]]), each) for k in domains]
+            [some(np.unique(group[rows[found.domain[rows] == k]]), each) for k in domains]
         )
         rows = np.flatnonzero(np.isin(group, chosen) & found.has_target)
-        return self._take(np.concatenate([_some(rows[group[rows] == g], ROWS_OF_A_TRACE) for g in chosen]))
+        return self._take(np.concatenate([some(rows[group[rows] == g], ROWS_OF_A_TRACE) for g in chosen]))
 
     def inputs(self, target: int = 0) -> list[Axis]:
         """The inputs that vary, first those along which the domains' answers move most."""
@@ -128,5 +131,5 @@ class Study:
         return Sample(rows, y, found.expected[rows], found.domain[rows], found.fits_no_domain[rows], axes)
 
 
-def _some(values: np.ndarray, most: int) -> np.ndarray:
+def some(values: np.ndarray, most: int) -> np.ndarray:
     return values[spread_rows(len(values), most)]

@@ -1,6 +1,7 @@
 """The tables and examples of the page, as cells of plain text or small pictures."""
 
 import io
+import re
 from base64 import b64encode
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ THUMBNAIL = (96, 96)
 # With these the pictures of a page stay under a megabyte.
 MAX_LABELS = 48
 EXAMPLES = {"image": 5, "pixels": 5, "text": 2}
+
+_LONG_FRACTION = re.compile(r"-?\d+\.\d{6,}")  # rounded; other cells are shown as typed
 
 
 @dataclass(frozen=True)
@@ -77,10 +80,8 @@ def examples(study: Study) -> list[tuple[int, list[tuple[str, list[Cell]]], int]
 
 
 def value_text(value: Any) -> str:
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
     if isinstance(value, float | np.floating) and value == value:
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
+        return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:.5g}"
     text = as_text(value)
     return text if len(text) <= MAX_LETTERS else f"{text[:MAX_LETTERS]}..."
 
@@ -91,6 +92,8 @@ def _media(study: Study) -> dict[str, str]:
 
 def _cell(study: Study, name: str, row: int) -> Cell:
     values = study.columns[name]
+    if _LONG_FRACTION.fullmatch(as_text(values[row])) and name != study.model.roles.group:
+        return Cell(value_text(float(values[row])))
     if _media(study).get(name, "text") == "text":
         return Cell(value_text(values[row]))
     from PIL import Image
