@@ -117,7 +117,7 @@ def switching_column(model: "Model", columns: Columns) -> str | None:
     if model.n_domains > 1:
         return None
     rows = spread_rows(len(columns[model.roles.target[0]]), SWITCH_ROWS)
-    table = {name: columns[name][rows] for name in (*model.roles.features, *model.roles.target)}
+    table = {name: columns[name][rows] for name, _ in model.roles.listed() if name in columns}
     y = observe(table, model.roles, model.classes).y[:, 0]
     table, y = {name: values[~np.isnan(y)] for name, values in table.items()}, y[~np.isnan(y)]
     kinds = {item.coder.name: item.kind for item in model.encoder.inputs}

@@ -211,10 +211,11 @@ def test_a_kill_leaves_the_earlier_model(model):
     ("where", "kept"), [("read_table", False), ("polish", True), ("explain", True), ("write_csv", True)]
 )
 def test_ctrl_c_keeps_the_best_fit_so_far_and_says_so(where, kept):
-    result = stopped(f"{FIT} --out run", where, signal.SIGINT)
+    result = stopped(f"{FIT} --report --out run", where, signal.SIGINT)
     assert result.returncode == 130
     assert ("best fit so far is saved" if kept else "No file was written") in result.stderr
     assert Path("run").exists() == kept
+    assert Path("run/report.html").exists() == (where in ("polish", "write_csv"))
     if kept:
         assert numbers(table(run("predict run - --domain 1", NEW).stdout)["expected"]) == [4, 4]
 

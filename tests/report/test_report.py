@@ -107,7 +107,7 @@ def test_the_other_plots(model):
 def test_a_plot_that_cannot_be_drawn_says_why(model):
     with pytest.raises(InputError, match="Did you mean 'kind'"):
         report.plot_domains(model, X, y, along="kinds")
-    with pytest.raises(InputError, match="groups of several rows"):
+    with pytest.raises(InputError, match="groups of 3 rows"):
         report.plot_groups(model, X, y)
     with pytest.raises(InputError, match="has 2 rows"):
         report.plot_explanation(model, X, y, other_columns={"a": [1, 2]})

@@ -99,13 +99,13 @@ _device = click.option(
 )
 _training = _together(
     click.option(
-        "--published", type=click.Choice(list(PUBLISHED)), help="osl, csl: OSL's settings for these."
+        "--published", type=click.Choice(list(PUBLISHED)), help="Networks: OSL's settings for these."
     ),
-    click.option("--episodes-per-step", type=int, help="osl, csl: 1 is the published algorithm."),
-    click.option("--anneal", type=float, help="osl, csl: the share of steps with soft assignment."),
-    click.option("--optimizer", type=click.Choice(OPTIMIZERS), help="osl, csl: the optimiser."),
-    click.option("--learning-rate", type=float, help="osl, csl: the step size."),
-    click.option("--hidden", type=_widths, metavar="N,N", help="osl, csl: the widths of the hidden layers."),
+    click.option("--episodes-per-step", type=int, help="Networks: 1 is the published algorithm."),
+    click.option("--anneal", type=float, help="Networks: the share of steps with soft assignment."),
+    click.option("--optimizer", type=click.Choice(OPTIMIZERS), help="Networks: the optimiser."),
+    click.option("--learning-rate", type=float, help="Networks: the step size."),
+    click.option("--hidden", type=_widths, metavar="N,N", help="Networks: the widths of the hidden layers."),
 )
 _reading = _together(
     click.option("--encoding", type=_encoding, metavar="NAME", help="The file's encoding, such as cp1251."),

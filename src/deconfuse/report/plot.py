@@ -54,7 +54,7 @@ def domains(ax: Axes, study: Study, axis: Axis, target: int = 0, data: bool = Tr
             ax.vlines(x, *found.band[k], color=COLOURS[k], alpha=0.5, linewidth=3)
         elif data:
             ax.fill_between(x, *found.band[k], color=COLOURS[k], alpha=0.15, linewidth=0)
-        share = study.counts[k] / study.counts.sum()
+        share = study.model.diagnostics.shares[k]
         _line(ax, axis, x, found.middle[k], COLOURS[k], f"domain {k}: {share:.{0 if share >= 0.01 else 1}%}")
     if data and sample.stray.any():
         x, y = axis.x[sample.stray], sample.y[sample.stray, target]
@@ -69,7 +69,9 @@ def domains(ax: Axes, study: Study, axis: Axis, target: int = 0, data: bool = Tr
 def groups(ax: Axes, study: Study, name: str | None = None, target: int = 0) -> None:
     traces = study.traces
     if traces is None or study.found.group is None or not (inputs := study.inputs(target)):
-        raise InputError("There is no trajectory to draw. Give groups of several rows, and a varying input.")
+        raise InputError(
+            "There is no trajectory to draw. Give groups of 3 rows or more, and a varying input."
+        )
     group = study.found.group[traces.rows]
     same_group = group[1:] == group[:-1]
     # A subject's age or sex may matter most, yet it has no course.

@@ -72,11 +72,11 @@ class Study:
 
     @cached_property
     def traces(self) -> Sample | None:
-        """A few groups of each domain, if there are groups of several rows."""
+        """A few groups of each domain, if any are long enough to show a course."""
         group, found = self.found.group, self.found
         if group is None:
             return None
-        rows = self.sample.rows[np.bincount(group, found.has_target)[group[self.sample.rows]] > 1]
+        rows = self.sample.rows[np.bincount(group, found.has_target)[group[self.sample.rows]] > 2]
         if not len(rows):
             return None
         domains = np.unique(found.domain[rows])
