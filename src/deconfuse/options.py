@@ -113,7 +113,7 @@ class Options:
             epochs=self.max_iter,
             tol=self.tol,
             seed=self.random_state,
-            deep=self.solver == "search",
+            published=self.solver != "search",
         )
 
     def state(self) -> dict[str, Any]:

@@ -106,4 +106,4 @@ class Recipe:
     epochs: float | None
     tol: float | None
     seed: int
-    deep: bool = False  # whether the built-in CNN is the search's, and not that of the OSL paper
+    published: bool  # whether the CNN and the loss are those of the papers, or the search's own

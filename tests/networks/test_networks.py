@@ -39,7 +39,7 @@ def png(pixels):
 def test_dense_networks_together_give_what_each_gives_alone():
     stack, x = Stack.new(Blueprint((3,), 2, (5, 4)), 3), torch.randn(7, 3)
     assert stack.is_dense
-    for weights, together in zip(stack.weights, stack(x), strict=True):
+    for weights, together in zip(stack.weights, stack(x).detach(), strict=True):
         nn.utils.vector_to_parameters(weights, stack.template.parameters())
         assert_allclose(stack.template(x).detach(), together, atol=1e-6)
 

@@ -12,6 +12,7 @@ from torch.nn.functional import one_hot
 from deconfuse.chunks import Chunk
 from deconfuse.networks.stack import Stack
 from deconfuse.rows import Floats
+from deconfuse.training import Recipe
 
 # The colours of this many images give their mean and spread well enough.
 SAMPLE_IMAGES = 1_000
@@ -28,27 +29,31 @@ class Coding:
     x_center: Floats  # (columns,) or (channels,)
     x_unit: Floats
     y_center: Floats  # (outputs, 1)
-    y_unit: float  # one for all outputs, so that the least loss is that of the user's own units
+    y_unit: Floats  # (outputs, 1), or (1, 1) where the least loss is to be that of the user's own units
     n_classes: int | None
     image_shape: Sequence[int] | None  # (height, width, channels) of the pixels that a row holds
 
     @classmethod
-    def fit(
-        cls, data: Chunk, n_classes: int | None, image_shape: Sequence[int] | None, standardise: bool
-    ) -> Self:
+    def fit(cls, data: Chunk, recipe: Recipe) -> Self:
+        n_classes, image_shape, standardise = (
+            recipe.n_classes,
+            recipe.image_shape,
+            recipe.training.standardise,
+        )
         images, depth = image_shape is not None, (image_shape or data.x.shape)[-1]
         x_center: Floats = np.zeros(depth)
         y_center: Floats = np.zeros(len(data.y))
         x_unit: Floats = np.full(depth, 255.0 if images else 1.0)
-        y_unit = 1.0
+        y_unit: Floats = np.ones(1)
         if standardise:
             sample = data.x[:: len(data) // SAMPLE_IMAGES + 1].reshape(-1, depth) if images else data.x
             x_center, x_unit = _moments(sample, None if images else data.copies)
             x_unit = np.where(np.ptp(sample, axis=0) > 0, x_unit, np.inf)
         if standardise and n_classes is None:
             y_center, spreads = _moments(data.y.T, data.copies)
-            y_unit = float(np.sqrt(np.mean(spreads**2)))
-        return cls(x_center, x_unit, y_center[:, None], y_unit, n_classes, image_shape)
+            y_unit = np.sqrt(np.mean(spreads**2, keepdims=True)) if recipe.published else spreads
+            y_unit = np.where(y_unit > 0, y_unit, 1)
+        return cls(x_center, x_unit, y_center[:, None], y_unit[:, None], n_classes, image_shape)
 
     @property
     def n_outputs(self) -> int:

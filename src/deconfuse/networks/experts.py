@@ -20,7 +20,7 @@ from deconfuse.rows import Floats, Ints
 
 # The logit of a label that is not a task's own: its probability is 0, and its loss is finite.
 FOREIGN = -1e6
-# The share of labels that may be anything at all, so that one wrong label does not overrule a whole group.
+# The share of targets that may be anything at all, so that one wrong one does not overrule a whole group.
 STRAY = 1e-4
 
 
@@ -125,14 +125,16 @@ class NetworkExperts:
         return -self._log_proba(chunk)[:, chunk.y[0].astype(int), np.arange(len(chunk))]
 
     def judge(self, chunk: Chunk) -> Verdict:
-        if (n_classes := self.networks.coding.n_classes) is not None:
+        coding = self.networks.coding
+        if (n_classes := coding.n_classes) is not None:
             losses = self.losses(chunk)
             fall = losses + self._log_proba(chunk).max(axis=1)
-            return Verdict(chunk.total(or_stray(-losses, n_classes)), fall)
+            return Verdict(chunk.total(or_stray(-losses, -np.log(n_classes))), fall)
         spread = self.spread[0, ..., None]
         fall = 0.5 * ((chunk.y - self.predict(chunk)[0]) / spread) ** 2
         log_density = -(fall + np.log(np.sqrt(2 * np.pi) * spread)).sum(axis=1)
-        return Verdict(chunk.total(log_density), fall.max(axis=1))
+        cauchy = -np.log(np.pi * coding.y_unit * (1 + ((chunk.y - coding.y_center) / coding.y_unit) ** 2))
+        return Verdict(chunk.total(or_stray(log_density, cauchy.sum(axis=0))), fall.max(axis=1))
 
     def lines(self) -> tuple[Floats, Floats]:
         """Of networks without hidden layers: intercepts (domains, outputs) and slopes (..., columns)."""
@@ -166,8 +168,8 @@ class NetworkExperts:
         return log_softmax(logits)
 
 
-def or_stray(log_proba: Floats, n_classes: int) -> Floats:
-    return np.logaddexp(log_proba + np.log1p(-STRAY), np.log(STRAY / n_classes))
+def or_stray(log_density: Floats, log_background: Floats | float) -> Floats:
+    return np.logaddexp(log_density + np.log1p(-STRAY), log_background + np.log(STRAY))
 
 
 def log_softmax(logits: Floats) -> Floats:

@@ -29,7 +29,6 @@ class Learner:
 
     def look(self, x: Tensor) -> Tensor:
         """(networks, rows, outputs). Dense networks keep this pass for the next `learn`, which saves one."""
-        self.stack.weights.requires_grad_()
         with torch.set_grad_enabled(self.stack.is_dense):
             outputs = self.stack(x)
         self._looked = (x, outputs) if self.stack.is_dense else None
@@ -44,7 +43,7 @@ class Learner:
         with torch.enable_grad():
             outputs = looked[1] if looked and looked[0] is x else self.stack(x, training=True, reads=reads)
             total = (loss(outputs) * row_weight).sum()
-        (gradient,) = torch.autograd.grad(total, weights)
+        gradient = self.stack.gradient(total)
         self._step(weights.detach(), gradient, reads.any(dim=1, keepdim=True).float(), rate)
 
     def _step(self, weights: Tensor, gradient: Tensor, active: Tensor, rate: float) -> None:

@@ -49,6 +49,12 @@ class Stack:
         others = [layer for layer in self.template if type(layer) not in ELEMENTWISE]
         return all(type(layer) is nn.Linear for layer in others) and len(self.shapes) == 2 * len(others)
 
+    def gradient(self, total: Tensor) -> Tensor:
+        """(networks, trainable numbers) of a total that was computed from their outputs."""
+        if not self.is_dense:
+            return torch.autograd.grad(total, self.weights)[0]
+        return torch.cat([part.flatten(1) for part in torch.autograd.grad(total, self._layers)], dim=1)
+
     def to(self, device: torch.device) -> Self:
         fixed = {name: tensor.to(device) for name, tensor in self.fixed.items()}
         return replace(self, weights=self.weights.to(device), fixed=fixed)
@@ -90,14 +96,19 @@ class Stack:
 
     def _together(self, x: Tensor) -> Tensor:
         assert isinstance(self.template, nn.Sequential)
-        parts, x = iter(self._unpacked(self.weights)), x.T.expand(len(self), -1, -1)
+        parts, x = iter(self._layers), x.T.expand(len(self), -1, -1)
         for layer in self.template:
             if isinstance(layer, nn.Linear):
                 matrix, bias = next(parts), next(parts)
-                x = torch.baddbmm(bias[..., None], matrix, x)
+                x = torch.baddbmm(bias, matrix, x)
             else:
                 x = layer(x)
         return x.mT
+
+    @cached_property
+    def _layers(self) -> list[Tensor]:
+        """Views of a dense stack's matrices and biases. Cutting them anew would take a fifth of each step."""
+        return [torch.atleast_3d(part).requires_grad_() for part in self._unpacked(self.weights.detach())]
 
     def _unpacked(self, weights: Tensor) -> Sequence[Tensor]:
         parts = weights.split([shape.numel() for shape in self.shapes.values()], dim=-1)

@@ -34,7 +34,7 @@ def conclude(course: Course, assigner: LeastLoss | DeconfusingNet) -> Solution:
     shares, answers = member.sum(axis=1) / member.sum(), experts.predict(episodes)[0]
 
     if course.recipe.n_classes is None:
-        experts = replace(experts, spread=spread_of(episodes.y, answers, member)[None])
+        experts = replace(experts, spread=spread_of(experts, episodes, member))
     else:
         counts = np.array([np.bincount(episodes.y[0].astype(int), m, answers.shape[1]) for m in member])
         experts = replace(experts, uses=(counts > USES * counts.sum(axis=0))[None])
@@ -60,9 +60,10 @@ def numbering(shares: Floats, answers: Floats, episodes: Chunk) -> list[int]:
     return [j if j in episodes.known else next(others) for j in range(len(order))]
 
 
-def spread_of(y: Floats, answers: Floats, member: Floats) -> Floats:
-    """(domains, outputs) the noise on each domain's rows. An idle domain takes that of y itself."""
+def spread_of(experts: NetworkExperts, chunk: Chunk, member: Floats) -> Floats:
+    """(1, domains, outputs) the noise on each domain's rows. An idle domain takes that of y itself."""
+    y, answers, unit = chunk.y, experts.predict(chunk)[0], experts.networks.coding.y_unit[:, 0]
     mass = member.sum(axis=1, keepdims=True)
     squares = (member[:, None] * (y - answers) ** 2).sum(axis=2)
     spread = np.where(mass > 0, np.sqrt(squares / np.where(mass > 0, mass, 1)), y.std(axis=1))
-    return np.maximum(spread, LEAST_SPREAD * y.std(axis=1))
+    return np.maximum(spread, LEAST_SPREAD * np.where(np.ptp(y, axis=1) > 0, y.std(axis=1), unit))[None]

@@ -75,11 +75,11 @@ def fit(rows: Rows, sources: Ints, settings: Settings, progress: Progress | None
 
         report("Fitting all rows", 0.8)
         membership, experts = _train(rows, recipe, chosen.count, length if chosen is first else 1, guide)
-    # A network's own rows understate its noise.
-    experts = replace(experts, spread=np.maximum(experts.spread, chosen.mixture.experts.spread))
     selection = [{"n_domains": t.count, "held_out_log_likelihood": t.score} for t in tried]
     duplicates = smooth.duplicates if smooth and chosen is first else []
-    return membership.conclude(experts, Solution(chosen.mixture, True, 0, selection, duplicates))
+    found = Solution(chosen.mixture, True, 0, selection, duplicates)
+    # A network's own rows understate its noise.
+    return membership.conclude(experts, found, least_spread=chosen.mixture.experts.spread)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +178,7 @@ def _reseed(members: Floats, losses: Floats, spare: list[int], episodes: Chunk) 
 
 
 def _spread(experts: NetworkExperts, groups: Chunk, members: Floats) -> Floats:
-    return spread_of(groups.y, experts.predict(groups)[0], groups.to_rows(members) * groups.copies)[None]
+    return spread_of(experts, groups, groups.to_rows(members) * groups.copies)
 
 
 def _tame(y: Floats, stray: np.ndarray) -> np.ndarray:

@@ -36,7 +36,9 @@ class Membership:
         self.counts = MEMORY * self.counts + members @ step.episodes.weight + IDLE_SHARE
         return members * (members > NEGLIGIBLE)
 
-    def conclude(self, experts: NetworkExperts, found: Solution) -> Solution:
+    def conclude(
+        self, experts: NetworkExperts, found: Solution, least_spread: Floats | float = 0
+    ) -> Solution:
         """The mixture with its domains numbered. `found` says how they were chosen."""
         episodes, shares = self.course.episodes, self.counts
         log_likelihood = experts.judge(episodes).log_likelihood
@@ -45,6 +47,7 @@ class Membership:
             shares = (members @ episodes.weight).clip(IDLE_SHARE)
         of_rows = episodes.to_rows(members) @ episodes.copies / episodes.copies.sum()
         order = numbering(of_rows, experts.predict(episodes)[0], episodes)
+        experts = replace(experts, spread=np.maximum(experts.spread, least_spread))
         mixture = Mixture(experts, constant_gate(shares / shares.sum())).domains(order)
         pairs = (sorted(order.index(k) for k in pair) for pair in found.duplicates)
         return replace(

@@ -92,7 +92,7 @@ def train(rows: Rows, finding: Finding, recipe: Recipe, progress: Progress | Non
             logits = outputs[0][:, outputs_of].masked_fill(~own, FOREIGN).transpose(0, 1)
             losses, mine = course.coding.loss(logits, step.y), own[:, step.y.argmax(dim=1)]
             course.check((losses * mine).detach().cpu().numpy())
-            log_proba = or_stray(-losses.detach().cpu().numpy().astype(float), uses.shape[1])
+            log_proba = or_stray(-losses.detach().cpu().numpy().astype(float), -np.log(uses.shape[1]))
             members = step.episodes.to_rows(membership.infer(step, step.episodes.total(log_proba)))
             return (losses * mine * losses.new_tensor(members)).sum(dim=0, keepdim=True)
 
