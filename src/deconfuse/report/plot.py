@@ -29,7 +29,7 @@ MAX_BARS = 16
 MAX_TICKS = 8
 MAX_LEGEND = 8  # beyond so many domains, a legend would cover the plot
 MAX_LETTERS = 48
-MAX_TICK_LETTERS = 20
+MAX_TICK_LETTERS = 24  # room for a range of dates
 # The scores by which K may have been chosen, the likeliest first.
 SCORES = ("evidence", "held_out_log_likelihood", "bic", "log_likelihood")
 
