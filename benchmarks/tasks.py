@@ -74,12 +74,18 @@ NOISES = {
     "fanning": lambda rng, f, x, g: f + (0.05 + 0.4 * (x[:, 0] + 2)) * rng.normal(size=len(f)),
     "count": lambda rng, f, x, g: rng.poisson(np.exp(0.5 * f + rng.uniform(-0.5, 1.5))).astype(float),
     "rounded": lambda rng, f, x, g: np.round(f + 0.5 * rng.normal(size=len(f))),
-    "outliers": lambda rng, f, x, g: f + rng.normal(size=len(f)) * np.where(rng.random(len(f)) < 0.05, 6, 0.2),
+    "outliers": lambda rng, f, x, g: (
+        f + rng.normal(size=len(f)) * np.where(rng.random(len(f)) < 0.05, 6, 0.2)
+    ),
     "levels": lambda rng, f, x, g: f + rng.normal(size=len(f))[g] + 0.2 * rng.normal(size=len(f)),
     "slopes": lambda rng, f, x, g: (
-        f + (rng.normal(size=(len(f), 2))[g] * np.c_[x[:, 0], x[:, 0] ** 0]).sum(1) * 0.7 + 0.2 * rng.normal(size=len(f))
+        f
+        + (rng.normal(size=(len(f), 2))[g] * np.c_[x[:, 0], x[:, 0] ** 0]).sum(1) * 0.7
+        + 0.2 * rng.normal(size=len(f))
     ),
-    "constant in group": lambda rng, f, x, g: f + 0.5 * rng.normal(size=len(f))[g] + 0.2 * rng.normal(size=len(f)),
+    "constant in group": lambda rng, f, x, g: (
+        f + 0.5 * rng.normal(size=len(f))[g] + 0.2 * rng.normal(size=len(f))
+    ),
 }
 GROUPED = ("levels", "slopes", "constant in group")
 

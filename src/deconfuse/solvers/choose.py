@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deconfuse.solvers import conflict, moves, noise
+from deconfuse.solvers import conflict, moves, noise, terms
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.workbench import Workbench
 
@@ -48,6 +48,9 @@ def above(bench: Workbench, rung: Rung) -> Rung:
     if bench.settings.expert == "linear":
         # Lines end at a maximum of the likelihood, which a further domain must never lower.
         lower, run = (bench.maximise(start.mixture) for start in (rung.run, run))
+        if bench.settings.family != "auto" and not bench.brief:
+            rival = bench.maximise(moves.likeliest(bench, rung.run, rung.count + 1))
+            run = max(run, rival, key=lambda run: run.log_likelihood[0])
         if run.log_likelihood[0] < lower.log_likelihood[0]:
             largest = int(lower.rows[0].argmax())
             twins = lower.mixture.domains([*range(rung.count), largest])
@@ -58,6 +61,9 @@ def above(bench: Workbench, rung: Rung) -> Rung:
 
 def polish(bench: Workbench, run: Run) -> Run:
     """Decide again on each part of the noise model, now that no spare expert stands in for it."""
+    if "mean" in bench.revised:
+        run = bench.run(run.mixture, 4)
+        run = bench.run(run.mixture.with_experts(mean=terms.thinned(run.mixture.experts.mean)), 2)
     if bench.revised:
         run = bench.settle(run.mixture)
     run = noise.choose_tails(bench, noise.choose_scale(bench, run))

@@ -17,6 +17,8 @@ NOISY = 2.0
 PATIENCE, MOST_PEELS = 3, 12
 # A fit that trails the best by less than this much evidence per row may lead once it is re-threaded.
 CONTENDER = 0.05
+# On this few rows, no effort is worth sparing.
+CHEAP_ROWS = 2000
 # Rounds of improvement go on while they gain this many times the least clear gain.
 PROGRESS = 3
 
@@ -50,7 +52,7 @@ def _mend_noisy(bench: Workbench, run: Run, most: int) -> Run:
 def _peel_repeatedly(bench: Workbench, run: Run, most: int) -> Run:
     rivals = run, _prune(bench, peel(bench, run, [], most))
     least = better(*rivals).score - CONTENDER * len(bench.data)
-    if run.score > least and conflict.count_spare(bench.data, run) >= 2:
+    if len(bench.data) > CHEAP_ROWS and run.score > least and conflict.count_spare(bench.data, run) >= 2:
         return bench.ended(run)  # more effort would only go into the shape of the noise
     run = better(*(bench.ended(_improve(bench, rival, most)) for rival in rivals if rival.score > least))
     failures = 0

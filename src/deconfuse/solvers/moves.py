@@ -9,7 +9,7 @@ from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
 from deconfuse.solvers import em
 from deconfuse.solvers.em import Run
-from deconfuse.solvers.workbench import CLEAR, Workbench, better, grafted, one_hot, pooled
+from deconfuse.solvers.workbench import CLEAR, ROUGH, Workbench, better, grafted, one_hot, pooled
 
 # The share of a domain's groups, those that it fits worst, from which one kind of split starts.
 WORST = 0.15
@@ -17,6 +17,8 @@ WORST = 0.15
 DIFFUSE = 4.0
 # The factors by which melting widens the noise, one for each step.
 MELTING = (6, 4, 3, 2, 1.5)
+# Below this many rows the likelihood has many maxima, and starts cost little.
+FEW_ROWS = 300
 
 
 def scatter(bench: Workbench, run: Run, count: int) -> Run:
@@ -29,6 +31,20 @@ def scatter(bench: Workbench, run: Run, count: int) -> Run:
     # Random starts begin on a plateau, where a small change is no sign of the end.
     run = em.run(bench.data, starts, min(8, bench.settings.max_iter), 0)
     return bench.ended(bench.run(run.best(-(-2 * len(labels) // 3)).mixture, 40)).best()
+
+
+def likeliest(bench: Workbench, run: Run, count: int) -> Mixture:
+    """The soundest of the high maxima of the likelihood, from lines through a few random groups each."""
+    data, size = bench.data, run.mixture.experts.mean.basis.size
+    starts, groups = bench.settings.n_init * (4 if len(data) < FEW_ROWS else 1), len(data.weight)
+    lots = bench.rng.random((starts, count, groups)).argsort(axis=-1)
+    mixture = loosened(run.mixture.domains([int(run.rows.argmax())] * count))
+    mixture = bench.restart(mixture, (lots <= size * groups / len(data)) + 1e-3 / groups, np.ones(1))
+    found = em.run(data, mixture, min(30, bench.settings.max_iter), ROUGH, penalised=False)
+    # The likelihood has no bound: an expert can close in on a few rows that happen to lie in a line.
+    level = found.mixture.experts.log_variance.coef[..., 0] / 2
+    sound = (found.rows.min(axis=1) > size + 3) & (np.ptp(level, axis=1).max(axis=1) < np.log(2 * DIFFUSE))
+    return found.mixture.starts([int(np.lexsort((found.log_likelihood, sound))[-1])])
 
 
 def layer(bench: Workbench, run: Run, count: int) -> Run:

@@ -1,7 +1,7 @@
 """Choosing the terms of a surface: add what the residuals ask for, and drop what nothing uses."""
 
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -23,6 +23,8 @@ ROUGHEST = {"mean": len(BANDS), "log_variance": 4, "gate": 6}
 PARTNERS = 12
 # The log evidence that a term must bring, beyond the log of the number of terms that were tried.
 GAIN = {"mean": 0.0, "log_variance": 4.0, "gate": 3.0}
+# The log evidence that a term must still bring at the end.
+KEEP = 3.0
 
 
 def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...]) -> Mixture:
@@ -37,6 +39,26 @@ def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...]) -> Mixture:
         if surface.basis.terms != old.basis.terms:
             revised = revised.with_surface(name, surface)
     return revised
+
+
+def thinned(surface: Surface) -> Surface:
+    """Without the terms that earlier, wrong assignments asked for, and that now only fit noise."""
+    basis = surface.basis
+    # At MacKay's fixed point, this is the share of a term's coefficients that the data determine.
+    determined = (surface.precision * surface.by_term(surface.coef**2) / basis.widths).clip(0, 1 - 1e-9)
+    gains = 0.5 * basis.widths * (determined / (1 - determined) + np.log1p(-determined))
+    gains = gains.reshape(-1, len(basis.terms)).sum(axis=0)
+    return surface.on(
+        _with_smoother([t for t, gain in zip(basis.terms, gains, strict=True) if not t or gain > KEEP])
+    )
+
+
+def _with_smoother(terms: list[Term]) -> tuple[Term, ...]:
+    """A rough band comes with all the smoother ones, or it would do their work badly."""
+    below = [
+        low for term in terms for low in product(*([(s, b) for b in range(band + 1)] for s, band in term))
+    ]
+    return tuple(dict.fromkeys(terms + below))
 
 
 def completed(surface: Surface) -> Surface:
@@ -76,15 +98,14 @@ def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvat
     room, needed = min(COLUMNS[name] - size, max(size, 24)), GAIN[name] + np.log(len(candidates) + 2)
     terms = list(kept)
     for term in sorted(gains, key=lambda term: -gains[term]):
-        width = basis.inputs.width(term)
-        if gains[term] > needed and (
-            width <= room or (len(terms) == len(kept) and size + width <= COLUMNS[name])
-        ):
-            terms.append(term)
+        if gains[term] <= needed:
+            break
+        new = [low for low in _with_smoother([term]) if low not in terms]
+        width = sum(map(basis.inputs.width, new))
+        if width <= room or (len(terms) == len(kept) and size + width <= COLUMNS[name]):
+            terms += new
             room -= width
-    # A rough band comes with all the smoother ones, or it would do their work badly.
-    below = [((term[0][0], band),) for term in terms if len(term) == 1 for band in range(term[0][1])]
-    terms = list(dict.fromkeys(terms + below))
+    terms = list(_with_smoother(terms))
     precision = np.stack([precisions.get(term, np.ones(len(total))) for term in terms], axis=-1)
     return surface.on(tuple(terms), precision.reshape(*shape, -1))
 
