@@ -34,7 +34,8 @@ def explore(bench: Workbench, run: Run, most: int) -> Run:
     if bench.settings.expert == "linear":
         return bench.ended(run)
     if len(bench.data) - len(bench.data.weight) >= max(LINKS, len(bench.data) / 2):
-        return bench.ended(_mend_noisy(bench, _improve(bench, run, most), most))
+        run = better(run, moves.melt(bench, run)) if bench.long_groups else _improve(bench, run, most)
+        return bench.ended(_mend_noisy(bench, run, most))
     return _peel_repeatedly(bench, run, most)
 
 
@@ -107,7 +108,7 @@ def _improve(bench: Workbench, run: Run, most: int) -> Run:
             run = bench.note(bench.settle(threaded.mixture, rounds=2), "re-thread")
         run = better(run, bench.note(moves.melt(bench, run), "melt"))
         smallest = sorted(np.argsort(run.rows[0])[:2])
-        if len(smallest) == 2 and smallest[1] >= bench.n_known:
+        if run.mixture.n_domains > 2 and smallest[1] >= bench.n_known:
             run = better(run, bench.note(moves.merge(bench, run, *smallest), "join"))
         if run.score < before.score + PROGRESS * bench.margin:
             break

@@ -101,7 +101,8 @@ def _halves(bench: Workbench, run: Run) -> tuple[np.ndarray, Floats]:
     residual = experts.target(data).z - experts.mean.at(columns)[0, 0]
     # A group's pull on the coefficients, along a smooth direction. The first direction is up.
     smooth = np.repeat(experts.mean.precision[0, 0, 0] ** -0.25, experts.mean.basis.widths)
-    directions = rng.normal(size=(max(bench.settings.n_init - 2, 1), len(residual), len(smooth))) * smooth
+    starts = bench.settings.n_init // (2 if bench.long_groups else 1)
+    directions = rng.normal(size=(max(starts - 2, 1), len(residual), len(smooth))) * smooth
     directions[..., 0] *= 0.3
     directions[0] = np.arange(len(smooth)) == 0
     pull = data.total((directions.astype(data.dtype) @ columns.T * residual).sum(axis=1))

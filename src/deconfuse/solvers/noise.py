@@ -15,6 +15,8 @@ from deconfuse.solvers.workbench import Workbench
 FIRST_TAILS = 6.0
 # A root or log must gain this much per row, since it turns lines into curves and sums into products.
 TRANSFORM_GAIN = 0.02
+# A scale that trails by this much per row before it has terms of its own will not catch up.
+HOPELESS = 0.15
 # The search takes y as rounded to this share of its spread around one function.
 BLUR = 0.06
 # Random slopes that are not asked for: at most this many, each gaining this much per row, since they
@@ -29,7 +31,9 @@ def choose_scale(bench: Workbench, run: Run) -> Run:
             mixture = run.mixture.with_experts(scale=scale)
             for _ in range(2):  # the first pass only sets the noise, by which the second weighs the prior
                 mixture = bench.restart(mixture, run.proba, run.inlier[0])
-            runs.append(bench.settle(mixture, rounds=2))
+            tried = bench.run(mixture, 2)
+            if tried.score > run.score - HOPELESS * bench.data.copies.sum() - bench.margin:
+                runs.append(bench.settle(tried.mixture, rounds=2, steps=3))
     price = bench.margin + TRANSFORM_GAIN * bench.data.copies.sum()
     return max(runs, key=lambda run: run.score - price * (run.mixture.experts.scale.kind != "identity"))
 

@@ -21,6 +21,8 @@ from deconfuse.solvers.finish import Data, finish
 ROUGH = 3e-4
 # The log evidence by which a change must win: odds of about 20 to 1, and more than EM's unfinished part.
 CLEAR = 3.0
+# A group of this many rows shows its function by itself, so fewer starts and no re-threading will do.
+LONG = 12
 # Steps enough to see roughly where a fit lies.
 BRIEF_STEPS = 3
 # An input matters to a fit when it carries this share of what the strongest one does.
@@ -64,6 +66,10 @@ class Workbench:
     @property
     def margin(self) -> float:
         return CLEAR + ROUGH * float(self.data.copies.sum())
+
+    @property
+    def long_groups(self) -> bool:
+        return len(self.data) >= LONG * len(self.data.weight)
 
     def enriched(self) -> "Workbench":
         """With the spread and the gate free to depend on x, which in exploring would hide a domain."""
