@@ -22,7 +22,7 @@ from deconfuse.solvers.episodes import cut_episodes, pinned
 from deconfuse.training import Recipe
 
 # The defaults were chosen on the three curves and on coloured digits: see docs/published-methods.md.
-STEP_ROWS = 64  # where arithmetic is the cost, smaller steps learn more from it
+STEP_ROWS = 64  # larger steps cost more, and recovered the curves no more often
 OTHER_STEPS = 1_000  # at least, for labels and for networks other than MLPs, which learn more slowly
 LEAST_EPOCHS = 3  # large data get more steps than the pace asks for
 ANNEAL = 0.5
@@ -46,12 +46,10 @@ DIVERGED = 1e6
 
 @dataclass(frozen=True)
 class Pace:
-    """A solver's defaults for an MLP. All but the rate and the least number of steps are for regression."""
+    """A solver's defaults for an MLP."""
 
     steps: int
     rate: float
-    rows: int = STEP_ROWS
-    anneal: float = ANNEAL
 
 
 @dataclass(frozen=True)
@@ -92,11 +90,10 @@ class Course:
         self.experts = self.enrol(stack)
 
         m = len(self.episodes.weight)
-        pace = pace if quick else Pace(max(pace.steps, OTHER_STEPS), pace.rate)
-        step_share = min(pace.rows / len(rows.x), 1)
-        self.per_step = training.episodes_per_step or math.ceil(step_share * m)
-        self.n_epochs = recipe.epochs or max(LEAST_EPOCHS, math.ceil(pace.steps * step_share))
-        self.anneal = (0 if published else pace.anneal) if training.anneal is None else training.anneal
+        self.per_step = training.episodes_per_step or math.ceil(STEP_ROWS * m / len(rows.x))
+        steps = max(pace.steps, 0 if quick else OTHER_STEPS)
+        self.n_epochs = recipe.epochs or max(LEAST_EPOCHS, math.ceil(steps * min(STEP_ROWS / len(rows.x), 1)))
+        self.anneal = (0 if published else ANNEAL) if training.anneal is None else training.anneal
         dense_rate = pace.rate * min(1, math.sqrt(NARROW / shape[0]))
         self.rate = training.learning_rate or (dense_rate if stack.is_dense and not published else OTHER_RATE)
         self.choices = np.full((self.n_starts, m), -1)  # the network that last had each episode to itself

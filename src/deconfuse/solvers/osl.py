@@ -11,9 +11,8 @@ from deconfuse.solvers.conclusion import conclude
 from deconfuse.solvers.course import Course, Pace
 from deconfuse.training import Recipe
 
-# A small MLP's step costs mostly overhead, so few large ones are quickest. These recovered the three curves
-# on 37 seeds of 40. With 500 steps of 64 rows it was 39, in a third more time.
-PACE = Pace(steps=340, rate=0.01, rows=128, anneal=0.3)
+# With 300 steps the three curves were recovered on seven seeds in ten; with these, on nine.
+PACE = Pace(steps=500, rate=0.01)
 
 
 def fit(rows: Rows, recipe: Recipe, progress: Progress | None = None) -> Solution:
