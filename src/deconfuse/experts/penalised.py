@@ -18,6 +18,9 @@ from deconfuse.rows import Floats
 # Odds below exp(-NEGLIGIBLE) count as zero, which keeps slow subnormal numbers out of the arithmetic.
 NEGLIGIBLE = 25.0
 LOG_VARIANCE_LIMIT = 30.0
+# On a root or log scale the mean of y grows with the variance, which is far from sure at extreme inputs.
+# So it counts up to this many times that of the whole target.
+WIDEST = 1.5
 # A term is described as in use where it moves the mean by this share of the noise.
 IN_USE = 0.35
 
@@ -121,7 +124,7 @@ class Experts:
         z, variance = self.raw(chunk, offset)
         if self.scale.kind != "identity":
             variance = variance + self.variance(chunk) * (1 if self.tails is None else 1 + 2 / self.tails)
-        return self.scale.mean(z, variance)
+        return self.scale.mean(z, variance.clip(max=WIDEST))
 
     def at(self, chunk: Chunk, raw: Floats, trust: Floats | None) -> Residuals:
         """Row by row, where the means are `raw`."""

@@ -28,9 +28,12 @@ class Rung:
 
 
 def descend(bench: Workbench, rung: Rung, allowed: Collection[int]) -> Rung:
-    """The first allowed rung from here down whose domains all conflict, or else the lowest allowed."""
-    while rung.count > min(allowed) and (rung.agreeing or rung.count not in allowed):
+    """The first rung from here down whose domains all conflict, or the nearest below it that is allowed."""
+    while rung.count > min(allowed) and rung.agreeing:
         rung = below(bench, rung)
+    while rung.count > min(allowed) and rung.count not in allowed:
+        # With too few experts for the functions, they may overlap, but they are no duplicates.
+        rung = replace(below(bench, rung), agreeing=[])
     return rung
 
 

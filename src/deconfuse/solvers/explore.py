@@ -59,7 +59,7 @@ def _peel_repeatedly(bench: Workbench, run: Run, most: int) -> Run:
     failures = 0
     for _ in range(MOST_PEELS):
         count = run.mixture.n_domains
-        if failures >= min(2 * (count - 1), PATIENCE):
+        if bench.spent or failures >= min(2 * (count - 1), PATIENCE):
             break
         # A domain that is pieced together from several functions is noisy, or costs many coefficients.
         flaws = run.mixture.experts.log_variance.coef[0, :, 0, 0] / 2 + run.cost[0] / (run.rows[0] + 1)
@@ -103,6 +103,8 @@ def _prune(bench: Workbench, run: Run) -> Run:
 
 def _improve(bench: Workbench, run: Run, most: int) -> Run:
     for _ in range(4):
+        if bench.spent:
+            break
         before, threaded = run, rethread(bench, run)
         if threaded is not run:
             run = bench.note(bench.settle(threaded.mixture, rounds=2), "re-thread")

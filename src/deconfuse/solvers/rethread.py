@@ -26,7 +26,7 @@ def rethread(bench: Workbench, run: Run) -> Run:
     """For each pair of domains, swap their rows in one region, for as long as the evidence rises."""
     everything = list(combinations(range(run.mixture.n_domains), 2))
     waiting, tries = everything.copy(), 3 * len(everything)
-    while waiting and tries:
+    while waiting and tries and not bench.spent:
         pair, tries = list(waiting.pop(0)), tries - 1
         swapped = _best_swap(*bench.focus(run, pair))
         if swapped is not None:

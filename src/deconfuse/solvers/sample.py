@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from deconfuse.chunks import Chunk
-from deconfuse.rows import Floats, Rows
+from deconfuse.rows import Floats, Ints, Rows
 
 # Whether groups form classes is judged by counting them, so a sample keeps this many where it can.
 LEAST_GROUPS = 200
@@ -18,7 +18,11 @@ def canonical(rows: Rows) -> Chunk:
     weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight
     rows = _informative(rows)
     known, group = rows.known, rows.group
-    key = _fingerprint(rows.x, 0) + _fingerprint(rows.y, 1) + (0 if known is None else known)
+    key = (
+        _fingerprint(rows.x, 0, rows.weight)
+        + _fingerprint(rows.y, 1, rows.weight)
+        + (0 if known is None else known)
+    )
     if group is None:
         order = np.argsort(key)
     else:
@@ -91,13 +95,27 @@ def discounted(data: Chunk) -> Chunk:
     return replace(data, row_weight=data.row_weight * factor)
 
 
-def _fingerprint(values: Floats, seed: int) -> Floats:
-    """A number for each row, equal for equal rows, that does not depend on the units of the columns."""
-    key, mixes = np.zeros(len(values)), np.random.default_rng(seed).uniform(1, 2, values.shape[1:])
-    for column, mix in zip(np.asfortranarray(values).T, mixes, strict=True):
-        if (span := column.max() - (low := column.min())) > 0:
-            key += (column - low) * (mix / span)
-    return key
+def _fingerprint(values: Floats, seed: int, weight: Floats | None = None) -> Floats:
+    """A number for each row, equal for equal rows, that does not depend on the columns' units or order."""
+    shifted, span, order = _plain(values, weight)
+    mix = np.empty(len(span))
+    mix[order] = np.random.default_rng(seed).uniform(1, 2, len(span))
+    return np.einsum("ij,j->i", shifted, mix / span)
+
+
+def _plain(values: Floats, weight: Floats | None) -> tuple[Floats, Floats, Ints]:
+    """The columns from 0 up, their spans, and an order of them that follows from their content alone."""
+    shifted = np.array(values, dtype=float, order="F")
+    shifted -= shifted.min(axis=0)
+    span = shifted.max(axis=0)
+    span[span == 0] = 1
+    return shifted, span, np.argsort((shifted.sum(axis=0) if weight is None else weight @ shifted) / span)
+
+
+def ranked(data: Chunk, sources: Ints) -> Ints:
+    """The inputs numbered by their content, so that the order of the columns plays no part."""
+    first = np.unique(sources[_plain(data.x, data.copies)[2]], return_index=True)[1]
+    return first[np.unique(sources, return_inverse=True)[1]]
 
 
 def sample(data: Chunk, rows: int, rng: np.random.Generator) -> Chunk:

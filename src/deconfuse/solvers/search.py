@@ -55,9 +55,16 @@ def _solve(data: Data, bench: Workbench, single: Run, report: Progress) -> Solut
     report("Searching for more", 0.1)
     bench, chosen = _search(bench, single)
     report("Choosing the noise and the number of functions", 0.6)
+    bench = replace(bench, searching=False)
     run = polish(bench, chosen.run)
     chosen, bench.record.best = replace(chosen, run=run), run
     rungs = _ladder(bench, chosen)
+    while (more := rungs.get(chosen.count + 1)) and _deserves(bench, more, chosen):
+        more = Rung.of(bench, polish(bench, bench.settle(more.run.mixture)))
+        rungs[more.count] = more
+        if not _deserves(bench, more, chosen):
+            break
+        chosen, rungs = more, _ladder(bench, more)
 
     report("Fitting all rows", 0.8)
     compared = settings.n_domains is not None or settings.criterion != "conflict"
@@ -72,6 +79,10 @@ def _solve(data: Data, bench: Workbench, single: Run, report: Progress) -> Solut
     final = replace(final, converged=final.converged and not bench.record.cut_short)
     starts = bench.record.agreement(chosen.count)
     return solution(data, final, order, settings, selection=selection, duplicates=duplicates, starts=starts)
+
+
+def _deserves(bench: Workbench, more: Rung, chosen: Rung) -> bool:
+    return not (more.agreeing or bench.frozen) and more.run.score > chosen.run.score + bench.margin
 
 
 def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
@@ -114,7 +125,8 @@ def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
 def _ladder(bench: Workbench, chosen: Rung) -> dict[int, Rung]:
     """A fit for each number of domains that is asked for, or else for each up to one past the chosen."""
     settings, rungs = bench.settings, {chosen.count: chosen}
-    beyond = 1 if settings.criterion == "conflict" else 3
+    # Beside a frozen gate, a further expert would only go back to shaping the noise.
+    beyond = 3 if settings.criterion != "conflict" else 0 if bench.frozen else 1
     wanted = settings.n_domains or range(max(bench.n_known, 1), min(chosen.count + beyond, MAX_DOMAINS) + 1)
     if settings.n_domains is None and settings.criterion == "conflict":
         # These fits only explain the choice, so they get no new terms and few starts.

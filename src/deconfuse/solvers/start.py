@@ -16,7 +16,7 @@ from deconfuse.rows import Ints
 from deconfuse.settings import Settings
 from deconfuse.solvers import noise
 from deconfuse.solvers.em import Run
-from deconfuse.solvers.sample import sample
+from deconfuse.solvers.sample import ranked, sample
 from deconfuse.solvers.workbench import Workbench, one_hot
 
 # The rows on which domains are sought: a thousand for each of six curved functions.
@@ -30,7 +30,7 @@ def fit_one(data: Chunk, sources: Ints, settings: Settings) -> tuple[Workbench, 
     revised = ("mean",) if settings.expert == "smooth" else ()
     rows = max(SAMPLE_ROWS[settings.expert], ROWS_PER_COLUMN * data.x.shape[1] * (not revised))
     bench = Workbench(sample(data, rows, rng), settings, rng, revised, scales, scales)
-    mixture = _blank(bench, data, sources)
+    mixture = _blank(bench, data, ranked(data, sources))
     if bench.data.known is not None:
         labels = one_hot(bench.data.known[None], bench.n_known)
         mixture = bench.restart(mixture.domains([0] * bench.n_known), labels, np.ones(1))

@@ -17,6 +17,8 @@ from deconfuse.solvers.statistics import slopes
 # The most inputs in one term, and the most columns, of each surface. A pass costs the square of the columns.
 ORDER = {"mean": 3, "log_variance": 1, "gate": 2}
 COLUMNS = {"mean": 400, "log_variance": 40, "gate": 60}
+# While domains are still being sought, means get this many columns beyond their straight lines.
+SEARCH_COLUMNS = 160
 # The roughest band of each. A spread that follows every wiggle lets an expert pick up stray rows in patches.
 ROUGHEST = {"mean": len(BANDS), "log_variance": 4, "gate": 6}
 # Interactions are sought among this many inputs, the strongest first.
@@ -27,7 +29,7 @@ GAIN = {"mean": 0.0, "log_variance": 4.0, "gate": 3.0}
 KEEP = 3.0
 
 
-def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...]) -> Mixture:
+def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...], searching: bool) -> Mixture:
     """One round of adding and dropping terms. Returns `mixture` itself where nothing changes."""
     if not names:
         return mixture
@@ -35,7 +37,10 @@ def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...]) -> Mixture:
     for name in names:
         gradient, curvature = slopes(name, chunk, mixture, found)
         old = mixture.surfaces()[name]
-        surface = _revised(chunk, name, old, gradient[0], curvature[0])
+        most = COLUMNS[name]
+        if name == "mean":
+            most = len(old.basis.inputs.sources) + (SEARCH_COLUMNS if searching else most)
+        surface = _revised(chunk, name, old, gradient[0], curvature[0], most)
         if surface.basis.terms != old.basis.terms:
             revised = revised.with_surface(name, surface)
     return revised
@@ -70,7 +75,9 @@ def completed(surface: Surface) -> Surface:
     return full if full.basis.size <= COLUMNS["mean"] / 2 else surface
 
 
-def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvature: Floats) -> Surface:
+def _revised(
+    chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvature: Floats, most: int
+) -> Surface:
     basis, shape = surface.basis, surface.coef.shape[1:-1]
     source = factors(basis.inputs, chunk, name == "gate")
     gradient, curvature = (a.reshape(-1, a.shape[-1]) for a in np.broadcast_arrays(gradient, curvature))
@@ -82,7 +89,7 @@ def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvat
     candidates = [
         term for term in _neighbours(kept, basis.inputs.columns, ORDER[name]) if basis.inputs.width(term)
     ]
-    candidates = [t for t in candidates if t not in basis.terms and basis.inputs.width(t) < COLUMNS[name]]
+    candidates = [t for t in candidates if t not in basis.terms and basis.inputs.width(t) < most]
     candidates = [term for term in candidates if all(band <= ROUGHEST[name] for _, band in term)]
     candidates = [t for t in candidates if len(t) == 1 or not any(s in basis.shared for s, _ in t)]
     gains, precisions = {}, {}
@@ -95,14 +102,14 @@ def _revised(chunk: Chunk, name: str, surface: Surface, gradient: Floats, curvat
         gains[term] = 0.5 * len(columns) * (excess - 1 - np.log(excess)).sum()
         precisions[term] = (information.mean(axis=0) + 1) / (excess - 0.9)
     size = sum(map(basis.inputs.width, kept))
-    room, needed = min(COLUMNS[name] - size, max(size, 24)), GAIN[name] + np.log(len(candidates) + 2)
+    room, needed = min(most - size, max(size, 24)), GAIN[name] + np.log(len(candidates) + 2)
     terms = list(kept)
     for term in sorted(gains, key=lambda term: -gains[term]):
         if gains[term] <= needed:
             break
         new = [low for low in _with_smoother([term]) if low not in terms]
         width = sum(map(basis.inputs.width, new))
-        if width <= room or (len(terms) == len(kept) and size + width <= COLUMNS[name]):
+        if width <= room or (len(terms) == len(kept) and size + width <= most):
             terms += new
             room -= width
     terms = list(_with_smoother(terms))

@@ -23,6 +23,8 @@ ROUGH = 3e-4
 CLEAR = 3.0
 # A group of this many rows shows its function by itself, so fewer starts and no re-threading will do.
 LONG = 12
+# After this many multiplications, about ten seconds' worth, moves that only refine a fit are left out.
+WORK = 4e11
 # Steps enough to see roughly where a fit lies.
 BRIEF_STEPS = 3
 # An input matters to a fit when it carries this share of what the strongest one does.
@@ -39,6 +41,7 @@ class Record:
     cut_short: bool = False  # whether `max_iter` stopped a stage
     ends: list[tuple[int, float]] = field(default_factory=list)  # each fresh start's domains and evidence
     margin: float = CLEAR
+    work: float = 0  # multiplications, roughly
 
     def agreement(self, count: int) -> tuple[int, int]:
         """How many fresh starts came level with the best one that has this many domains, and of how many."""
@@ -55,6 +58,7 @@ class Workbench:
     scales: list[Scale]  # that the target may be modelled on
     fine_scales: list[Scale]  # the same, with the precision of the data themselves
     frozen: tuple[str, ...] = ()  # the parts, "gate" or "experts", that stay as they are
+    searching: bool = True  # whether the domains are still being sought
     brief: bool = False  # whether fits only have to show roughly where they lie
     record: Record = field(default_factory=Record)
 
@@ -71,6 +75,10 @@ class Workbench:
     def long_groups(self) -> bool:
         return len(self.data) >= LONG * len(self.data.weight)
 
+    @property
+    def spent(self) -> bool:
+        return self.record.work > WORK
+
     def enriched(self) -> "Workbench":
         """With the spread and the gate free to depend on x, which in exploring would hide a domain."""
         free = {"mean": self.settings.expert == "smooth", "log_variance": self.settings.family == "auto"}
@@ -86,6 +94,10 @@ class Workbench:
     def run(self, mixture: Mixture, steps: int) -> Run:
         steps = min(steps, BRIEF_STEPS) if self.brief else steps
         run = em.run(self.data, mixture, min(steps, self.settings.max_iter), ROUGH, frozen=self.frozen)
+        (starts, domains), size = run.rows.shape, mixture.experts.mean.basis.size
+        self.record.work += (
+            run.n_iter * starts * (len(self.data) * (size**2 + 300 * domains) + 10 * domains * size**3)
+        )
         self.record.cut_short |= run.n_iter < steps and not run.converged
         return run
 
@@ -103,8 +115,8 @@ class Workbench:
             experts, rows = run.mixture.experts, run.rows[0].round()
             noise = np.exp(experts.log_variance.coef[0, :, 0, 0] / 2).round(3)
             columns = [surface.basis.size for surface in run.mixture.surfaces().values()]
-            text = "%s: evidence %.0f, %s scale, columns %s, rows %s, noise %s"
-            _log.debug(text, move, run.score, experts.scale.kind, columns, rows, noise)
+            text = "%s at %.1e: evidence %.0f, %s scale, columns %s, rows %s, noise %s"
+            _log.debug(text, move, self.record.work, run.score, experts.scale.kind, columns, rows, noise)
         return run
 
     def ended(self, run: Run) -> Run:
@@ -124,7 +136,7 @@ class Workbench:
         """Alternate EM with the choice of terms."""
         run = self.run(mixture, steps)
         for _ in range(rounds):
-            revised = terms.revise(self.data, run.mixture, self.revised)
+            revised = terms.revise(self.data, run.mixture, self.revised, self.searching)
             if revised is run.mixture and run.converged:
                 break
             run = self.run(revised, steps)
