@@ -48,7 +48,8 @@ class Features:
         )
         pace = np.exp(rng.uniform(np.log(FREQUENCIES[0]), np.log(finest))) * np.sqrt(count / read)
         frequency = np.zeros((len(sources), n_waves), np.float32)
-        frequency[varies] = rng.normal(size=(len(source), n_waves)) * reads[source] * pace
+        draws = rng.normal(size=(len(source), n_waves))[source.argsort(kind="stable").argsort()]
+        frequency[varies] = draws * reads[source] * pace
         return cls(inputs.center, unit, frequency, rng.uniform(0, 2 * np.pi, n_waves).astype(np.float32))
 
     def of(self, x: Floats) -> Floats:

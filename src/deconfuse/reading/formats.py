@@ -125,7 +125,9 @@ def _parquet(data: bytes) -> Columns:
         except duckdb.Error as error:
             reason = str(error).replace(str(path), "").splitlines()[0]
             raise InputError(f"It is a damaged Parquet file ({reason}). Copy or export it again.") from None
-        return as_columns(dict(zip(table.columns, arrays, strict=True)))
+        named = zip(table.columns, arrays, strict=True)
+        # pandas saves an index without a name as a column, which the user never saw as one.
+        return as_columns({name: array for name, array in named if not name.startswith("__index_level_")})
 
 
 def _sheet(data: bytes, name: str | None) -> tuple[list[list[str]], list[str]]:

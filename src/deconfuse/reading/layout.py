@@ -145,7 +145,10 @@ def _is_total(row: Row, above: list[Row], shape: Shape) -> bool:
 def _ends_in_sum(rows: list[Row], column: int) -> bool:
     def readings(rows: list[Row]) -> list[np.ndarray]:
         cells = Cells.of(np.array(["".join(row[column : column + 1]) for row in rows], object))
-        return [np.nan_to_num(parsed[cells.index]) for parsed in number_readings(cells).values()]
+        return [
+            np.nan_to_num(parsed[cells.index], posinf=0, neginf=0)
+            for parsed in number_readings(cells).values()
+        ]
 
     # In a long table a sum stands out, so most files are spared a reading of the whole column.
     stands_out = (abs(x[-1]) > 2 * abs(x[:-1]).max() for x in readings(rows[-SAMPLE_ROWS:]))

@@ -15,7 +15,7 @@ from deconfuse.solvers.labels.axes import Axes
 from deconfuse.solvers.labels.calibration import calibrate
 from deconfuse.solvers.labels.heads import Heads, climb
 from deconfuse.solvers.labels.trials import PENALTY_STEP, Jury, Trial
-from deconfuse.solvers.sample import canonical
+from deconfuse.solvers.sample import canonical, ranked
 
 WAVES = 768  # more gain little on tables, and their principal axes take long to find
 TOL = 1e-6  # of the last fit, in log-likelihood for each row
@@ -32,7 +32,7 @@ def fit(
     allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
 
     report("Fitting one classifier", 0.0)
-    features = Features.fit(data, sources, WAVES if settings.expert == "smooth" else 0, rng)
+    features = Features.fit(data, ranked(data, sources), WAVES if settings.expert == "smooth" else 0, rng)
     choices = [Axes.fit(features.straight(), data)]
     if len(features.phase):
         choices.append(Axes.fit(features, data))

@@ -17,6 +17,9 @@ from deconfuse.solvers.labels.trials import PENALTY_STEP, Jury, Trial
 CUT_WIDTHS = (1, 16)
 # One more domain must gain this many standard errors on held-out rows, being the best of several tries.
 LEAST_DEVIATIONS = 3.0
+# A split also gains a little just by being tuned again. So it must gain this much for each held-out row, or
+# this much for each row of its smallest domain.
+LEAST_GAIN_OF_ALL, LEAST_GAIN_OF_SMALLEST = 0.02, 0.5
 # Two experts conflict if they disagree as much as sure, opposite answers on this share of the inputs would.
 # Two of twenty classes swapped is 10%. Raters who are only a little stricter or milder stay below it.
 LEAST_CONTESTED = 0.035
@@ -46,6 +49,8 @@ def is_sound(jury: Jury, more: Trial, fewer: Trial, single: Trial) -> bool:
     """Whether a split predicts held-out rows better, and by a conflict."""
     gains = (more.scores - fewer.scores) * jury.data.weight
     better = gains.sum() > LEAST_DEVIATIONS * gains.std() * np.sqrt(len(gains))
+    rows = jury.weights(more).sum(axis=1)
+    better &= gains.sum() > min(LEAST_GAIN_OF_ALL * rows.sum(), LEAST_GAIN_OF_SMALLEST * rows.min())
     conflicting = len(agreeing(jury, more)) <= len(agreeing(jury, fewer))
     return better and conflicting and not _follows_inputs(jury, more, single)
 
