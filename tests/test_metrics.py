@@ -62,8 +62,10 @@ def test_mapping_accuracy_where_the_truth_is_zero():
     assert_allclose(metrics.mapping_accuracy([[0.0]], [[0.1]]), [-np.inf])
 
 
-def test_mapping_accuracy_on_labels():
-    assert_allclose(metrics.mapping_accuracy([["a"], ["b"]], [["a", "c"], ["a", "c"]], "zero_one"), [1 / 2])
+@pytest.mark.parametrize("dtype", [str, object])
+def test_mapping_accuracy_on_labels(dtype):
+    truths, answers = np.array([["a"], ["b"]], dtype), np.array([["a", "c"], ["a", "c"]], dtype)
+    assert_allclose(metrics.mapping_accuracy(truths, answers, "zero_one"), [1 / 2])
 
 
 @pytest.mark.parametrize(

@@ -101,7 +101,7 @@ def mapping_accuracy(truths: ArrayLike, answers: ArrayLike, loss: str | Loss | N
     if truths.ndim not in (2, 3):
         raise InputError(f"truths has shape {truths.shape}. Give one column for each true function.")
     errors = [_losses(y, answers, loss or _relative_error).mean(axis=0).min() for y in truths.swapaxes(0, 1)]
-    return 1 - np.array(errors) / truths[0, 0].size
+    return 1 - np.array(errors) / np.prod(truths.shape[2:])
 
 
 def _relative_error(answer: np.ndarray, y: np.ndarray) -> Floats:
