@@ -48,6 +48,11 @@ def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None 
         alone = np.bincount(group, seen.used)[group] == 0
         seen = replace(seen, weight=np.where(alone, 1.0, seen.weight))
     used = seen.used
+    if n and used.all() and seen.known is None:
+        found = mixture.posterior(seen.rows(x))
+        scores = found.log_likelihood, found.outlier_score, found.fits_no_domain
+        prediction = found.proba.argmax(axis=1), found.proba, found.expected, seen.notices
+        return Assignment(*prediction, used, *scores, seen.group)
     witness = np.full(n, -1)
     witness[group[used]] = np.arange(used.sum())
     witness = witness[group]  # for each row, a used row of its group

@@ -30,7 +30,9 @@ def as_columns(X: Any) -> Columns:
             f"Expected a table of rows and columns, got an array of shape {array.shape}. "
             "Images are a uint8 array of shape (n, height, width, 3)."
         )
-    return {f"x{i}": _column(values) for i, values in enumerate(array.T if array.ndim == 2 else [array])}
+    # One transposition costs less than striding through the whole array for each column, again and again.
+    columns = np.ascontiguousarray(array.T) if array.ndim == 2 else array[None]
+    return {f"x{i}": _column(values) for i, values in enumerate(columns)}
 
 
 def require(columns: Collection[str], names: Iterable[str], where: str) -> None:

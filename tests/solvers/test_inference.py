@@ -88,10 +88,10 @@ def test_the_fit_and_its_errors_are_those_of_the_likelihood_itself(family, size)
         for b in steps
     ]
     errors = np.sqrt(np.diag(np.linalg.inv(np.array(hessian) / 4e-6)))
+    basis = experts.mean.basis
+    places = [basis.terms.index(((basis.inputs.sources[column], 0),)) for column in (0, 0, 1)]
     ours = (
-        np.sqrt(known.mean[[0, 1, 0], 0, [1, 1, 2], [1, 1, 2]])
-        * unit
-        / experts.mean.basis.inputs.unit[[0, 0, 1]]
+        np.sqrt(known.mean[[0, 1, 0], 0, places, places]) * unit / experts.mean.basis.inputs.unit[[0, 0, 1]]
     )
     assert_allclose(ours, errors[2:5], rtol=0.03)
     assert np.sqrt(known.gate[1, 1, 1, 1]) / gate.basis.inputs.unit[2] == pytest.approx(errors[6], rel=0.03)

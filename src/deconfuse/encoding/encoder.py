@@ -42,11 +42,9 @@ class Input:
         else:
             kind, coder = use, CODERS[use].fit(name, values, used)
         block = _block(coder, values, device)
-        seen = used & ~block.gaps
-        fill = (
-            np.average(block.x[seen], 0, weight[seen]) if block.x[seen].size else np.zeros(block.x.shape[1])
-        )
-        return cls(kind, coder, fill.tolist(), bool(block.gaps[used].any()))
+        seen = slice(None) if (read := used & ~block.gaps).all() else read
+        fill = (weight[seen, None] * block.x[seen]).sum(axis=0) / (weight[seen].sum() or 1)
+        return cls(kind, coder, fill.tolist(), bool((block.gaps & used).any()))
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -63,8 +61,9 @@ class Input:
 
     def encode(self, values: np.ndarray, device: str) -> tuple[np.ndarray, list[str]]:
         block = _block(self.coder, values, device)
-        x = np.where(np.isnan(block.x), self.fill, block.x) if self.fill else block.x
-        notices = block.notices
+        x, notices = block.x, block.notices
+        if self.fill and (unread := np.isnan(x)).any():
+            x = np.where(unread, self.fill, x)
         if n_gaps := int(np.count_nonzero(block.gaps)):
             notices.append(
                 f"Column {self.coder.name!r}: {counted(n_gaps, 'gap')} filled with "
@@ -104,7 +103,7 @@ class Encoder:
         _check_width(len(columns))
         if weight is None:
             weight = np.ones(len(next(iter(columns.values()))))
-        used = weight > 0
+        used = slice(None) if weight.min(initial=1) > 0 else weight > 0
         if pixels and not backbone and [medium_of(values) for values in columns.values()] == ["image"]:
             [(name, values)] = columns.items()
             return cls((Input.fit(name, values, weight, "pixels", device),), device)
@@ -121,7 +120,8 @@ class Encoder:
         """The finite (rows, d) matrix, and sentences on gaps, bad cells and unseen categories."""
         require(columns, self.columns, "the data")
         encoded = [item.encode(columns[item.coder.name], self.device) for item in self.inputs]
-        x = np.hstack([x for x, _ in encoded]) if len(encoded) > 1 else encoded[0][0]
+        # Stored column by column, which is how it is made and how solvers read it.
+        x = np.concatenate([x.T for x, _ in encoded]).T if len(encoded) > 1 else encoded[0][0]
         return x, [notice for _, notices in encoded for notice in notices]
 
     @property

@@ -44,7 +44,7 @@ def read_numbers(
     notices: list[str] = []
     preferred = [hint(values, "decimal"), decimal]
     if values.dtype.kind in "fiub":
-        numbers = values.astype(float)
+        numbers = np.asarray(values, float)
     elif set(preferred) <= {None, "."} and (plain := plain_numbers(values)) is not None:
         numbers, decimal = plain, "." if (np.floor(plain) < plain).any() else decimal
     else:

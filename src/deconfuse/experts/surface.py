@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ OFF = 300.0
 LADDER = 4.0
 # The prior left in an unpenalised fit, as a share of the data's precision: it settles collinear columns.
 VANISHING = 1e-11
+
+
+_pairs = cache(np.triu_indices)
 
 
 class Step(NamedTuple):
@@ -164,18 +168,31 @@ def inverse_root(matrices: Floats) -> Floats:
     return roots.reshape(matrices.shape)
 
 
-def gram(design: Floats, weight: Floats) -> Floats:
-    """The weighted cross-products (..., size, size) of a design (rows, size), for weights (..., rows)."""
+def pair_products(design: Floats) -> Floats:
+    """(pairs, rows): each column of a design times itself and each later one."""
+    columns = np.ascontiguousarray(design.T)
+    return np.concatenate([columns[i] * columns[i:] for i in range(len(columns))])
+
+
+def gram(design: Floats, weight: Floats, products: Floats | None = None) -> Floats:
+    """The weighted cross-products (..., size, size) of a design (rows, size), for weights (..., rows).
+
+    For a narrow design, its `pair_products` make them one matrix product.
+    """
     size = design.shape[1]
     flat = weight.reshape(-1, weight.shape[-1])
     grams = np.empty((len(flat), size, size))
-    # Most rows have no weight in most domains, and skipping them makes K domains cost about one.
-    matters = flat > 1e-6 * flat.mean(axis=1, keepdims=True)
-    for out, root, keep in zip(grams, np.sqrt(flat), matters, strict=True):
-        rows = keep.nonzero()[0]
-        scaled = design.take(rows, axis=0)
-        scaled *= root.take(rows)[:, None]
-        out[:] = scaled.T @ scaled
+    if products is not None:
+        first, second = _pairs(size)
+        grams[:, first, second] = grams[:, second, first] = (products @ flat.T).T
+    else:
+        # Most rows have no weight in most domains, and skipping them makes K domains cost about one.
+        matters = flat > 1e-6 * flat.mean(axis=1, keepdims=True)
+        for out, root, keep in zip(grams, np.sqrt(flat), matters, strict=True):
+            rows = keep.nonzero()[0]
+            scaled = design.take(rows, axis=0)
+            scaled *= root.take(rows)[:, None]
+            out[:] = scaled.T @ scaled
     # Damping at the level of the rounding error keeps the matrices positive definite.
-    grams[:, range(size), range(size)] *= 1 + 50 * np.finfo(design.dtype).eps
+    grams.reshape(len(flat), -1)[:, :: size + 1] *= 1 + 50 * np.finfo(design.dtype).eps
     return grams.reshape(*weight.shape[:-1], size, size)

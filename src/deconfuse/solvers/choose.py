@@ -66,7 +66,9 @@ def polish(bench: Workbench, run: Run) -> Run:
     """Decide again on each part of the noise model, now that no spare expert stands in for it."""
     if "mean" in bench.revised:
         run = bench.run(run.mixture, 4)
-        run = bench.run(run.mixture.with_experts(mean=terms.thinned(run.mixture.experts.mean)), 2)
+        thin = bench.run(run.mixture.with_experts(mean=terms.thinned(run.mixture.experts.mean)), 3)
+        # Terms that stand in for each other all look dispensable, and are not.
+        run = thin if thin.score > run.score - bench.margin else run
     if bench.revised:
         run = bench.settle(run.mixture)
     run = noise.choose_tails(bench, noise.choose_scale(bench, run))

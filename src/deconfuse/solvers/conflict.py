@@ -34,6 +34,8 @@ NARROW, BY_CHANCE = 0.5, 0.6
 DETAIL = 0.5
 # The points whose neighbours are looked up: enough to know a share to a few percent.
 QUERIES = 200
+# With more inputs than this no neighbour is near, so a few hundred points tell as much as all.
+NEAR_DIMENSIONS = 5
 
 
 class Pair(NamedTuple):
@@ -192,7 +194,10 @@ def _interleaved(points: Floats, second: np.ndarray, least: float) -> bool:
     if points.shape[1] == 0 or second.all() or not second.any():
         return points.shape[1] == 0
     fewer = second == (second.mean() < 0.5)
-    asked = points[fewer][:QUERIES]
+    if points.shape[1] > NEAR_DIMENSIONS:
+        kept = np.argsort(~fewer, kind="stable")[:: 1 + min(len(points) // QUERIES, fewer.sum() // 30)]
+        points, fewer = points[kept], fewer[kept]
+    asked = points[fewer][:: 1 + fewer.sum() // QUERIES]
     trees = (cKDTree(points[side], balanced_tree=False) for side in (fewer, ~fewer))
     own, other = (tree.query(asked, [k])[0] for tree, k in zip(trees, (2, 1), strict=True))
     return bool((other <= own).mean() >= least)

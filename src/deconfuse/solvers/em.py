@@ -53,12 +53,14 @@ def run(
     tol: float,
     penalised: bool = True,
     frozen: tuple[str, ...] = (),
+    quorum: int | None = None,
 ) -> Run:
     """Iterate until no start's log-likelihood moves by more than `tol` per row.
 
-    `frozen` names the parts of the mixture, "experts" or "gate", that stay as they are.
+    `frozen` names the parts of the mixture, "experts" or "gate", that stay as they are. With `quorum`, it
+    is enough that so many of the best starts have settled level with each other.
     """
-    before, n_iter, converged = np.inf, 0, False
+    before, n_iter, converged, changes = np.inf, 0, False, []
     while n_iter < steps and not converged:
         if isinstance(data, Chunk):
             found = mixture.expect(data)
@@ -68,7 +70,13 @@ def run(
         updated, *sizes = update(mixture, totals, tune=True, penalised=penalised)
         mixture = replace(updated, **{part: getattr(mixture, part) for part in frozen})
         log_likelihood, rows = totals["log_likelihood"], totals["rows"]
-        converged = bool(np.abs(log_likelihood - before).max() < tol * rows[0].sum())
+        changes.append(np.abs(log_likelihood - before).max())
+        converged = bool((changes[-1] if penalised else _ahead(changes)) < tol * rows[0].sum())
+        if quorum is not None:
+            best, limit = np.argsort(-log_likelihood)[:quorum], tol * rows[0].sum()
+            converged |= bool(
+                max(np.abs(log_likelihood - before)[best].max(), np.ptp(log_likelihood[best]) / 3) < limit
+            )
         before, n_iter = log_likelihood, n_iter + 1
     proba = inlier = np.empty((*rows.shape, 0))
     if isinstance(data, Chunk):
@@ -78,6 +86,14 @@ def run(
     return Run(
         mixture, cost, freedom, n_parameters, log_likelihood, rows, proba, inlier, converged, n_iter, totals
     )
+
+
+def _ahead(changes: list[float]) -> float:
+    """The last change or, where the changes shrink fast and steadily, ten times what they have yet to add."""
+    if len(changes) < 4 or min(changes[-3:]) == 0:
+        return changes[-1]
+    rate = max(changes[-1] / changes[-2], changes[-2] / changes[-3])
+    return changes[-1] * min(1, 10 * rate**2 / max(1 - rate, 1e-9))
 
 
 def restart(chunk: Chunk, mixture: Mixture, proba: Floats, trust: Floats) -> Mixture:

@@ -14,6 +14,7 @@ from deconfuse.solvers import em
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.information import uncertainty
 from deconfuse.solvers.sample import canonical, discounted, pooled_rows, whole
+from deconfuse.solvers.statistics import NARROW
 
 # Above this many rows, all but the last passes work on a pool, whose size depends on the expert.
 MANY_ROWS = 30_000
@@ -25,7 +26,7 @@ TOLERANCE = {"smooth": 1e-4, "linear": 1e-8}
 # keep this share of their variance in every direction.
 SINGLE_TOLERANCE, SINGLE_VARIANCE = 3e-7, 1e-3
 # Designs with more cells than this are rebuilt in each pass and not kept.
-KEPT_CELLS = 30_000_000
+KEPT_CELLS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,14 @@ def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, 
         single = smooth or (settings.tol is None and _well_spread(pool, mixture))
         tol = max(tol, SINGLE_TOLERANCE) if single else tol
         chunks = replace(whole(everything), dtype=np.float32 if single else np.float64).split()
-        everything = InMemory(chunks, len(everything.x) * mixture.experts.mean.basis.size < KEPT_CELLS)
+        everything = InMemory(
+            chunks, len(everything.x) * _cells(mixture.experts.mean.basis.size) < KEPT_CELLS
+        )
     return em.run(everything, mixture, settings.max_iter, tol, smooth, frozen)
+
+
+def _cells(size: int) -> int:
+    return size * (size + 5) // 2 if size <= NARROW else size
 
 
 def _well_spread(pool: Chunk, mixture: Mixture) -> bool:

@@ -19,6 +19,8 @@ DIFFUSE = 4.0
 MELTING = (6, 4, 3, 2, 1.5)
 # Below this many rows the likelihood has many maxima, and starts cost little.
 FEW_ROWS = 300
+# This many random starts that end level have found the fit.
+QUORUM = 3
 
 
 def scatter(bench: Workbench, run: Run, count: int) -> Run:
@@ -29,8 +31,9 @@ def scatter(bench: Workbench, run: Run, count: int) -> Run:
     if bench.settings.expert == "smooth":
         return bench.race(starts, 40)
     # Random starts begin on a plateau, where a small change is no sign of the end.
-    run = em.run(bench.data, starts, min(8, bench.settings.max_iter), 0)
-    return bench.ended(bench.run(run.best(-(-2 * len(labels) // 3)).mixture, 40)).best()
+    run = em.run(bench.data, starts, min(5, bench.settings.max_iter), 0)
+    run = em.run(bench.data, run.mixture, min(40, bench.settings.max_iter), ROUGH, quorum=QUORUM)
+    return bench.ended(run).best()
 
 
 def likeliest(bench: Workbench, run: Run, count: int) -> Mixture:

@@ -100,7 +100,9 @@ def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
         # Lines have few local optima: random starts that agree on conflicting domains have found the fit.
         own = replace(bench, rng=np.random.default_rng(settings.seed + 1))
         rivals = [enriched(moves.scatter(own, single, allowed[0]))]
-        if not rivals[0].agreeing and bench.record.agreement(allowed[0])[0] >= min(3, settings.n_init):
+        if not rivals[0].agreeing and bench.record.agreement(allowed[0])[0] >= min(
+            moves.QUORUM, settings.n_init
+        ):
             return rich, rivals[0]
     most, run = max(FIRST_LIMIT, min(allowed) + 2), single
     while True:

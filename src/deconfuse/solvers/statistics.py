@@ -1,5 +1,6 @@
 """What one pass over some rows tells about a mixture, as sums that add up over chunks."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,14 @@ import numpy as np
 from deconfuse.chunks import Chunk
 from deconfuse.experts.effects import Effects, Groups
 from deconfuse.experts.penalised import design
-from deconfuse.experts.surface import gram
+from deconfuse.experts.surface import gram, pair_products
 from deconfuse.mixture import Expectation, Mixture
 from deconfuse.rows import Floats
 
 Statistics = dict[Any, Any]
+
+# Up to this many columns, the products of all pairs are few enough to keep.
+NARROW = 20
 
 
 def collect(mixture: Mixture, chunk: Chunk) -> Statistics:
@@ -40,7 +44,10 @@ def statistics(chunk: Chunk, mixture: Mixture, found: Expectation) -> Statistics
             columns = design(surface, chunk, name == "gate")
             flat = gradient.reshape(-1, len(columns)) @ columns
             totals[name, "gradient"] = flat.reshape(*gradient.shape[:-1], -1).astype(float)
-            totals[name, "gram"] = gram(columns, curvature)
+            products = None
+            if surface.basis.size <= NARROW and chunk.dtype == np.float32:
+                products = chunk.remember((surface.basis, name, "pairs"), partial(pair_products, columns))
+            totals[name, "gram"] = gram(columns, curvature, products)
     share = share[:, :, None]
     if experts.tails is not None:
         squares = (rows.residual * rows.residual + target.rounding) * rows.precision

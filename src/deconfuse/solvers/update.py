@@ -8,7 +8,7 @@ from scipy.special import digamma, polygamma
 
 from deconfuse.experts.generalised import GeneralisedExperts
 from deconfuse.experts.penalised import Experts
-from deconfuse.experts.surface import Step
+from deconfuse.experts.surface import INTERCEPT_PRECISION, Step
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
 from deconfuse.solvers.statistics import Statistics
@@ -86,10 +86,14 @@ def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penali
     curvature, gradient = totals["log_variance", "gram"], totals["log_variance", "gradient"]
     count = 2 * curvature[..., 0, 0]
     squares = count + 2 * gradient[..., 0]
-    ratio = ((squares + 1e-9) / (count + 1e-9))[..., None].clip(1e-3)
-    step = experts.log_variance.step(
-        curvature, (gradient + curvature[..., 0]) / ratio - curvature[..., 0], tune, least=LEAST_LOG_PRECISION
-    )
+    if experts.log_variance.constant:
+        step = Step(
+            experts.log_variance, 0.5 * np.log1p(count / (2 * INTERCEPT_PRECISION)), curvature[..., 0]
+        )
+    else:
+        ratio = ((squares + 1e-9) / (count + 1e-9))[..., None].clip(1e-3)
+        gradient = (gradient + curvature[..., 0]) / ratio - curvature[..., 0]
+        step = experts.log_variance.step(curvature, gradient, tune, least=LEAST_LOG_PRECISION)
     # What the new means gain over the old ones, at which the statistics were taken.
     gain = np.sum((mean.surface.coef - experts.mean.coef) * totals["mean", "gradient"], axis=-1)
     squares = np.maximum(squares - gain, 0.02 * squares)
