@@ -1,0 +1,101 @@
+"""The experiments of Su et al., "Task Understanding from Confusing Multi-task Data", from a summary."""
+
+from dataclasses import replace
+from functools import partial
+
+from deconfuse.experiments import benches, figures, methods, splits
+from deconfuse.experiments.baselines import multilabel
+from deconfuse.experiments.benches import Bench
+from deconfuse.experiments.claims import NEAR, beats, claim, learns_the_mean, near
+from deconfuse.experiments.description import Claim, Experiment, Measure, Setup
+from deconfuse.experiments.measures import (
+    ASSIGNMENT_ACCURACY,
+    DOMAINS_USED,
+    LABELS_LISTED,
+    MAPPING_ACCURACY,
+    MEDIAN_MAPPING_ACCURACY,
+    SECONDS,
+    SHARE_RECOVERED,
+    SQUARED_ERROR,
+)
+from deconfuse.experiments.methods import Budget
+
+BASELINES = ("Traditional", "Pseudo-L", "SMiLE")
+SHOTS = 5
+WARMED = f"CSL, {SHOTS}-shot warm-up"
+# As published, in percent: the mapping accuracy that CSL is near, and the one that the baselines stay under.
+REACHED, NOT_REACHED = 95, 50
+CURVE_ROWS = 1_500  # the summary gives neither their number nor the curves, so these are OSL's
+
+
+def curves(setup: Setup) -> Experiment:
+    budget = Budget(epochs=setup.size(None, 2))
+    bench = Bench(partial(splits.curves, n_groups=setup.size(CURVE_ROWS, 200), group_size=1), budget, budget)
+    rows = [
+        bench.row("Traditional", methods.vanilla),
+        bench.solver("CSL", "csl"),
+        bench.solver(WARMED, "csl", SHOTS),
+        bench.solver(f"{WARMED}, as published", "csl", SHOTS, anneal=0, deconfusing_loss="squared"),
+        bench.row("Full-T", methods.full_tasks),
+        bench.default,
+    ]
+    claims = [
+        learns_the_mean("Traditional"),
+        *_accuracies(MEDIAN_MAPPING_ACCURACY, WARMED, ["Traditional"]),
+        claim("With the warm-up, most seeds recover the curves", SHARE_RECOVERED, [WARMED], lambda s: s > 50),
+    ]
+    columns = [MEDIAN_MAPPING_ACCURACY, SQUARED_ERROR, SHARE_RECOVERED, ASSIGNMENT_ACCURACY, SECONDS]
+    drawn = {"curves": partial(figures.curves, labels=[row.label for row in rows])}
+    return Experiment("CSL: three curves", rows, columns, 5, claims=claims, figures=drawn)
+
+
+def colored_mnist(setup: Setup) -> Experiment:
+    return _images("Colored MNIST", benches.colored_mnist(setup), seeds=1)
+
+
+def fashion(setup: Setup) -> Experiment:
+    bench = benches.fashion(setup)
+    found = _images("Fashion Product", bench, seeds=3)
+    more = [
+        bench.solver(WARMED, "csl", SHOTS),
+        bench.row("CSL, given every label", methods.csl_on_all_labels, budget=bench.parting),
+        bench.row("Full-L", multilabel.full_labels),
+    ]
+    return replace(found, rows=[*found.rows, *more])
+
+
+def _images(name: str, bench: Bench, seeds: int) -> Experiment:
+    rows = [
+        bench.row("Traditional", multilabel.prob_con),
+        bench.row("Pseudo-L", multilabel.pseudo_label),
+        bench.row("SMiLE", multilabel.smile),
+        bench.solver("CSL", "csl"),
+        bench.row("Full-T", methods.full_tasks),
+        bench.default,
+    ]
+    claims = [
+        *_accuracies(MAPPING_ACCURACY, "CSL", BASELINES),
+        beats("CSL beats the baselines at listing all labels", LABELS_LISTED, "CSL", BASELINES, sign=-1),
+    ]
+    columns = [MAPPING_ACCURACY, ASSIGNMENT_ACCURACY, LABELS_LISTED, DOMAINS_USED, SECONDS]
+    drawn = {"embedding": partial(figures.deconfusing, label="CSL")}
+    return Experiment(f"CSL: {name}", rows, columns, seeds, claims=claims, figures=drawn)
+
+
+def _accuracies(measure: Measure, label: str, baselines: tuple[str, ...] | list[str]) -> list[Claim]:
+    return [
+        claim(
+            f"CSL's mean over tasks is about {REACHED}%, or more",
+            measure,
+            [label],
+            lambda own: own.mean() >= REACHED - NEAR,
+        ),
+        claim(
+            f"The baselines' means stay under {NOT_REACHED}%",
+            measure,
+            baselines,
+            lambda *rows: all(row.mean() < NOT_REACHED for row in rows),
+        ),
+        beats("CSL beats the baselines", measure, label, baselines, sign=-1),
+        near(measure, label, "Full-T", sign=-1),
+    ]

@@ -1,0 +1,92 @@
+"""What an experiment is made of, and what a run of it leaves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from deconfuse.experiments.splits import Part, Split
+
+T = TypeVar("T")
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The user's choices."""
+
+    data: Path | None = None
+    quick: bool = False
+    backbone: str = "auto"
+    notify: Callable[[str], None] = lambda notice: None
+
+    def size(self, full: T, quick: T) -> T:
+        return quick if self.quick else full
+
+
+class Fitted(NamedTuple):
+    """A trained method.
+
+    `answer` gives `answers` (rows, K) or (rows, K, outputs), and whichever the method has of `assigned`
+    (rows,), `live` (K,) and `scores` (rows, classes). `view`, which is not timed, serves the figures.
+    """
+
+    answer: Callable[[Part], Arrays]
+    view: Callable[[Part], Arrays] = lambda test: {}
+
+
+@dataclass(frozen=True)
+class Row:
+    """A method on some data: one line of a table."""
+
+    label: str
+    split: Callable[[int], Split]  # from a seed
+    method: partial[Fitted]  # from a split and a seed; its keywords tell its saved runs from others
+
+
+@dataclass(frozen=True)
+class Run:
+    split: Split
+    arrays: Arrays  # none if the training diverged
+    seconds: float  # of processor time, to train
+    answer_seconds: float  # for all test rows
+
+
+Results = dict[str, list[Run]]  # for each row's label, a run for each seed
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    of: Callable[[Run], np.ndarray | float | None]  # None where it does not apply to the method
+    format: str = ".2f"
+    over_seeds: Callable[..., np.ndarray] = np.mean
+
+    def __call__(self, runs: list[Run]) -> np.ndarray:
+        """One number, or one for each domain. NaN where there is none."""
+        values = [value for run in runs if run.arrays and (value := self.of(run)) is not None]
+        return np.atleast_1d(self.over_seeds(values, axis=0) if values else np.nan)
+
+    def text(self, values: Sequence[float] | np.ndarray) -> str:
+        return ", ".join(f"{value:{self.format}}" for value in values if not np.isnan(value))
+
+
+class Claim(NamedTuple):
+    text: str
+    test: Callable[[Results], tuple[bool, str]]  # whether it holds, and the figures that say so
+
+
+@dataclass(frozen=True)
+class Experiment:
+    title: str
+    rows: Sequence[Row]
+    measures: Sequence[Measure]
+    seeds: int
+    published: Mapping[str, Mapping[str, Sequence[float]]] = field(default_factory=dict)  # by measure, by row
+    claims: Sequence[Claim] = ()
+    figures: Mapping[str, Callable[[Results], Figure]] = field(default_factory=dict)
+    notes: Sequence[str] = ()

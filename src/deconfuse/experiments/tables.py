@@ -1,0 +1,39 @@
+"""An experiment's results as Markdown that also reads well in a terminal."""
+
+from deconfuse.experiments.description import Experiment, Results
+
+
+def page(experiment: Experiment, results: Results, quick: bool) -> str:
+    runs = results[experiment.rows[0].label]
+    split, n = runs[0].split, len(runs)
+    facts = (
+        f"{len(split.train.y):,} rows to train and {len(split.test.y):,} to test; {n} seed{'s' * (n > 1)}. "
+        f"Lists are in the order {', '.join(split.tasks)}. The paper's figures are in brackets."
+    )
+    claims = []
+    for text, test in experiment.claims:
+        holds, figures = test(results)
+        claims.append(f"- **{'Holds' if holds else 'Does not hold'}:** {text}. {figures}.")
+    if quick:
+        claims = ["This is the quick size, which only shows that the experiment runs. No claim is judged."]
+    blocks = [
+        f"## {experiment.title}",
+        facts,
+        *experiment.notes,
+        table(experiment, results),
+        "\n".join(claims),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def table(experiment: Experiment, results: Results) -> str:
+    lines = [["method", *(measure.name for measure in experiment.measures)]]
+    for label, runs in results.items():
+        diverged = sum(not run.arrays for run in runs)
+        lines.append([f"{label} (diverged on {diverged})" if diverged else label])
+        for measure in experiment.measures:
+            papers = ", ".join(map("{:g}".format, experiment.published.get(measure.name, {}).get(label, ())))
+            lines[-1].append(f"{measure.text(measure(runs))} {papers and f'[{papers}]'}".strip())
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
