@@ -25,7 +25,7 @@ def test_tiny_images_get_a_cnn_that_finds_digit_and_colour(tmp_path):
     pytest.importorskip("PIL")
     digits = load_digits()
     x, y, _, domains, _ = coloured_digits(digits.images * 15, digits.target)
-    model = MixtureClassifier(max_iter=6).fit(x[:1500], y[:1500])
+    model = MixtureClassifier(max_iter=12).fit(x[:1500], y[:1500])
     assert {frozenset(own) for own in model.domain_classes_} == {frozenset("0123456789"), frozenset(COLOURS)}
     assert model_error(domains[1500:], y[1500:], model.predict_all(x[1500:]), "zero_one").max() < 0.2
     model.save(tmp_path / "model")

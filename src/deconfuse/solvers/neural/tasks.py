@@ -66,10 +66,15 @@ def find(rows: Rows, sources: Ints, settings: Settings, recipe: Recipe) -> Findi
     held = fold >= 0
     log_proba = np.empty((len(fold), recipe.n_classes))
     log_proba[held], log_proba[~held] = survey.log_proba, _log_proba(survey.networks, rows, ~held, 0)
-    inputs = _coarse(rows.x, recipe)
-    sources = np.zeros(inputs.shape[1], np.intp) if recipe.image_shape else sources
+    inputs = rows.x
+    if recipe.image_shape:
+        # From single rows only the label graph finds tasks, and pixels would merely blur its probabilities.
+        alone = rows.group is None and rows.known is None
+        inputs = np.empty((len(fold), 0)) if alone else _thumbnails(rows.x.reshape(-1, *recipe.image_shape))
+        sources = np.zeros(inputs.shape[1], np.intp)
+        settings = replace(settings, expert="linear") if alone else settings
     view = replace(rows, x=np.hstack([inputs, log_proba]))
-    sources = np.r_[sources, np.full(recipe.n_classes, sources.max() + 1)]
+    sources = np.r_[sources, np.full(recipe.n_classes, sources.max(initial=-1) + 1)]
     found = labels.fit(part(view, held), sources, settings, n_classes=recipe.n_classes)
 
     members = found.mixture.posterior(view).proba
@@ -141,12 +146,9 @@ def _log_proba(networks: Networks, rows: Rows, kept: np.ndarray, which: int) -> 
     return log_softmax(outputs)[0].T.clip(LEAST_LOG_PROBA)
 
 
-def _coarse(x: Floats, recipe: Recipe) -> Floats:
-    """A table as it is, or images as their averages on a grid."""
-    if recipe.image_shape is None:
-        return x
-    images = x.reshape(-1, *recipe.image_shape)
+def _thumbnails(images: np.ndarray) -> Floats:
+    """Each image's sums on a grid, as one row."""
     for axis in (1, 2):
         edges = np.unique(np.arange(GRID) * images.shape[axis] // GRID)
         images = np.add.reduceat(images, edges, axis, np.uint16)  # a cell has at most a few hundred pixels
-    return images.reshape(len(x), -1).astype(np.float32)
+    return images.reshape(len(images), -1).astype(np.float32)
