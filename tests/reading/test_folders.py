@@ -39,7 +39,7 @@ def test_text_files_are_read_as_text_however_short(tmp_path):
 
 
 def test_a_folder_without_examples_is_refused(tmp_path):
-    write(tmp_path, "table.csv")
+    write(tmp_path, "notes.md")
     with pytest.raises(InputError, match="one subfolder"):
         read_table(tmp_path)
 

@@ -4,8 +4,10 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from deconfuse.errors import InputError
 
@@ -16,32 +18,50 @@ SAMPLE_CHARACTERS = 2_000_000
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]')
 
 
-def split_rows(text: str, separator: str | None) -> tuple[list[list[str]], str]:
-    """The rows, and the separator that split them."""
-    if declared := _EXCEL_HINT.match(text):
-        separator = separator or declared[1]
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    separator = separator or max(SEPARATORS, key=lambda mark: _regularity(text[:SAMPLE_CHARACTERS], mark))
-    # Strict, or a quote left open would swallow the rows after it.
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
+def split_rows(text: str, separator: str | None, n_above: int = 0) -> tuple[list[list[str]], str]:
+    """The rows, and the separator that split them. The file has `n_above` rows before this text."""
+    separator = find_separator(text, separator)
     rows: list[list[str]] = []
     try:
-        rows.extend(reader)
+        rows.extend(_reader(io.StringIO(text, newline=""), len(text), separator))
     except csv.Error as error:
         raise InputError(
-            f"Row {len(rows) + 1} has a quotation mark out of place ({error}). "
+            f"Row {n_above + len(rows) + 1} has a quotation mark out of place ({error}). "
             "Put the whole cell in quotes and double those inside it, or pass --separator."
         ) from None
     return rows, separator
+
+
+def whole_rows(data: bytes, separator: str) -> tuple[int, int]:
+    """How many of the bytes make up complete rows, and how many rows those are."""
+    lines = data.splitlines(keepends=True)[:-1]
+    n_lines = n_rows = len(lines)
+    if b'"' in data:  # a quoted cell may hold line breaks
+        reader = _reader((line.decode("latin-1") for line in lines), len(data), separator)
+        n_lines = n_rows = 0
+        with suppress(csv.Error):
+            for _ in reader:
+                n_lines, n_rows = reader.line_num, n_rows + 1
+    return sum(map(len, lines[:n_lines])), n_rows
+
+
+def find_separator(text: str, separator: str | None) -> str:
+    if declared := _EXCEL_HINT.match(text):
+        separator = separator or declared[1]
+    return separator or max(SEPARATORS, key=lambda mark: _regularity(text[:SAMPLE_CHARACTERS], mark))
+
+
+def _reader(lines: Iterable[str], length: int, separator: str, strict: bool = True) -> Any:
+    """Strict, or a quote left open would swallow the rows after it."""
+    csv.field_size_limit(max(csv.field_size_limit(), min(length, 2**31 - 1)))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _regularity(sample: str, separator: str) -> float:
     """How many of the first rows the separator splits into the same number of cells."""
     widths: Counter[int] = Counter()
     with suppress(csv.Error):
-        reader = csv.reader(io.StringIO(sample, newline=""), delimiter=separator, skipinitialspace=True)
+        reader = _reader(io.StringIO(sample, newline=""), len(sample), separator, strict=False)
         widths.update(len(row) for row in islice(reader, SAMPLE_ROWS) if len(row) > 1)
     # Rows of other widths count too, for less: some programs leave off a row's empty last cells.
     return (max(widths.values(), default=0) + widths.total()) / 2

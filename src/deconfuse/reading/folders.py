@@ -1,7 +1,10 @@
-"""A folder with one subfolder for each label, as a table."""
+"""A folder as a table: of the tables in it, or of its files with one subfolder for each label."""
 
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -10,6 +13,35 @@ from deconfuse.encoding.images import is_image
 from deconfuse.errors import InputError
 from deconfuse.reading.table import Table
 
+_TABLE_FILE = re.compile(r".*\.(parquet|parq|pq|csv|tsv|jsonl|ndjson)(\.gz)?", re.IGNORECASE)
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def table_files(folder: Path) -> list[Path]:
+    """The tables in a folder, part 2 before part 10. There are none where images or texts outnumber them."""
+    files = _visible_files(folder)
+    # Spark and its relatives keep logs and unfinished parts under names that start with an underscore.
+    tables = [
+        file
+        for file in files
+        if _TABLE_FILE.fullmatch(file.name)
+        and not any(part.startswith("_") and "=" not in part for part in file.relative_to(folder).parts)
+    ]
+    if len(tables) < max(map(len, _examples(files))):
+        return []
+    return sorted(tables, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def with_partitions(table: Table, file: Path, folder: Path) -> Table:
+    """A subfolder called `year=2024` holds rows whose column `year` was left out of the files."""
+    pairs = (map(unquote, part.split("=", 1)) for part in file.relative_to(folder).parts[:-1] if "=" in part)
+    added = {
+        name: np.full(table.n_rows, None if value == _NO_PARTITION else value, object)
+        for name, value in pairs
+        if name not in table.columns
+    }
+    return replace(table, columns=table.columns | added)
+
 
 def read_folder(folder: Path) -> Table:
     """The columns are `image` (paths) or `text`, whichever there are more files of, and `label`.
@@ -17,13 +49,12 @@ def read_folder(folder: Path) -> Table:
     A file outside the subfolders has no label.
     """
     files = _visible_files(folder)
-    pictures = [file for file in files if is_image(file)]
-    texts = [file for file in files if file.suffix.lower() == ".txt"]
+    pictures, texts = _examples(files)
     kept = max(pictures, texts, key=len)
     if not kept:
         raise InputError(
-            f"There are no images or .txt files in the folder {folder}. "
-            "Give a table, or a folder with one subfolder of them for each label."
+            f"There are no tables, images or .txt files in the folder {folder}. "
+            "Give a folder of Parquet or CSV files, or one with one subfolder of examples for each label."
         )
     if kept is pictures:
         columns = {"image": np.array([str(file) for file in kept], object)}
@@ -37,6 +68,10 @@ def read_folder(folder: Path) -> Table:
     others = sorted(map(str, set(files) - set(kept)))
     notice = f"Left out {counted(len(others), 'file')} of another kind: {listing(others)}."
     return Table(str(folder), columns, [notice] if others else [])
+
+
+def _examples(files: list[Path]) -> tuple[list[Path], list[Path]]:
+    return [f for f in files if is_image(f)], [f for f in files if f.suffix.lower() == ".txt"]
 
 
 def _visible_files(folder: Path) -> list[Path]:

@@ -8,78 +8,129 @@ import re
 import sys
 import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from bs4.dammit import UnicodeDammit
 
-from deconfuse.columns import Columns, as_columns, hinted, listing
+from deconfuse.columns import Columns, hinted, listing
 from deconfuse.encoding.cells import Cells, as_text, best_readings
 from deconfuse.encoding.numbers import number_readings
 from deconfuse.errors import InputError
 from deconfuse.reading.delimited import split_rows
-from deconfuse.reading.folders import read_folder
+from deconfuse.reading.folders import read_folder, table_files, with_partitions
 from deconfuse.reading.layout import find_table
-from deconfuse.reading.table import ReadOptions, Table
+from deconfuse.reading.parquet import read_parquet
+from deconfuse.reading.table import ReadOptions, Table, stacked
 
 MAX_COLUMNS = 20_000  # more than a spreadsheet can hold
 DECIMAL_SAMPLE_ROWS = 200
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_JSON_OBJECT = re.compile(r'(?:(?:#|//|```).*\n)*\s*(?:\[\s*)?\{\s*"')
-# Numbers and bytes stay as they are, and so do the images of Hugging Face data sets. The rest becomes text.
-_PARQUET_KEPT = ("FLOAT", "DOUBLE", "INTEGER", "BIGINT", "BLOB", "STRUCT(bytes BLOB, path VARCHAR)")
+JSON_OBJECT = re.compile(r'(?:(?:#|//|```).*\n)*\s*(?:\[\s*)?\{\s*"')
 
-logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # _decode gives its own message
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # decode gives its own message
 
 
 def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
     """Read CSV, TSV, JSON Lines, Parquet or a workbook, gzipped or not. The path '-' is standard input.
 
-    A folder is read as its images or texts, labelled by their subfolders.
+    A folder is read as its tables one after another, or as its images or texts, labelled by their subfolders.
     """
-    if Path(path).is_dir():
-        return read_folder(Path(path))
-    options = options or ReadOptions()
-    source = "standard input" if str(path) == "-" else str(path)
-    data = sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
-    try:
-        columns, notices, decimal = _read(data, options)
-    except InputError as error:
-        raise InputError(f"Cannot read {source}. {error}") from None
-    if not any(len(values) for values in columns.values()):
+    path, options = Path(path), options or ReadOptions()
+    if not path.is_dir():
+        table = read_file(path, options)
+    elif files := table_files(path):
+        table = _joined(path, [with_partitions(read_file(file, options), file, path) for file in files])
+    else:
+        return read_folder(path)
+    require_rows(table.n_rows, table.source)
+    return table
+
+
+def read_file(path: Path, options: ReadOptions) -> Table:
+    data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    with naming(path):
+        return as_table(path, *_read(data, options), options)
+
+
+def require_rows(n_rows: int, source: str) -> None:
+    if not n_rows:
         raise InputError(f"There are no rows of data in {source}. Check that the export finished.")
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Say which file an error is about."""
+    try:
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {_source(path)}. It is a damaged gzip file ({error}). Copy or export it again."
+        ) from None
+    except InputError as error:
+        raise InputError(f"Cannot read {_source(path)}. {error}") from None
+
+
+def format_of(data: bytes) -> str:
+    """From a file's first bytes: 'gzip', 'parquet', 'workbook' or 'text'."""
+    if data.startswith(b"\x1f\x8b"):
+        return "gzip"
+    if data.startswith(b"PAR1\x15") or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
+        return "parquet"
+    return "workbook" if data.startswith(_WORKBOOK) else "text"
+
+
+def suggested_decimal(separator: str) -> str | None:
+    # Semicolons come from countries where 1.234 is over a thousand, but not only from those.
+    return "either" if separator == ";" else None
+
+
+def _source(path: Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def _joined(folder: Path, tables: list[Table]) -> Table:
+    filled = [table for table in tables if table.n_rows]
+    parts = [table.like(list(filled[0].columns)).columns for table in filled]
+    notices = [f"{table.source}: {notice}" for table in tables for notice in table.notices]
+    return Table(str(folder), stacked(parts) if parts else {}, notices)
+
+
+def as_table(
+    path: Path, columns: Columns, notices: list[str], decimal: str | None, options: ReadOptions
+) -> Table:
+    """Give the columns of text what the file and the options say about them."""
     if len(columns) > MAX_COLUMNS:
-        raise InputError(f"{source} has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}.")
+        raise InputError(f"It has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}.")
     text = {name: values for name, values in columns.items() if values.dtype.kind == "O"}
     hints = {"decimal": options.decimal or _decimal_mark(text) or decimal, "date_order": options.date_order}
-    hints["folder"] = str(Path(path).absolute().parent)
-    return Table(source, columns | {name: hinted(values, **hints) for name, values in text.items()}, notices)
+    hints["folder"] = str(path.absolute().parent)
+    text = {name: hinted(values, **hints) for name, values in text.items()}
+    return Table(_source(path), columns | text, notices)
 
 
 def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[str], str | None]:
     """The columns, notices, and the decimal mark that the format suggests."""
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"It is a damaged gzip file ({error}). Copy or export it again.") from None
-    if data.startswith(b"PAR1\x15") or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
+    if format_of(data) == "gzip":
+        data = gzip.decompress(data)
+    if format_of(data) == "parquet":
         return _parquet(data), [], None
-    if data.startswith(_WORKBOOK):
+    if format_of(data) == "workbook":
         rows, notices = _sheet(data, options.sheet)
         columns, more = find_table(rows, options.header_row)
         return columns, notices + more, None
-    text, notices = _decode(data, options.encoding)
-    if _JSON_OBJECT.match(text):
+    text, notices = decode(data, options.encoding)
+    if JSON_OBJECT.match(text):
         return _json_records(text), notices, None
     rows, separator = split_rows(text, options.separator)
     columns, more = find_table(rows, options.header_row)
-    # Semicolons come from countries where 1.234 is over a thousand, but not only from those.
-    return columns, notices + more, "either" if separator == ";" else None
+    return columns, notices + more, suggested_decimal(separator)
 
 
-def _decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
+def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
     # A byte-order mark, or else the first of these that fits. Statistical detectors garble short UTF-8 files.
     encodings = [encoding] if encoding else ["utf-8", "cp1252"]
     decoded = UnicodeDammit(data, user_encodings=encodings)
@@ -108,26 +159,10 @@ def _decimal_mark(columns: Columns) -> str | None:
 
 
 def _parquet(data: bytes) -> Columns:
-    import duckdb
-
-    config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    # DuckDB gets a name of ours, since it would take the user's for a pattern or an address.
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={**config}) as database:
+    with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.parquet")
         path.write_bytes(data)
-        try:
-            table = database.read_parquet(str(path))
-            exact = [
-                f"#{place}" if str(kind).replace('"', "") in _PARQUET_KEPT else f"#{place}::VARCHAR"
-                for place, kind in enumerate(table.types, 1)
-            ]
-            arrays = table.project(", ".join(exact)).fetchnumpy().values()
-        except duckdb.Error as error:
-            reason = str(error).replace(str(path), "").splitlines()[0]
-            raise InputError(f"It is a damaged Parquet file ({reason}). Copy or export it again.") from None
-        named = zip(table.columns, arrays, strict=True)
-        # pandas saves an index without a name as a column, which the user never saw as one.
-        return as_columns({name: array for name, array in named if not name.startswith("__index_level_")})
+        return read_parquet(path)
 
 
 def _sheet(data: bytes, name: str | None) -> tuple[list[list[str]], list[str]]:

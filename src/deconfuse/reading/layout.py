@@ -18,6 +18,7 @@ from deconfuse.reading.table import distinct_names
 Row = list[str]
 
 SAMPLE_ROWS = 100  # the header is looked for among these
+HEAD_ROWS = 10_000  # room for any notes above those
 DATA_RUN = 3  # this many rows of values, one after another, are past any details above the table
 SURE_TOTAL_ROWS = 10
 TOTAL_TOLERANCE = 1e-3  # a total may be rounded, or be the sum of cells that were
@@ -56,39 +57,60 @@ class Shape:
         return words > 0 and values == 0
 
 
+@dataclass(frozen=True)
+class Head:
+    """What the top of a file says about all of its rows."""
+
+    names: Row
+    shape: Shape
+    start: int  # the index of the first row that may be data
+    notices: list[str]
+
+
 def find_table(rows: list[Row], header_row: int | None) -> tuple[Columns, list[str]]:
     """The table's columns as typed, and notices of all that was left out. Rows are numbered from 1."""
-    filled = [i for i, row in enumerate(rows) if "".join(row).strip()]
+    head = find_head(rows, header_row)
+    return ({}, []) if head is None else find_body(rows, head)
+
+
+def find_head(rows: list[Row], header_row: int | None) -> Head | None:
+    filled = list(islice((i for i, row in enumerate(rows) if "".join(row).strip()), HEAD_ROWS))
     if not filled:
-        return {}, []
+        return None
     shape = Shape.of([rows[i] for i in filled[:SAMPLE_ROWS]])
     if header_row is not None and header_row > len(rows):
         raise InputError(f"--header-row is {header_row}, but it has only {counted(len(rows), 'row')}.")
     header, start = _find_header(rows, filled, shape) if header_row is None else (header_row - 1, header_row)
-    body = [i for i in filled if i >= start]
-    names = rows[header] if header >= 0 else [""] * max(len(rows[i]) for i in body)
-
-    left_out = {
-        "above the data (--header-row changes this)": [i for i in filled if i < start and i != header],
-        "as a repeat of the header": [i for i in body if rows[i] == names],
-    }
-    body = [i for i in body if rows[i] != names]
-    end = _find_end(rows, body, shape, len(names))
-    body, left_out["below the data, as notes or totals"] = body[:end], body[end:]
-    notices = [
-        f"Left out {counted(len(lines), 'row')} {why}: {listing(_excerpt(rows[i]) for i in lines)}."
-        for why, lines in left_out.items()
-        if lines
-    ]
-    if body and (n_empty := body[-1] - body[0] + 1 - sum(body[0] <= i <= body[-1] for i in filled)):
-        notices.append(f"Left out {counted(n_empty, 'empty row')}.")
+    names = rows[header] if header >= 0 else [""] * max(len(row) for row in rows[start:] if _filled(row))
+    above = [row for i, row in enumerate(rows[:start]) if i != header and _filled(row)]
+    notices = _left_out(above, "above the data (--header-row changes this)")
     if header < 0 and header_row is None:
         notices.append(
             "The first row looks like data, so the columns are called x0, x1 and so on. "
             f"If it holds their names, pass --header-row {start + 1}."
         )
-    columns, more = _columns(rows, body, names)
+    return Head(names, shape, start, notices)
+
+
+def find_body(rows: list[Row], head: Head, n_above: int = 0, last: bool = True) -> tuple[Columns, list[str]]:
+    """The data among the rows of a file that follow its first `n_above`. Only the `last` have a footer."""
+    filled = [i for i in range(max(head.start - n_above, 0), len(rows)) if "".join(rows[i]).strip()]
+    body = [i for i in filled if rows[i] != head.names]
+    end = _find_end(rows, body, head.shape, len(head.names)) if last else len(body)
+    notices = [
+        *([] if n_above else head.notices),
+        *_left_out([head.names] * (len(filled) - len(body)), "as a repeat of the header"),
+        *_left_out([rows[i] for i in body[end:]], "below the data, as notes or totals"),
+    ]
+    body = body[:end]
+    if body and (n_empty := body[-1] - body[0] + 1 - sum(body[0] <= i <= body[-1] for i in filled)):
+        notices.append(f"Left out {counted(n_empty, 'empty row')}.")
+    columns, more = _columns(rows, body, head.names, n_above)
     return columns, notices + more
+
+
+def _left_out(rows: list[Row], why: str) -> list[str]:
+    return [f"Left out {counted(len(rows), 'row')} {why}: {listing(map(_excerpt, rows))}."] if rows else []
 
 
 def _find_header(rows: list[Row], filled: list[int], shape: Shape) -> tuple[int, int]:
@@ -158,19 +180,20 @@ def _ends_in_sum(rows: list[Row], column: int) -> bool:
     )
 
 
-def _columns(rows: list[Row], body: list[int], header: Row) -> tuple[Columns, list[str]]:
+def _columns(rows: list[Row], body: list[int], header: Row, n_above: int) -> tuple[Columns, list[str]]:
     width = len(header)
     ragged = [i for i in body if len(rows[i]) != width]
     for i in ragged:
         if _filled(rows[i][width:]):
             raise InputError(
-                f"Row {i + 1} has {len(rows[i])} cells and the header has {width}: {_excerpt(rows[i])!r}. "
+                f"Row {n_above + i + 1} has {len(rows[i])} cells and the header has {width}: "
+                f"{_excerpt(rows[i])!r}. "
                 "Put quotes around any cell that holds the separator, or pass --separator or --header-row."
             )
     grid = np.array([(rows[i] + [""] * width)[:width] if ragged else rows[i] for i in body], object)
     names, notices = distinct_names(header)
     used = [j for j in range(width) if body and (header[j].strip() or "".join(grid[:, j]).strip())]
-    if short := [i + 1 for i in ragged if used and len(rows[i]) <= used[-1]]:
+    if short := [n_above + i + 1 for i in ragged if used and len(rows[i]) <= used[-1]]:
         notices.append(f"{counted(len(short), 'row')} ended early, and got empty cells: {listing(short)}.")
     return {names[j]: grid[:, j] for j in used}, notices
 

@@ -1,10 +1,13 @@
 """A file's table, and what a user can say about how to read it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from deconfuse.columns import Columns, require
+import numpy as np
+
+from deconfuse.columns import Columns, as_columns, hinted, listing, require
 from deconfuse.encoding.cells import tidy
+from deconfuse.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Table:
 
     @property
     def n_rows(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return len(next(iter(self.columns.values()), ()))
 
     def find(self, name: str) -> str | None:
         """The column called `name`, or else the only one that differs from it just in case or spacing."""
@@ -43,6 +46,33 @@ class Table:
         found = tuple(self.find(name) or name for name in names)
         require(self.columns, found, self.source)
         return found
+
+    def like(self, names: Sequence[str]) -> "Table":
+        """With the columns in the order of the first file of a folder, which has these."""
+        if odd := sorted(set(names) ^ set(self.columns)):
+            raise InputError(
+                f"{self.source} and the rows before it differ in the columns {listing(odd)}. "
+                "Give every file the same columns, or move this one out of the folder."
+            )
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+
+def stacked(parts: Sequence[Columns]) -> Columns:
+    """The rows of tables with the same columns, one table after another."""
+    return {name: _stacked([part[name] for part in parts]) for name in parts[0]}
+
+
+def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
+    arrays = [array for array in arrays if len(array)] or arrays
+    kinds = {array.dtype.kind for array in arrays}
+    if len(kinds) == 1 and kinds != {"O"}:
+        return np.concatenate(arrays)
+    # Gaps turn whole numbers into floats in some parts only, and floats would round the long ids of others.
+    cells = np.concatenate(arrays, dtype=object)
+    if len(kinds) > 1:
+        cells = as_columns({"": np.array(cells.tolist(), object)})[""]
+    hints = next((array.dtype.metadata for array in arrays if array.dtype.metadata), None)
+    return hinted(cells, **hints) if hints and cells.dtype.kind == "O" else cells
 
 
 def distinct_names(names: Iterable[str]) -> tuple[list[str], list[str]]:
