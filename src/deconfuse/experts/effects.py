@@ -42,9 +42,11 @@ class Groups:
 
         Both are exact for Gaussian noise.
         """
-        prior, log_volume = _inverse(self.between[..., None].astype(self.chunk.dtype))
-        curvature = self.chunk.total(weight[..., None, None, :] * self._products()) + prior
-        covariance, log_curvature = _inverse(curvature)
+        prior, log_volume = _inverse(self.between[..., None])
+        curvature = self.chunk.total(weight[..., None, None, :] * self._products())
+        # Damped at the level of the rounding error, which a carrier that is constant in a group would expose.
+        damping = 1 + 20 * np.finfo(curvature.dtype).eps * np.eye(len(self.carriers))[..., None]
+        covariance, log_curvature = _inverse(curvature * damping + prior)
         gradient = self.totals(weight * residual)
         start = np.zeros_like(gradient) if start is None else start
         pull = times(prior, start)
@@ -52,7 +54,10 @@ class Groups:
         short = np.minimum(1, longest / (np.abs(move).max(axis=-2, keepdims=True) + 1e-9))
         gain = short * (2 - short) * move * (gradient - pull) - start * pull
         gain = gain.sum(axis=-2) - log_volume - log_curvature
-        return Effects(start + short * move, covariance), gain / 2
+        mean, covariance, gain = (
+            a.astype(gradient.dtype) for a in (start + short * move, covariance, gain / 2)
+        )
+        return Effects(mean, covariance), gain
 
     def rough(self, residual: Floats, precision: Floats) -> Floats:
         """The effects under weights that a stray row cannot drag far."""
@@ -83,7 +88,7 @@ def _inverse(matrices: Floats) -> tuple[Floats, Floats]:
     """
     inverse, log_determinant = matrices.copy(), np.zeros(1, matrices.dtype)
     for i in range(matrices.shape[-2]):
-        pivot = np.maximum(inverse[..., i, i, :], 1e-6 * matrices[..., i, i, :])
+        pivot = np.maximum(inverse[..., i, i, :], 1e-12 * matrices[..., i, i, :])
         column = inverse[..., i, :].copy()
         inverse[..., i, :] = 0
         inverse[..., i, i, :] = 1

@@ -77,6 +77,7 @@ class Experts:
     stray: Floats | None = None  # (starts, 1, 1, 1) the share of rows in the background
     between: Floats | None = None  # (starts, 1, outputs, effects, effects) the covariance of groups' effects
     slopes: Sequence[int] = ()  # the columns of x whose slopes are among the effects, after the intercept
+    usual: Floats | None = None  # (starts, domains, outputs, 1) the mean log variance on a domain's own rows
 
     EFFECT_STEPS: ClassVar[int] = 0  # Newton steps on a group's effects before the last
     LONGEST_STEP: ClassVar[float] = np.inf  # of the means, on the model's scale
@@ -86,9 +87,15 @@ class Experts:
         """Whether the noise has a level to fit."""
         return True
 
+    @property
+    def level(self) -> Floats:
+        """(starts, domains, outputs, 1) the log variance where each domain has its rows."""
+        plain = self.usual is None or self.log_variance.constant
+        return self.log_variance.coef[..., :1] if plain else np.asarray(self.usual)
+
     def map(self, change: Callable[[Floats], Floats], shared: bool) -> Self:
         """Change the arrays that belong to single domains and, with `shared`, the others too."""
-        names = ("tails", "stray", "between") if shared else ("tails",)
+        names = ("tails", "usual", "stray", "between") if shared else ("tails", "usual")
         arrays: dict[str, Any] = {n: change(getattr(self, n)) for n in names if getattr(self, n) is not None}
         return replace(self, mean=self.mean.map(change), log_variance=self.log_variance.map(change), **arrays)
 
@@ -198,11 +205,11 @@ class Experts:
 
     def spread(self) -> Floats:
         """(domains, outputs, 1): the noise at typical inputs, in the units of y."""
-        level, noise = self.mean.coef[0, ..., :1], np.exp(0.5 * self.log_variance.coef[0, ..., :1])
+        level, noise = self.mean.coef[0, ..., :1], np.exp(0.5 * self.level[0])
         return (self.scale.mean(level + noise, 0 * noise) - self.scale.mean(level - noise, 0 * noise)) / 2
 
     def describe(self) -> dict[str, Any]:
-        basis, noise = self.mean.basis, np.exp(0.5 * self.log_variance.coef[0, ..., :1])
+        basis, noise = self.mean.basis, np.exp(0.5 * self.level[0])
         in_use = np.sqrt(self.mean.by_term(self.mean.coef[0] ** 2)) > IN_USE * noise
         used = [[basis.terms[i] for i in np.flatnonzero(on) if i] for on in in_use.any(axis=1)]
         sources = [[source for term in terms for source, _ in term] for terms in used]

@@ -160,11 +160,17 @@ def inverse_root(matrices: Floats) -> Floats:
     """The inverses of the lower Cholesky factors."""
     from scipy.linalg.lapack import dpotrf, dtrtri  # here, so that predicting does not load SciPy
 
-    roots = matrices.reshape(-1, *matrices.shape[-2:])
-    for matrix in roots:
+    given = matrices.reshape(-1, *matrices.shape[-2:])
+    roots = given.copy()
+    for matrix, root in zip(given, roots, strict=True):
         # The transpose is the same matrix in LAPACK's memory order, so both calls work in place.
-        dpotrf(matrix.T, lower=0, overwrite_a=1)
-        dtrtri(matrix.T, lower=0, overwrite_c=1)
+        if dpotrf(root.T, lower=0, overwrite_a=1)[1] and np.isfinite(matrix).all():
+            # Rounding has made it indefinite. Adding to the diagonal only shortens the step.
+            strengths = np.linalg.eigvalsh(matrix)
+            root[:] = np.linalg.cholesky(
+                matrix + (1e-12 * strengths[-1] + 3 * abs(strengths[0])) * np.eye(len(root))
+            )
+        dtrtri(root.T, lower=0, overwrite_c=1)
     return roots.reshape(matrices.shape)
 
 

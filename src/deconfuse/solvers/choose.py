@@ -68,7 +68,8 @@ def polish(bench: Workbench, run: Run) -> Run:
         run = bench.run(run.mixture, 4)
         thin = bench.run(run.mixture.with_experts(mean=terms.thinned(run.mixture.experts.mean)), 3)
         # Terms that stand in for each other all look dispensable, and are not.
-        run = thin if thin.score > run.score - bench.margin else run
+        dropped = len(run.mixture.experts.mean.basis.terms) - len(thin.mixture.experts.mean.basis.terms)
+        run = thin if thin.score > run.score - bench.margin - terms.KEEP * dropped else run
     if bench.revised:
         run = bench.settle(run.mixture)
     run = noise.choose_tails(bench, noise.choose_scale(bench, run))

@@ -14,6 +14,7 @@ from scipy.spatial import cKDTree
 from scipy.special import betainc
 
 from deconfuse.chunks import Chunk
+from deconfuse.experts.basis import Basis
 from deconfuse.experts.penalised import design
 from deconfuse.rows import Floats
 from deconfuse.solvers.em import Run
@@ -83,15 +84,18 @@ class _Gap:
 
     def inner(self, other: Floats) -> Floats:
         """Each group's inner product with the gap, under the inverse covariance of its noise."""
-        return self.data.total(self._weighted_gap * other).sum(axis=0)
+        return self.data.total(self._net_gap * self.precision * other).sum(axis=0)
 
     @cached_property
-    def _weighted_gap(self) -> Floats:
-        """The gap, less what a group's own effects could explain of it, times the precision."""
-        gap, groups = self.gap.astype(float), self.experts.groups(self.data)
-        if groups is not None:
-            gap -= groups.to_rows(groups.step(self.precision.astype(float), gap)[0].mean)[0, 0]
-        return gap * self.precision
+    def _net_gap(self) -> Floats:
+        return self._net(self.gap)
+
+    def _net(self, values: Floats) -> Floats:
+        """Less what each group's own effects could explain."""
+        values, groups = values.astype(float), self.experts.groups(self.data)
+        if groups is None:
+            return values
+        return values - groups.to_rows(groups.step(self.precision.astype(float), values)[0].mean)[0, 0]
 
     @property
     def loss(self) -> float:
@@ -120,6 +124,7 @@ class _Gap:
         # An expert sits on some of its groups by being fitted to them, so those are no evidence.
         sizes = self.share @ data.mass / (self.share.sum(axis=1) + 1e-9)
         fitted = np.maximum(self.run.freedom[0, [self.a, self.b]] / (sizes * len(self.gap) + 1e-9), 1)
+        fitted += _group_columns(data, self.experts.mean.basis)
         return _dips(
             place, blur / self.squared, np.sqrt(self.squared), weight, fitted, data.sizes is not None
         )
@@ -139,12 +144,15 @@ class _Gap:
 
     def _is_step(self) -> bool:
         """Whether the experts part on few rows, whose inputs tell their side better than the gate."""
-        zone = (self.gap * self.gap * self.precision).max(axis=0) > 4
-        if zone.mean() >= NARROW:
+        gap = self._net_gap
+        apart = (gap * gap * self.precision).max(axis=0)
+        if not 0 < (apart > 4).mean() < NARROW:
             return False
+        # Where they part most: beside a step, curves ripple.
+        zone = apart > max(4, np.quantile(apart[apart > 4], 0.9) / 6)
         zone &= self.data.to_rows(self.run.proba[0, [self.a, self.b]].sum(axis=0)) > 0.5
         zone &= self.run.inlier[0].min(axis=0) > 0.5
-        second = ((self.residual - self.gap / 2) * self.gap).sum(axis=0)[zone] > 0
+        second = ((self._net(self.residual) - gap / 2) * gap).sum(axis=0)[zone] > 0
         if second.all() or not second.any():
             return True
         expected = self.data.to_rows(self.expected)[zone]
@@ -157,6 +165,16 @@ def _gaps(data: Chunk, run: Run) -> list[_Gap]:
     means, noise = experts.mean.at(design(experts.mean, data))[0], np.sqrt(experts.variance(data)[0])
     prior = np.exp(mixture.log_prior(data)[0].clip(-40)) * np.ones(len(data.weight))
     return [_Gap(data, run, means, noise, prior, a, b) for a, b in combinations(range(mixture.n_domains), 2)]
+
+
+def _group_columns(data: Chunk, basis: Basis) -> int:
+    """How many functions of the inputs that are constant within groups the experts use. Each can fit a group."""
+    if data.sizes is None:
+        return 0
+    same = data.remember("constant", lambda: (data.x == data.to_rows(data.x[data.starts].T).T).all(axis=0))
+    constant = {source for source, columns in basis.inputs.columns.items() if same[columns].all()}
+    parts = {tuple(factor for factor in term if factor[0] in constant) for term in basis.terms}
+    return sum(basis.inputs.width(part) for part in parts if part)
 
 
 def _details(gaps: list[_Gap]) -> list[_Gap]:

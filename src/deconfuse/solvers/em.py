@@ -39,7 +39,7 @@ class Run:
     @property
     def evidence(self) -> Floats:
         """The log evidence, by Laplace's approximation."""
-        return self.log_likelihood - self.cost.sum(axis=1)
+        return np.nan_to_num(self.log_likelihood - self.cost.sum(axis=1), nan=-np.inf, neginf=-np.inf)
 
     @property
     def score(self) -> float:

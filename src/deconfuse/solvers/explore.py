@@ -31,12 +31,21 @@ def explore(bench: Workbench, run: Run, most: int) -> Run:
         scattered = bench.alive(bench.settle(moves.scatter(bench, run, 3).mixture))
         run = better(run, _grow(bench, scattered, most))
     run = _prune(bench, run)
-    if bench.settings.expert == "linear":
+    if bench.settings.expert == "linear" or _are_clear_lines(bench, run):
         return bench.ended(run)
     if len(bench.data) - len(bench.data.weight) >= max(LINKS, len(bench.data) / 2):
         run = better(run, moves.melt(bench, run)) if bench.long_groups else _improve(bench, run, most)
         return bench.ended(_mend_noisy(bench, run, most))
     return _peel_repeatedly(bench, run, most)
+
+
+def _are_clear_lines(bench: Workbench, run: Run) -> bool:
+    """Straight lines with like noise that all conflict: none is pieced together from others."""
+    experts = run.mixture.experts
+    level = experts.log_variance.coef[0, :, 0, 0] / 2
+    straight = set(experts.describe()["shape"]) <= {"line", "constant"}
+    even = len(level) > 1 and np.ptp(level) < np.log(NOISY)
+    return straight and even and all(pair.conflict for pair in conflict.pairs(bench.data, run))
 
 
 def _mend_noisy(bench: Workbench, run: Run, most: int) -> Run:
@@ -56,7 +65,9 @@ def _peel_repeatedly(bench: Workbench, run: Run, most: int) -> Run:
     if len(bench.data) > CHEAP_ROWS and run.score > least and conflict.count_spare(bench.data, run) >= 2:
         return bench.ended(run)  # more effort would only go into the shape of the noise
     run = better(*(bench.ended(_improve(bench, rival, most)) for rival in rivals if rival.score > least))
-    failures = 0
+    # Where both ways end level, a third is unlikely to do better.
+    confirmed = len(bench.data) > CHEAP_ROWS and bench.record.agreement(run.mixture.n_domains)[0] > 1
+    failures = PATIENCE * confirmed
     for _ in range(MOST_PEELS):
         count = run.mixture.n_domains
         if bench.spent or failures >= min(2 * (count - 1), PATIENCE):
@@ -84,6 +95,8 @@ def _grow(bench: Workbench, run: Run, most: int) -> Run:
         if conflict.count_beyond_detail(bench.data, grown) <= run.mixture.n_domains:
             break
         grown = noise.choose_intercepts(bench, grown)
+        if grown.mixture.experts.slopes:
+            grown = noise.choose_slopes(bench, grown)
         if run.mixture.n_domains <= 2:
             grown = noise.choose_scale(bench, grown)
         if grown.score < run.score + bench.margin:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.chunks import Chunk, InMemory, Source
+from deconfuse.errors import InputError
 from deconfuse.experts.penalised import design
 from deconfuse.mixture import Mixture, Solution
 from deconfuse.rows import Ints, Rows
@@ -82,6 +83,10 @@ def numbering(run: Run, n_known: int) -> Ints:
 
 
 def solution(data: Data, run: Run, order: Ints, settings: Settings, **details: Any) -> Solution:
+    if not np.isfinite(run.score):
+        raise InputError(
+            "The fit broke down numerically. Try expert='linear', a named family, or fewer inputs."
+        )
     mixture, smooth = run.mixture.domains(order), settings.expert == "smooth"
     by_domain = [name for name in run.totals if name in ("rows", "groups") or name[1] == "gram"]
     totals = {name: run.totals[name][:, order] for name in by_domain}

@@ -67,7 +67,7 @@ def layer(bench: Workbench, run: Run, count: int) -> Run:
 
 def loosened(mixture: Mixture) -> Mixture:
     mean = mixture.experts.mean
-    loose = np.minimum(mean.precision, 30 / np.exp(mixture.experts.log_variance.coef[..., :1]))
+    loose = np.minimum(mean.precision, 30 / np.exp(mixture.experts.level))
     mixture = mixture.with_experts(mean=replace(mean, precision=loose))
     if mixture.experts.between is not None:
         # Left as it is, the groups' variance would go on explaining what the split should.
@@ -149,7 +149,7 @@ def merge(bench: Workbench, run: Run, first: int, second: int) -> Run:
     staying = bench.restart(mixture, proba, run.inlier[0] * (1 - bench.data.to_rows(run.proba[0, small])))
     if staying.experts.stray is not None:
         staying = staying.with_experts(stray=staying.experts.stray + run.rows[0, small] / run.rows.sum() / 2)
-    level = run.mixture.experts.log_variance.coef[0, :, :, 0].mean(axis=1) / 2
+    level = run.mixture.experts.level[0].mean(axis=(1, 2)) / 2
     if level[small] > level[large] + np.log(DIFFUSE):
         return bench.settle(staying, rounds=2)
     return better(

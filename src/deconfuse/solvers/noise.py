@@ -82,13 +82,13 @@ def choose_tails(bench: Workbench, run: Run) -> Run:
 def choose_intercepts(bench: Workbench, run: Run) -> Run:
     if bench.settings.random_effects != "auto" or bench.data.sizes is None:
         return run
-    variance = np.exp(run.mixture.experts.log_variance.coef[..., :1].mean(axis=1, keepdims=True))
+    variance = np.exp(run.mixture.experts.level.mean(axis=1, keepdims=True))
     if run.mixture.experts.slopes:
         return run
     return _toggle(bench, run, "between", 0.3 * variance[..., None])
 
 
-def choose_slopes(bench: Workbench, run: Run) -> Run:
+def choose_slopes(bench: Workbench, run: Run, least: float = SLOPE_GAIN) -> Run:
     """Let groups vary in their slope on each input where the evidence supports it."""
     data, experts = bench.data, run.mixture.experts
     if bench.settings.random_effects != "auto" or data.sizes is None:
@@ -96,20 +96,22 @@ def choose_slopes(bench: Workbench, run: Run) -> Run:
     if experts.slopes and experts.between is not None:
         plain = bench.run(run.mixture.with_experts(slopes=(), between=experts.between[..., :1, :1]), 6)
         run = run if run.score > plain.score + bench.margin else choose_intercepts(bench, plain)
-    while len(run.mixture.experts.slopes) < MOST_SLOPES and (column := _fanning(bench, run)) is not None:
+    while (
+        len(run.mixture.experts.slopes) < MOST_SLOPES and (column := _fanning(bench, run, least)) is not None
+    ):
         experts = run.mixture.experts
-        noise = np.exp(experts.log_variance.coef[..., :1, None].mean(axis=1, keepdims=True))
+        noise = np.exp(experts.level[..., None].mean(axis=1, keepdims=True))
         between = 0.3 * noise * np.eye(len(experts.slopes) + 2)
         if experts.between is not None:
             between[..., :-1, :-1] = experts.between
         tried = bench.run(run.mixture.with_experts(slopes=(*experts.slopes, column), between=between), 8)
-        if tried.score < run.score + bench.margin + SLOPE_GAIN * data.copies.sum():
+        if tried.score < run.score + bench.margin + least * data.copies.sum():
             break
         run = tried
     return run
 
 
-def _fanning(bench: Workbench, run: Run) -> int | None:
+def _fanning(bench: Workbench, run: Run, least: float) -> int | None:
     """The column in which the groups' own slopes vary most, if that is far beyond chance: a score test."""
     data, found = bench.data, run.mixture.expect(bench.data)
     rows, proba = found.residuals, data.to_rows(found.proba[0])[:, None]
@@ -120,7 +122,7 @@ def _fanning(bench: Workbench, run: Run) -> int | None:
     excess = (data.total(within * pull) ** 2).sum(axis=1) / ((within * within) @ weight + 1e-3 * weight.sum())
     excess[[*run.mixture.experts.slopes, *np.flatnonzero(inputs.sources < 0)]] = 0
     promise = len(data.weight) * (excess.max(initial=0) - 1 - np.log(excess.max(initial=1))) / 2
-    return int(excess.argmax()) if promise > bench.margin + SLOPE_GAIN * data.copies.sum() else None
+    return int(excess.argmax()) if promise > bench.margin + least / 2 * data.copies.sum() else None
 
 
 def _toggle(bench: Workbench, run: Run, name: str, first: np.ndarray) -> Run:

@@ -23,6 +23,8 @@ from deconfuse.solvers.workbench import Workbench, one_hot
 SAMPLE_ROWS = {"smooth": 6000, "linear": 2000}
 # Lines are sought on at least this many rows for each coefficient, since one sample serves several domains.
 ROWS_PER_COLUMN = 60
+# Groups get slopes of their own from the start if they have this many rows, and gain this much per row.
+SLOPE_ROWS, EARLY_SLOPE_GAIN = 6, 0.25
 
 
 def fit_one(data: Chunk, sources: Ints, settings: Settings) -> tuple[Workbench, Run]:
@@ -34,7 +36,11 @@ def fit_one(data: Chunk, sources: Ints, settings: Settings) -> tuple[Workbench, 
     if bench.data.known is not None:
         labels = one_hot(bench.data.known[None], bench.n_known)
         mixture = bench.restart(mixture.domains([0] * bench.n_known), labels, np.ones(1))
-    run = bench.settle(mixture, rounds=8)
+    run = bench.settle(mixture, rounds=1)
+    if len(bench.data) >= SLOPE_ROWS * len(bench.data.weight):
+        # Before curves in the inputs that are constant within a group can learn each group's slope by heart.
+        run = noise.choose_slopes(bench, run, least=EARLY_SLOPE_GAIN)
+    run = bench.settle(run.mixture, rounds=7, steps=3)
     run = noise.choose_scale(bench, noise.choose_intercepts(bench, run))
     bench = replace(bench, scales=noise.blurred(scales, run))
     return bench, bench.note(

@@ -60,6 +60,8 @@ def statistics(chunk: Chunk, mixture: Mixture, found: Expectation) -> Statistics
             np.stack([mean[..., None, :] * mean[..., None, :, :], covariance]) * share[..., None, None, :]
         )
         totals["between"] = moments.sum(axis=(2, -1), dtype=float)[:, :, None]
+        # The difference below can lose nearly all digits, so it is damped more than a plain sum.
+        totals["mean", "gram"] *= 1 + 1e3 * np.finfo(chunk.dtype).eps * np.eye(experts.mean.basis.size)
         totals["mean", "gram"] -= _absorbed(
             groups, rows.effects, design(experts.mean, chunk), rows.weight, share
         )

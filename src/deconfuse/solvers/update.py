@@ -8,7 +8,7 @@ from scipy.special import digamma, polygamma
 
 from deconfuse.experts.generalised import GeneralisedExperts
 from deconfuse.experts.penalised import Experts
-from deconfuse.experts.surface import INTERCEPT_PRECISION, Step
+from deconfuse.experts.surface import INTERCEPT_PRECISION, Step, Surface
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
 from deconfuse.solvers.statistics import Statistics
@@ -19,8 +19,12 @@ TAILS = (2.0, 100.0)
 STRAY = (1e-6, 0.1)
 # The groups' variance stays above this share of the noise's, from where it can still grow back.
 LEAST_BETWEEN = 1e-4
+# It also stays under this many times the variance of the whole target.
+MOST_BETWEEN = 100.0
 # The widest prior on log variances and logits. A wider one lets them run off where a domain has no rows.
 LEAST_LOG_PRECISION = 0.03
+# One wild row can ask a log variance for an unbounded Newton step, and gets this much.
+LONGEST_LOG_STEP = 2.0
 # The log of a family's dispersion. At the lower end a negative binomial is a Poisson.
 LOG_DISPERSION = (-12.0, 6.0)
 
@@ -35,11 +39,8 @@ class Update(NamedTuple):
 def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) -> Update:
     experts, domains = mixture.experts, mixture.n_domains
     mean = experts.mean.step(totals["mean", "gram"], totals["mean", "gradient"], tune, penalised)
-    if np.inf > experts.LONGEST_STEP:
-        move = mean.surface.coef - experts.mean.coef
-        length = np.linalg.norm(move, axis=-1, keepdims=True) / experts.LONGEST_STEP
-        length = length.max(axis=1, keepdims=True) if experts.mean.basis.shared else length
-        mean = mean._replace(surface=replace(mean.surface, coef=experts.mean.coef + move / length.clip(1)))
+    if np.isfinite(experts.LONGEST_STEP):
+        mean = _bounded(mean, experts.mean, experts.LONGEST_STEP)
     freedom, outputs = mean.freedom.sum(axis=(2, 3)), mean.cost.shape[2]
     # Half a log of the sample size for each domain's share and for each further parameter of its noise.
     cost, count = mean.cost.sum(axis=2) + 0.5 * np.log1p(totals["groups"]), freedom.sum(axis=1)
@@ -52,6 +53,11 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
         changes["log_variance"], cost = spread.surface, cost + spread.cost.sum(axis=2)
         count = count + domains * outputs + spread.freedom[..., 1:].sum(axis=(1, 2, 3))
         inliers = 2 * totals["log_variance", "gram"][..., 0, 0]
+        if not spread.surface.constant:
+            sums = totals["log_variance", "gram"][..., 0, :]
+            changes["usual"] = (sums * spread.surface.coef).sum(axis=-1, keepdims=True) / (
+                sums[..., :1] + 1e-9
+            )
     if experts.tails is not None:
         changes["tails"] = _tails(experts.tails, totals["tails"], inliers[..., None])
         cost, count = cost + 0.5 * np.log1p(inliers).sum(axis=2), count + domains * outputs
@@ -61,7 +67,7 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
     if experts.between is not None:
         groups, size = totals["groups"].sum(axis=1, keepdims=True), experts.between.shape[-1]
         squares, doubts = totals["between"]
-        least = LEAST_BETWEEN * np.exp(experts.log_variance.coef[..., :1].min(axis=1, keepdims=True))
+        least = LEAST_BETWEEN * np.exp(experts.level.min(axis=1, keepdims=True))
         changes["between"] = _between(experts.between, squares, doubts, groups[..., None, None, None], least)
         entries = outputs * size * (size + 1) / 2
         cost, count = cost + 0.5 * entries * np.log1p(groups) / domains, count + entries
@@ -81,6 +87,14 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
     return Update(Mixture(replace(experts, **changes), gate), cost, freedom, count)
 
 
+def _bounded(step: Step, old: Surface, longest: float) -> Step:
+    """Shorten a step that moves the values by more than `longest`, in root mean square."""
+    move = step.surface.coef - old.coef
+    length = np.linalg.norm(move, axis=-1, keepdims=True) / longest
+    length = length.max(axis=1, keepdims=True) if old.basis.shared else length
+    return step._replace(surface=replace(step.surface, coef=old.coef + move / length.clip(1)))
+
+
 def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penalised: bool) -> Step:
     """Set the level of the noise in closed form, and its dependence on x by a Newton step."""
     curvature, gradient = totals["log_variance", "gram"], totals["log_variance", "gradient"]
@@ -94,11 +108,12 @@ def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penali
         ratio = ((squares + 1e-9) / (count + 1e-9))[..., None].clip(1e-3)
         gradient = (gradient + curvature[..., 0]) / ratio - curvature[..., 0]
         step = experts.log_variance.step(curvature, gradient, tune, least=LEAST_LOG_PRECISION)
+        step = _bounded(step, experts.log_variance, LONGEST_LOG_STEP)
     # What the new means gain over the old ones, at which the statistics were taken.
     gain = np.sum((mean.surface.coef - experts.mean.coef) * totals["mean", "gradient"], axis=-1)
     squares = np.maximum(squares - gain, 0.02 * squares)
     # A nearly empty expert borrows one row's worth of noise from the others, or it would collapse.
-    level = experts.log_variance.coef[..., 0]
+    level = experts.level[..., 0]
     pooled = np.sum(count * level, axis=1, keepdims=True) / (count.sum(axis=1, keepdims=True) + 1e-9)
     borrowed, freedom = (1.0, mean.freedom.sum(axis=-1)) if penalised else (1e-6, 0)
     borrowed *= np.clip(1 - (count - freedom) / 50, 1e-6, 1)
@@ -124,7 +139,8 @@ def _between(old: Floats, squares: Floats, doubts: Floats, groups: Floats, least
     told, axes = np.linalg.eigh(groups * np.eye(old.shape[-1]) - whiten @ doubts @ whiten.mT)
     stretch = root @ (axes / np.sqrt(told.clip(1e-4 * groups[..., 0]))[..., None, :]) @ axes.mT @ whiten
     variances, axes = np.linalg.eigh(stretch @ squares @ stretch.mT)
-    floor = np.maximum(least, LEAST_BETWEEN * variances[..., -1:])
+    variances = variances.clip(max=MOST_BETWEEN)
+    floor = np.maximum(least.clip(max=MOST_BETWEEN), LEAST_BETWEEN * variances[..., -1:])
     return (axes * np.maximum(variances, floor)[..., None, :]) @ axes.mT
 
 

@@ -113,7 +113,7 @@ class Workbench:
             self.record.best = run
         if _log.isEnabledFor(logging.DEBUG):
             experts, rows = run.mixture.experts, run.rows[0].round()
-            noise = np.exp(experts.log_variance.coef[0, :, 0, 0] / 2).round(3)
+            noise = np.exp(experts.level[0, :, 0, 0] / 2).round(3)
             columns = [surface.basis.size for surface in run.mixture.surfaces().values()]
             text = "%s at %.1e: evidence %.0f, %s scale, columns %s, rows %s, noise %s"
             _log.debug(text, move, self.record.work, run.score, experts.scale.kind, columns, rows, noise)
@@ -144,7 +144,10 @@ class Workbench:
 
     def alive(self, run: Run) -> Run:
         """Without the domains that have lost their rows."""
-        live = np.flatnonzero((run.rows[0] > 1) | (np.arange(run.mixture.n_domains) < max(self.n_known, 1)))
+        live = np.flatnonzero(
+            (run.rows[0] > max(1, 1e-3 * len(self.data)))
+            | (np.arange(run.mixture.n_domains) < max(self.n_known, 1))
+        )
         return run if len(live) == run.mixture.n_domains else self.run(run.mixture.domains(live), 2)
 
     def restart(self, mixture: Mixture, proba: Floats, trust: Floats) -> Mixture:
