@@ -1,0 +1,157 @@
+"""Find the functions in mixed numbers with a borrowed regressor for each.
+
+Smooth experts make the first proposal. Domains are then merged and split, judged on held-out answers.
+"""
+
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.experts.borrowed import BorrowedRegressors
+from deconfuse.mixture import Mixture, Solution, bayes
+from deconfuse.rows import Floats, Ints, Rows
+from deconfuse.settings import MAX_DOMAINS, Progress, Settings
+from deconfuse.solvers import noise, search
+from deconfuse.solvers.borrowed.folds import Folds, in_own_order
+from deconfuse.solvers.borrowed.halves import halves
+from deconfuse.solvers.borrowed.trials import Trainer, Trial
+from deconfuse.solvers.finish import numbering
+from deconfuse.solvers.sample import sample
+from deconfuse.solvers.workbench import CLEAR, one_hot
+
+# Domains are sought on about this many rows, since every round fits the estimator several times.
+SAMPLE_ROWS = 8000
+# Two experts are one function if a single expert picks the wrong one on less than this share of the
+# smaller one's rows. Trees miss some rows beside every step, so it is above the search's own `OVERLAP`.
+MISPLACED = 0.3
+# Two experts may gain on three functions and not yet conflict, so growth goes on past this many such.
+PATIENCE = 1
+
+
+def fit(rows: Rows, sources: Ints, estimator: Any, settings: Settings, report: Progress) -> Solution:
+    report("Fitting smooth experts", 0.0)
+    smooth = search.fit(rows, sources, replace(settings, expert="smooth")).mixture
+    data = in_own_order(rows)
+    some = replace(sample(data, SAMPLE_ROWS, np.random.default_rng(settings.seed)), dtype=np.float64)
+    scales = noise.possible_scales(data.y, settings.family)
+    trainer = Trainer(Folds.of(some, estimator, settings), sources, settings, scales)
+
+    report("Comparing numbers of functions", 0.2)
+    n_known = 0 if data.known is None else int(data.known.max()) + 1
+    allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
+    ladder = Ladder(trainer, allowed, n_known)
+    chosen = final = ladder.climb(_proba(smooth, some))
+
+    if len(some) < len(data):
+        report("Fitting all rows", 0.8)
+        trainer = replace(trainer, folds=Folds.of(data, estimator, settings))
+        final = trainer.trial(_proba(_mixture(chosen), data), rounds=2)
+    order = numbering(final.rung.run, n_known)
+    pairs = np.sort(order.argsort()[np.array(ladder.agreeing(chosen), int).reshape(-1, 2)])
+    return Solution(
+        _mixture(final).domains(order),
+        chosen.converged,
+        chosen.n_rounds,
+        selection=ladder.selection(chosen, data.copies.sum() / some.copies.sum()),
+        duplicates=sorted((a, b) for a, b in pairs.tolist()),
+    )
+
+
+def _mixture(trial: Trial) -> Mixture[Any]:
+    linear = trial.rung.run.mixture
+    return Mixture(BorrowedRegressors(trial.panel, linear.experts, np.arange(trial.count)[None]), linear.gate)
+
+
+def _proba(mixture: Mixture[Any], data: Chunk) -> Floats:
+    return bayes(mixture.experts.judge(data).log_likelihood + mixture.log_prior(data), data)[0][0]
+
+
+@dataclass
+class Ladder:
+    """The trials that have been made."""
+
+    trainer: Trainer
+    allowed: tuple[int, ...]
+    n_known: int
+    tried: list[Trial] = field(default_factory=list)
+
+    def climb(self, guide: Floats) -> Trial:
+        """The best trial whose domains all conflict, or else the best of the least count that is allowed."""
+        data = self.trainer.folds.data
+        if not self.n_known:
+            single = self._try(np.ones((1, len(data.weight))))
+        guided = self._try(guide) if len(guide) > 1 or self.n_known else single
+        while guided.count > max(min(self.allowed), 2) and self.agreeing(guided):
+            guided = self._try(_merged(guided.proba, *self.agreeing(guided)[0]))
+        # The guide may have cut one rough function into several flat ones, so one function grows as well.
+        if not self.n_known and guided is not single:
+            self._grow(single, most=guided.count, rival=guided.score)
+        self._grow(self._best(self.tried) or guided, max(self.allowed))
+        fitting = [trial for trial in self.tried if trial.count in self.allowed]
+        return self._best(fitting) or max(fitting, key=lambda trial: (-trial.count, trial.score))
+
+    def agreeing(self, trial: Trial) -> list[tuple[int, int]]:
+        """The pairs of domains that do not conflict."""
+        pairs = [(pair.a, pair.b) for pair in trial.rung.agreeing]
+        others = [] if self.n_known else list(combinations(range(trial.count), 2))
+        return pairs + [pair for pair in others if pair not in pairs and self._inputs_tell(trial, *pair)]
+
+    def selection(self, chosen: Trial, factor: float) -> list[dict[str, Any]]:
+        by_count = {trial.count: trial for trial in [*sorted(self.tried, key=lambda t: t.score), chosen]}
+        return [
+            {
+                "n_domains": count,
+                "held_out_log_likelihood": float(factor * trial.rung.run.log_likelihood[0]),
+                "conflicting": not self.agreeing(trial),
+            }
+            for count, trial in sorted(by_count.items())
+        ]
+
+    def _try(self, proba: Floats) -> Trial:
+        self.tried.append(self.trainer.trial(proba))
+        return self.tried[-1]
+
+    def _best(self, trials: list[Trial]) -> Trial | None:
+        sound = [trial for trial in trials if not self.agreeing(trial)]
+        return max(sound, key=lambda trial: trial.score - CLEAR * trial.count, default=None)
+
+    def _grow(self, trial: Trial, most: int, rival: float = -np.inf) -> None:
+        """Split while that gains. Against a rival, go on only while the gains could reach its score."""
+        failures = 0
+        while trial.count < most:
+            before, trial = trial, self._try(self._split(trial))
+            gain = trial.score - before.score
+            failures = failures + 1 if self.agreeing(trial) else 0
+            hopeless = gain < CLEAR or trial.score + 3 * gain * (most - trial.count) < rival
+            if trial.count >= min(self.allowed) and (hopeless or failures > PATIENCE):
+                break
+
+    def _split(self, trial: Trial) -> Floats:
+        """Probabilities with one more domain, cut from the one whose rows lie farthest from their expert."""
+        data, scale = self.trainer.folds.data, trial.rung.run.mixture.experts.scale
+        label = trial.proba.argmax(axis=0)
+        of_rows = data.to_rows(label)
+        residual = scale.target(data.y).z - scale.target(trial.answers[of_rows, :, np.arange(len(data))].T).z
+        widest = int(np.bincount(of_rows, np.abs(residual).clip(max=1).sum(axis=0) ** 2).argmax())
+        residual = residual[:, of_rows == widest]
+        residual = residual[np.abs(residual).mean(axis=1).argmax()]
+        members = np.flatnonzero(label == widest)
+        side = halves(data.take(members), residual, self.trainer.settings.seed)
+        if data.known is not None and (pinned := data.known[members] >= 0).any():
+            side = (side ^ (side[pinned].mean() > 0.5)) & ~pinned
+        label[members[side]] = trial.count
+        return one_hot(label, trial.count + 1)
+
+    def _inputs_tell(self, trial: Trial, a: int, b: int) -> bool:
+        """Whether the single expert, which was tried first, knows from x alone which of the two applies."""
+        data, single, (first, second) = self.trainer.folds.data, self.tried[0], trial.answers[[a, b]]
+        share = data.to_rows(trial.proba[[a, b]]) * data.copies * np.abs(second - first).sum(axis=0)
+        nearer_second = ((single.answers[0] - (first + second) / 2) * (second - first)).sum(axis=0) > 0
+        return bool(np.where(nearer_second, *share).sum() < MISPLACED * share.sum(axis=1).min())
+
+
+def _merged(proba: Floats, a: int, b: int) -> Floats:
+    return np.delete(proba + np.outer(np.arange(len(proba)) == a, proba[b]), b, axis=0)

@@ -1,0 +1,107 @@
+"""EM with a borrowed regressor: its held-out answers become the inputs of linear experts.
+
+So the noise, the gate, the groups' effects and the conflict test are those of the ordinary search.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deconfuse.experts.basis import Basis, Inputs
+from deconfuse.experts.borrowed import Panel, with_answers
+from deconfuse.experts.penalised import Experts
+from deconfuse.experts.scale import Scale
+from deconfuse.experts.surface import Surface
+from deconfuse.mixture import Mixture
+from deconfuse.rows import Floats, Ints
+from deconfuse.settings import Settings
+from deconfuse.solvers import noise
+from deconfuse.solvers.borrowed.folds import Folds
+from deconfuse.solvers.choose import Rung
+from deconfuse.solvers.em import Run
+from deconfuse.solvers.start import gate_basis, with_gate
+from deconfuse.solvers.workbench import Workbench
+
+# Rounds stop once this share of the groups change domain, or the held-out score gains less than this per row.
+MOVED, GAIN = 0.01, 0.01
+ROUNDS = 8
+# Estimators do not see targets this many spreads from the middle, whose squares would drown the rest.
+WILD = 15.0
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    panel: Panel
+    answers: Floats  # (domains, outputs, rows) held out, in the units of y
+    rung: Rung  # of the linear experts
+    converged: bool
+    n_rounds: int
+
+    @property
+    def count(self) -> int:
+        return self.rung.count
+
+    @property
+    def proba(self) -> Floats:
+        return self.rung.run.proba[0]
+
+    @property
+    def score(self) -> float:
+        return self.rung.run.score
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    folds: Folds
+    sources: Ints
+    settings: Settings
+    scales: list[Scale]
+
+    def trial(self, proba: Floats, rounds: int = ROUNDS) -> Trial:
+        """Start from the probabilities (domains, groups)."""
+        data, best = self.folds.data, None
+        usable = (np.abs(self.scales[-1].target(data.y).z) < WILD).all(axis=0)
+        for done in range(1, min(rounds, self.settings.max_iter) + 1):  # noqa: B007
+            panel, answers = self.folds.teach(proba, usable)
+            bench, run = self._weigh(answers, proba)
+            moved = np.abs(run.proba[0] - proba).sum(axis=0).mean() / 2
+            gain = np.inf if best is None else run.score - best[0].score
+            best = (run, bench, panel, answers) if best is None or gain > 0 else best
+            if converged := bool(moved < MOVED or gain < GAIN * data.copies.sum()):
+                break
+            proba = run.proba[0]
+        assert best is not None
+        run, bench, panel, answers = best
+        bench = bench.enriched()
+        run = noise.choose_tails(bench, bench.settle(with_gate(run.mixture, self.settings.gate), rounds=2))
+        return Trial(panel, answers, Rung.of(bench, noise.choose_intercepts(bench, run)), converged, done)
+
+    def _weigh(self, answers: Floats, proba: Floats) -> tuple[Workbench, Run]:
+        """The best noise around the answers, on any of the scales."""
+        price = noise.TRANSFORM_GAIN * self.folds.data.copies.sum()
+        fits = [self._around(answers, proba, scale) for scale in self.scales]
+        return max(fits, key=lambda fit: fit[1].score - price * (fit[0].scales[0].kind != "identity"))
+
+    def _around(self, answers: Floats, proba: Floats, scale: Scale) -> tuple[Workbench, Run]:
+        settings, plain = replace(self.settings, expert="linear"), self.folds.data
+        data, shape = with_answers(plain, answers, scale), (1, *answers.shape[:2])
+        added = self.sources.max(initial=0) + 1 + np.arange(np.prod(shape))
+        inputs = Inputs.fit(data.x, data.copies, np.concatenate([self.sources, added]), curved=True)
+        lines = ((), *(((source, 0),) for source in added.tolist() if source in inputs.columns))
+        experts = Experts(
+            scale,
+            mean=Surface.zeros(Basis(inputs, lines), shape),
+            log_variance=Surface.zeros(Basis(inputs, bounded=True), shape),
+            tails=None if settings.family == "gaussian" else np.full((*shape, 1), noise.FIRST_TAILS),
+            stray=np.full((1, 1, 1, 1), 0.01) if settings.family == "auto" else None,
+        )
+        gate = Surface.zeros(gate_basis(plain, self.sources, settings.gate == "auto"), shape[:2])
+        bench = Workbench(data, settings, np.random.default_rng(settings.seed), (), [scale], [scale])
+        mixture, trust = Mixture(experts, gate), np.abs(scale.target(data.y).z) < WILD
+        for _ in range(2):  # the first pass only sets the noise
+            mixture = bench.restart(mixture, proba[None], trust)
+        if settings.random_effects is not None and data.sizes is not None:
+            slopes = settings.random_effects if isinstance(settings.random_effects, tuple) else ()
+            level = np.exp(mixture.experts.log_variance.coef[..., None].mean(axis=1, keepdims=True))
+            mixture = mixture.with_experts(slopes=slopes, between=0.1 * level * np.eye(len(slopes) + 1))
+        return bench, bench.run(mixture, 8)

@@ -1,0 +1,78 @@
+"""What the rows that have left a stream's pool said about each mean, as sums."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.experts.penalised import design
+from deconfuse.experts.surface import Surface, gram
+from deconfuse.mixture import Mixture
+from deconfuse.rows import Floats
+from deconfuse.solvers.statistics import Statistics
+
+
+@dataclass(frozen=True, eq=False)
+class Archive:
+    """Their log-likelihood is `pull @ coef - coef @ gram @ coef / 2`, on the basis of the stream's means."""
+
+    gram: Floats  # (1, domains, outputs, size, size)
+    pull: Floats  # (1, domains, outputs, size)
+    groups: Floats  # (1, domains)
+    rows: Floats  # (1, domains)
+
+    @classmethod
+    def empty(cls, mixture: Mixture) -> "Archive":
+        coef, none = mixture.experts.mean.coef, np.zeros((1, mixture.n_domains))
+        return cls(np.zeros((*coef.shape, coef.shape[-1])), np.zeros(coef.shape), none, none)
+
+    @classmethod
+    def beside(cls, pool: Statistics, mixture: Mixture, rows: Floats, penalised: bool) -> "Archive":
+        """The sums that, with the pool's, give the mixture's coefficients and their covariance again."""
+        assert mixture.uncertainty is not None
+        mean = mixture.experts.mean
+        prior = np.repeat(mean.precision, mean.basis.widths, axis=-1) * penalised
+        prior[..., 0] = 0
+        missing = np.linalg.pinv(mixture.uncertainty.mean, hermitian=True) - pool["mean", "gram"]
+        strengths, axes = np.linalg.eigh(missing - prior[..., None] * np.eye(mean.basis.size))
+        squares = axes * strengths.clip(0)[..., None, :] @ axes.mT
+        pull = _times(squares, mean.coef) + prior * mean.coef - pool["mean", "gradient"]
+        gone = (rows - pool["rows"]).clip(0)
+        return cls(squares, pull, gone * pool["groups"] / pool["rows"], gone)
+
+    def plus(self, totals: Statistics, mean: Surface) -> "Archive":
+        """With statistics that were taken at these means."""
+        pull = totals["mean", "gradient"] + _times(totals["mean", "gram"], mean.coef)
+        sums = totals["mean", "gram"], pull, totals["groups"], totals["rows"]
+        return Archive(*(old + new for old, new in zip(vars(self).values(), sums, strict=True)))
+
+    def added_to(self, totals: Statistics, mean: Surface) -> Statistics:
+        gradient = totals["mean", "gradient"] + self.pull - _times(self.gram, mean.coef)
+        return totals | {("mean", "gram"): totals["mean", "gram"] + self.gram, ("mean", "gradient"): gradient}
+
+    def of_domains(self, valid: np.ndarray) -> "Archive":
+        """For the domains of the mask, of which the last may be new. Only the marked keep their sums."""
+
+        def kept(sums: Floats) -> Floats:
+            grown = np.zeros((1, len(valid), *sums.shape[2:]))
+            grown[:, : sums.shape[1]] = sums
+            return grown
+
+        archive = Archive(*map(kept, vars(self).values()))
+        archive.gram[:, ~valid], archive.pull[:, ~valid] = 0, 0
+        return archive
+
+    def moved(self, old: Surface, new: Surface, anchors: Chunk, weight: Floats) -> "Archive":
+        """On another basis. `weight` (domains, anchors) says where the rows of each domain lay.
+
+        The sums only ever told of a function's projection on the old basis, and they go on doing just that.
+        """
+        before, after = design(old, anchors), design(new, anchors)
+        squares = gram(before, weight)
+        ridge = 1e-10 * squares[:, :1, :1] * np.eye(old.basis.size)
+        project = np.linalg.solve(squares + ridge, before.T * weight[:, None] @ after)[None, :, None]
+        return replace(self, gram=project.mT @ self.gram @ project, pull=_times(project.mT, self.pull))
+
+
+def _times(matrices: Floats, vectors: Floats) -> Floats:
+    return (matrices @ vectors[..., None])[..., 0]

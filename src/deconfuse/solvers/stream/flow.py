@@ -1,0 +1,197 @@
+"""A stream's state, and its step from one batch to the next.
+
+EM runs on a bounded pool of rows plus an archive of sums, so the means learn from every row that ever came.
+The pool is searched afresh when the latest rows fit badly, and whenever the time since then has doubled.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.errors import InputError
+from deconfuse.experts.penalised import Experts
+from deconfuse.mixture import OUTLYING, Expectation, Mixture, Solution
+from deconfuse.rows import Floats, Rows
+from deconfuse.settings import Settings
+from deconfuse.solvers.information import uncertainty
+from deconfuse.solvers.lots import drawn
+from deconfuse.solvers.sample import whole
+from deconfuse.solvers.statistics import Statistics, collect, statistics
+from deconfuse.solvers.stream.alarm import onset
+from deconfuse.solvers.stream.archive import Archive
+from deconfuse.solvers.stream.pool import KEPT_ROWS, LONG, RECENT_ROWS, Pool
+from deconfuse.solvers.stream.replay import replay
+from deconfuse.solvers.stream.review import review
+from deconfuse.solvers.update import update
+from deconfuse.solvers.workbench import one_hot
+from deconfuse.threads import one_blas_thread
+
+# A step costs as much for one row as for a hundred, so rows wait until they are this share of the pool.
+STRIDE = 0.01
+# Steps of EM after a batch, which starts near its end, and after a search.
+STEPS, STEPS_AFTER_REVIEW = 2, 6
+# Searches are at least this many rows apart: fewer show no new function.
+LEAST_INTERVAL = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """`update` returns a new stream, and leaves this one as it is."""
+
+    settings: Settings
+    mixture: Mixture  # its gate has the shares of the pool, in which rare and absent domains weigh more
+    pool: Pool
+    archive: Archive
+    unit: float  # the weight that counts as one row
+    seen: int  # rows so far; the next three are such counts too
+    learned: int  # at the last step
+    reviewed: int  # at the last search
+    origin: int  # at the start of the last alarm
+    last: Solution | None = None  # the solution, where it is known
+
+    def update(self, rows: Rows) -> "Stream":
+        """Group codes hold within one batch."""
+        if rows.known is not None and rows.known.max(initial=-1) >= self.mixture.n_domains:
+            raise InputError(
+                f"There is no domain {rows.known.max()} yet. Give a number from 0 to "
+                f"{self.mixture.n_domains - 1}, or -1 so that the stream can open a new one."
+            )
+        if not len(rows.x):
+            return self
+        stream, batch = self, Pool.of(rows, self.seen, self.unit, self._rng())
+        # In pieces, so that rows are still among the latest when they raise an alarm.
+        cuts = np.searchsorted(batch.stamp, batch.stamp[:: RECENT_ROWS // 2])
+        with one_blas_thread():
+            for start, end in pairwise(np.unique([*cuts, len(batch)])):
+                stream = stream._after(batch[start:end])
+        return stream
+
+    @cached_property
+    def solution(self) -> Solution:
+        if self.last is not None:
+            return self.last
+        with one_blas_thread():
+            data = self._fitted(self.pool[self.pool.stamp < self.learned].chunk())
+            found = self.mixture.expect(data)
+            totals = self._totals(data, found)
+            freedom = update(self.mixture, totals, False, self._penalised).freedom[0]
+            more = 1 + self.archive.groups / (totals["groups"] + 1e-9)
+            mixture = replace(self.mixture, gate=self.mixture.gate.shifted(np.log(more)))
+            totals |= {name: totals[name] + getattr(self.archive, name) for name in ("rows", "groups")}
+            if mixture.experts.dispersed:
+                totals["log_variance", "gram"] *= more[..., None, None, None]
+            sample = replace(data, weight=data.weight * (more[0] @ found.proba[0]))
+            known = uncertainty(sample, mixture, totals, freedom, self._penalised)
+        return Solution(replace(mixture, uncertainty=known), True, STEPS)
+
+    @property
+    def _penalised(self) -> bool:
+        return self.settings.expert == "smooth"
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, self.seen, len(self.pool)])
+
+    def _after(self, piece: Pool) -> "Stream":
+        stream = replace(self, pool=self.pool + piece, seen=self.seen + len(piece), last=None)
+        if stream.seen - self.learned < STRIDE * len(self.pool):
+            return replace(stream, last=self.__dict__.get("solution", self.last))
+        data = stream.pool.chunk()
+        if stream.seen >= self.reviewed + LEAST_INTERVAL:
+            alarm = stream._alarm(data)
+            if alarm is not None or stream.seen - self.origin >= 2 * (self.reviewed - self.origin):
+                return stream._reviewed(self.origin if alarm is None else alarm)._learn(
+                    data, STEPS_AFTER_REVIEW
+                )
+        return stream._learn(data, STEPS)
+
+    def _alarm(self, data: Chunk) -> int | None:
+        """When the rows since the last search began to fit badly, if they did."""
+        scores, stamps = self.mixture.expect(data).log_likelihood[0] / data.mass, self.pool.stamp[data.starts]
+        later = (stamps >= self.reviewed) & self.pool.recent(data)
+        place = onset(scores[~later], scores[later])
+        return None if place is None else int(stamps[later][place])
+
+    def _reviewed(self, origin: int) -> "Stream":
+        mixture, archive = review(self.pool, self.mixture, self.archive, self.settings, self._rng())
+        if mixture.n_domains > self.mixture.n_domains:
+            origin = min(origin, max(self.seen - RECENT_ROWS // 2, 0))  # the alarm is answered
+        return replace(self, mixture=mixture, archive=archive, reviewed=self.seen, origin=origin)
+
+    def _fitted(self, data: Chunk) -> Chunk:
+        """Where there is no background for stray rows: without the groups that fit no domain."""
+        if self.mixture.experts.stray is not None:
+            return data
+        fits = ~_unfitted(self.mixture, data)
+        return data.take(np.flatnonzero(fits)) if fits.any() else data
+
+    def _totals(self, data: Chunk, found: Expectation) -> Statistics:
+        return self.archive.added_to(statistics(data, self.mixture, found), self.mixture.experts.mean)
+
+    def _learn(self, data: Chunk, steps: int) -> "Stream":
+        stream, fitted = replace(self, learned=self.seen), self._fitted(data)
+        for _ in range(steps):
+            totals = stream._totals(fitted, stream.mixture.expect(fitted))
+            stream = replace(stream, mixture=update(stream.mixture, totals, True, self._penalised).mixture)
+        return stream._thinned(data)
+
+    def _thinned(self, data: Chunk) -> "Stream":
+        """Move the rows for which the pool has no room to the archive."""
+        mixture, pool = self.mixture, self.pool
+        parts = data.split()
+        proba = np.concatenate([mixture.expect(part).proba[0] for part in parts], axis=1)
+        domain = drawn(proba, pool.lots[data.starts, 0])
+        stays = pool.staying(data, domain)
+        if stays.all():
+            return self
+        archive, leaving = self.archive, replace(pool, known=data.to_rows(domain))[~stays]
+        for part in self._fitted(leaving.chunk()).split():
+            archive = archive.plus(collect(mixture, part), mixture.experts.mean)
+        # A long group that only loses rows is still in the pool, and must not be counted twice.
+        members = one_hot(domain, mixture.n_domains) * data.weight
+        before, after = members.sum(axis=1), members @ stays[data.starts]
+        archive = replace(archive, groups=self.archive.groups + before - after)
+        mixture = replace(mixture, gate=mixture.gate.shifted(np.log((after + 1e-9) / (before + 1e-9))))
+        return replace(self, mixture=mixture, pool=pool[stays], archive=archive)
+
+
+def _unfitted(mixture: Mixture, data: Chunk) -> np.ndarray:
+    """(groups,) whether the typical row is too far from every expert, or any row is twice that far."""
+    squares = 2 * mixture.experts.judge(data).fall / OUTLYING**2
+    worst = np.maximum.reduceat(squares, data.starts, axis=1)
+    return np.maximum(data.total(squares) / data.mass, worst / 4).min(axis=0) > 1
+
+
+def begin(rows: Rows, solution: Solution, settings: Settings) -> Stream:
+    """A stream whose first batch was `rows`, to which `solution` was fitted."""
+    mixture, n = _checked(solution.mixture), len(rows.x)
+    unit = 1.0 if rows.weight is None else float(rows.weight.sum() / whole(rows).copies.sum())
+    pool = Pool.of(rows, 0, unit, np.random.default_rng(settings.seed))
+    stream = Stream(settings, mixture, pool, Archive.empty(mixture), unit, n, n, n, 0, solution)
+    with one_blas_thread():
+        return stream._thinned(pool.chunk())
+
+
+def resume(mixture: Mixture, shares: Floats, n_rows: int, settings: Settings) -> Stream:
+    """A stream that goes on from a mixture whose `n_rows` rows are gone."""
+    plain, known, rng = _checked(mixture), mixture.uncertainty, np.random.default_rng(settings.seed)
+    assert known is not None
+    totals = np.maximum(np.asarray(shares) * n_rows, 1)
+    counts = totals.clip(LONG, KEPT_ROWS).round().astype(int)
+    pool = Pool.of(replay(mixture, counts, totals, rng), 0, 1.0, rng)
+    plain = replace(plain, gate=plain.gate.shifted(np.log(counts / totals)))
+    with one_blas_thread():
+        archive = Archive.beside(collect(plain, pool.chunk()), mixture, totals, settings.expert == "smooth")
+    seen = max(n_rows, len(pool))
+    return Stream(settings, plain, pool, archive, 1.0, seen, seen, seen, 0, Solution(mixture, True, 0))
+
+
+def _checked(mixture: Mixture) -> Mixture:
+    if not isinstance(mixture.experts, Experts) or mixture.uncertainty is None:
+        raise InputError(
+            f"Only finished fits of linear and smooth regressors can learn from a stream, and this model has "
+            f"{type(mixture.experts).__name__}. Fit it again on all rows, or use expert='smooth'."
+        )
+    return replace(mixture, uncertainty=None)

@@ -1,0 +1,69 @@
+"""Rows drawn from a fitted mixture, which stand in for those that a saved model does not hold."""
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.experts.basis import Inputs
+from deconfuse.experts.generalised import GeneralisedExperts
+from deconfuse.experts.penalised import Experts, design
+from deconfuse.mixture import Mixture
+from deconfuse.rows import Floats, Ints, Rows
+
+# Inputs are picked from this many times as many candidates.
+CANDIDATES = 10
+# A domain had rows where the doubt about its mean is under this many times what is usual for its rows.
+FAMILIAR = 3.0
+# The rows of a drawn group, where groups have effects: enough to tell these from the noise.
+GROUP_ROWS = 6
+
+
+def inputs_like(inputs: Inputs, count: int, rng: np.random.Generator) -> Floats:
+    """(count, columns): each column alone has the range, mean and variance that it had in training."""
+    span = inputs.high - inputs.low
+    middle = (-inputs.low / np.where(span > 0, span, 1)).clip(1e-6, 1 - 1e-6)
+    # A beta distribution, which for a dummy has all of its mass at the two ends.
+    size = np.where(inputs.sources < 0, 2, (-inputs.low * inputs.high - 1).clip(1e-3))
+    place = rng.beta(middle * size, (1 - middle) * size, (count, len(span)))
+    return inputs.center + inputs.unit * (inputs.low + span * place)
+
+
+def replay(mixture: Mixture, counts: Ints, totals: Floats, rng: np.random.Generator) -> Rows:
+    """`counts` rows of each domain, which was fitted to `totals` rows. Their domains are known."""
+    experts, length = mixture.experts, 1 if mixture.experts.between is None else GROUP_ROWS
+    x = inputs_like(mixture.gate.basis.inputs, CANDIDATES * int(counts.max()), rng)
+    own = inputs_like(experts.mean.basis.inputs, len(x), rng)  # the gate knows only the groups' means
+    x = np.hstack([own, x[:, own.shape[1] :]])
+    if isinstance(experts, GeneralisedExperts) and experts.trials_column is not None:
+        x[:, experts.trials_column] = x[:, experts.trials_column].round()
+    chance = _familiarity(mixture, Chunk.of(Rows(x, x[:, :0]), slice(None)), totals)
+    picks = [rng.choice(len(x), n, False, p / p.sum()) for n, p in zip(counts, chance, strict=True)]
+    known = np.repeat(np.arange(len(counts)), counts)
+    group = np.unique(np.arange(len(known)) // length + known * len(known), return_inverse=True)[1]
+    x = x[np.concatenate(picks)]
+    y = _targets(experts, Chunk.of(Rows(x, x[:, :0], group), slice(None)), rng)
+    return Rows(x, y[known, :, np.arange(len(x))], group, known=known)
+
+
+def _familiarity(mixture: Mixture, candidates: Chunk, totals: Floats) -> Floats:
+    """(domains, candidates): how likely each domain is to have had such a row."""
+    assert mixture.uncertainty is not None
+    experts = mixture.experts
+    columns = design(experts.mean, candidates)
+    doubt = (columns @ mixture.uncertainty.mean[:, 0] * columns).sum(axis=-1)
+    variance = experts.variance(candidates) + GROUP_ROWS * experts.raw(candidates, None)[1]
+    usual = variance[0, :, 0] * columns.shape[1] / totals[:, None]
+    return np.minimum(FAMILIAR * usual / doubt, 1) ** 2 * np.exp(mixture.log_prior(candidates)[0]) + 1e-12
+
+
+def _targets(experts: Experts, data: Chunk, rng: np.random.Generator) -> Floats:
+    """(domains, outputs, rows)"""
+    raw, groups = experts.mean.at(design(experts.mean, data)), experts.groups(data)
+    if groups is not None:
+        draws = rng.normal(size=(*groups.between.shape[:-1], len(data.weight)))
+        raw = raw + groups.to_rows(np.linalg.cholesky(groups.between) @ draws)
+    if isinstance(experts, GeneralisedExperts):
+        law, (_, offset, trials) = experts.law, experts.given(data)
+        laws = law.distribution(law.mean(raw + offset, trials), trials, experts.dispersion(data))
+        return laws.rvs(raw.shape, random_state=rng)[0].astype(float)
+    noise = rng.normal(size=raw.shape) if experts.tails is None else rng.standard_t(experts.tails, raw.shape)
+    return experts.scale.mean(raw + noise * np.sqrt(experts.variance(data)), np.zeros(1))[0]
