@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from deconfuse.datasets import CURVES, three_curves
 from deconfuse.rows import Rows
 from deconfuse.settings import Settings
-from deconfuse.solvers import explore, search
+from deconfuse.solvers import search
 
 TEXTBOOK = {"expert": "linear", "family": "gaussian", "gate": "constant", "random_effects": None}
 EXPERTS = pytest.mark.parametrize("expert", ["smooth", "linear"])
@@ -270,7 +270,7 @@ def test_an_interruption_gives_the_best_fit_so_far(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(explore, "peel", interrupt)
+    monkeypatch.setattr(search, "polish", interrupt)
     found, _ = solve(*two_lines(0)[:2])
     assert_two_lines(found)
     assert not found.converged

@@ -168,7 +168,7 @@ def _gaps(data: Chunk, run: Run) -> list[_Gap]:
 
 
 def _group_columns(data: Chunk, basis: Basis) -> int:
-    """How many functions of the inputs that are constant within groups the experts use. Each can fit a group."""
+    """How many functions the experts use of inputs that are constant in groups. Each can fit a group."""
     if data.sizes is None:
         return 0
     same = data.remember("constant", lambda: (data.x == data.to_rows(data.x[data.starts].T).T).all(axis=0))
