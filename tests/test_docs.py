@@ -14,7 +14,14 @@ def run_examples(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/metrics-and-theory.md", "docs/published-methods.md"]
+    "page",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/metrics-and-theory.md",
+        "docs/published-methods.md",
+        "docs/report.md",
+    ],
 )
 def test_the_python_examples_run_and_find_the_three_curves(page, tmp_path, monkeypatch):
     if "published" in page:

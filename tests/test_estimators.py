@@ -182,7 +182,7 @@ def test_verbose_prints_to_standard_error_only(capsys):
         ({"y": "effect"}, "y is the single value 'effect'"),
         ({"groups": GROUPS[:5]}, "groups has 5 rows, but X has 150"),
         ({"sample_weight": [1, 2]}, "sample_weight has 2 rows"),
-        ({"sample_weight": -np.ones(150)}, "'sample_weight' has -1.0 in row 1"),
+        ({"sample_weight": -np.ones(150)}, "'sample_weight' has -1 in row 1"),
         ({"known_domains": TRUTH * 2}, "Domain 2 is among the known domains"),
         ({"known_domains": np.arange(150) % 2, "groups": GROUPS}, "Group '0' has rows known to be in"),
     ],

@@ -167,7 +167,7 @@ print(found.expected.item(), *found.notices)
         (lambda t: take(t, slice(1)), "Only one row"),
         (lambda t: {**t, "y": t["y"] * np.nan}, "No row has a number for the target 'y'"),
         (lambda t: {**t, "y": t["y"] * 0 + 7}, "The target 'y' is 7 in every row"),
-        (lambda t: {**t, "y": t["subject"]}, "family and random_effects are for regression"),
+        (lambda t: {**t, "y": t["subject"]}, "A classifier cannot fit family='gaussian'"),
         (lambda t: {**t, "x": t["x"] * np.inf}, "'x' has an infinite value"),
         (lambda t: {"X": t["x"], "y": t["y"]}, "Column 'x' is not in the data. Did you mean 'X'"),
     ],

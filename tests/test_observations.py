@@ -54,7 +54,7 @@ def test_a_row_of_weight_zero_cannot_clash():
             "Group 'b' has rows known to be in domain 0 and in domain 1",
         ),
         ({"w": [1, -2, 1, 1]}, "'w' has -2 in row 2"),
-        ({"w": [1, 1, None, 1]}, "'w' has nan in row 3"),
+        ({"w": [1, 1, None, 1]}, "'w' has a gap in row 3"),
         ({"k": [0, 1, 0.5, 0]}, "'k' has 0.5 in row 3"),
         ({"k": [0, -2, 0, 0]}, "'k' has -2 in row 2"),
         ({"k": ["0", "1", "0", "one"]}, "'k' has one in row 4"),

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from deconfuse.model import Options, Roles, fit
+from deconfuse.solvers.search import INTERRUPTED
 
 X = np.random.default_rng(0).uniform(-2, 2, 200)
 NOISE = np.random.default_rng(1).normal(0, 0.1, 200)
@@ -29,13 +30,12 @@ def test_it_opens_with_the_finding(model):
 
 def test_the_chosen_number_is_marked_among_those_tried(model):
     tried = [
-        {"n_domains": k, "log_likelihood": 1.0 * k, "evidence": -1.0 * k, "conflicting": k < 3}
-        for k in (2, 3)
+        {"n_domains": k, "log_likelihood": 1.0 * k, "entropy": 1 / k, "conflicting": k < 3} for k in (2, 3)
     ]
     text = str(replace(model, diagnostics=replace(model.diagnostics, selection=tried)).summary())
     assert [line.split() for line in text.splitlines()[-2:]] == [
-        ["2", "2.0", "-2.0", "yes", "chosen"],
-        ["3", "3.0", "-3.0", "no"],
+        ["2", "2.0", "0.50", "yes", "chosen"],
+        ["3", "3.0", "0.33", "no"],
     ]
 
 
@@ -78,3 +78,36 @@ def test_a_best_number_at_the_edge_of_the_range_is_reported(model, tried, at_edg
 def test_running_out_of_iterations_is_reported(model):
     stopped = replace(model, diagnostics=replace(model.diagnostics, converged=False))
     assert "did not converge" in stopped.summary().remarks[0]
+
+
+def test_an_interruption_does_not_ask_for_more_iterations(model):
+    stopped = replace(model.diagnostics, converged=False, notices=[INTERRUPTED])
+    summary = replace(model, diagnostics=stopped).summary()
+    assert summary.remarks == [INTERRUPTED]
+    assert "not final" in summary.reason
+
+
+def test_the_number_of_domains_comes_with_its_reason(model):
+    assert "These 2 do. With 3, " in model.summary().reason
+    summary = fitted(TWO_LINES, expert="linear", family="gaussian", criterion="bic").summary()
+    assert summary.reason.startswith("K = 2 has the lowest BIC")
+    assert {"AIC", "BIC", "ICL", "entropy"} < set(summary.selection_table()[0])
+    assert "starts agreed" in fitted(TWO_LINES, n_domains=2, expert="linear").summary().reason
+
+
+def test_groups_that_fan_out_are_called_a_continuum():
+    rng, group = np.random.default_rng(0), np.arange(900) // 6
+    x, effects = rng.uniform(-2, 2, 900), rng.normal(0, [1.0, 0.5], (150, 2))[group]
+    columns = {"x": x, "g": group, "y": effects[:, 0] + (2 + effects[:, 1]) * x + rng.normal(0, 0.2, 900)}
+    summary = fit(columns, Roles(("y",), ("x",), "g"), Options()).model.summary()
+    assert len(summary.domains) == 1
+    assert "a continuum, not classes" in summary.remarks[0]
+    assert summary.form["random_slopes"] == ["x"]
+    assert summary.form["group_spread"][0] == pytest.approx([1.0, 0.5], rel=0.2)
+
+
+def test_a_column_that_already_switches_the_curve_is_named():
+    columns = {"size": X, "late": np.arange(200) >= 140, "price": TWO_LINES}
+    summary = fit(columns, Roles(("price",), ("size", "late")), Options()).model.summary()
+    assert summary.to_dict()["switching_column"] == "late"
+    assert "'late' already switches" in summary.remarks[0]

@@ -1,13 +1,15 @@
 """scikit-learn's separate arguments (X, y, groups and so on) as the one table that a model takes."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from deconfuse.columns import Columns, as_columns, counted, require
+from deconfuse.encoding.media import medium_of
 from deconfuse.errors import InputError
 from deconfuse.roles import Roles
 
@@ -22,7 +24,14 @@ class Layout:
 
 
 def training_table(
-    X: Any, y: Any, groups: Any, sample_weight: Any, known_domains: Any, group_column: str | int | None
+    X: Any,
+    y: Any,
+    groups: Any,
+    sample_weight: Any,
+    known_domains: Any,
+    group_column: str | int | None,
+    offset: Any = None,
+    trials: Any = None,
 ) -> tuple[Columns, Roles, Layout]:
     inputs = _inputs(X)
     n, table = n_rows(inputs), dict(inputs)
@@ -48,9 +57,31 @@ def training_table(
     ]
     id_columns = _id_columns(inputs, groups, layout)
     group = id_columns[0] if id_columns else add_given(_name(groups) or "groups", groups)
-    features = tuple(name for name in inputs if name not in id_columns)
     weight, known = add_given("sample_weight", sample_weight), add_given("known_domains", known_domains)
-    return table, Roles(tuple(target), features, group, weight, known), layout
+    exposures = [
+        _own_column(role, values, inputs) or add_given(role, for_each_row(values, n))
+        for role, values in (("offset", offset), ("trials", trials))
+    ]
+    features = tuple(name for name in inputs if name not in (*id_columns, *exposures))
+    return table, Roles(tuple(target), features, group, weight, known, *exposures), layout
+
+
+def by_name(value: Any, columns: list[str]) -> Any:
+    """An option that lists columns, with names in place of any positions in X."""
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        value = [value]
+    if isinstance(value, str) or not isinstance(value, Collection):
+        return value
+    return [_at(column, columns) if isinstance(column, int | np.integer) else column for column in value]
+
+
+def wider_inputs(X: Any, layout: Layout) -> tuple[Columns, Layout]:
+    """A table with more columns than in training. Without names, the new ones come last."""
+    inputs = _inputs(X)
+    if layout.named and _is_named(X):
+        return inputs, layout
+    names = [*layout.columns, *(free_name(n, layout.columns) for n in list(inputs)[len(layout.columns) :])]
+    return dict(zip(names, inputs.values(), strict=False)), replace(layout, columns=names)
 
 
 def new_inputs(X: Any, layout: Layout, roles: Roles, estimator: str) -> Columns:
@@ -64,8 +95,28 @@ def new_inputs(X: Any, layout: Layout, roles: Roles, estimator: str) -> Columns:
             )
         inputs = dict(zip(layout.columns, inputs.values(), strict=True))
     require(inputs, roles.features, "X")
-    wanted = (*roles.features, roles.group) if holds_groups(layout, roles) else roles.features
+    own = [name for name in roles.exposures.values() if name in layout.columns]
+    wanted = (*roles.features, *own, roles.group if holds_groups(layout, roles) else None)
     return {name: inputs[name] for name in wanted if name is not None and name in inputs}
+
+
+def new_exposures(X: Any, roles: Roles, n: int, offset: Any, trials: Any) -> Columns:
+    """Each is a value for every row, one for all, or the name of a column of X."""
+    columns = {}
+    for role, values in (("offset", offset), ("trials", trials)):
+        if values is None:
+            continue
+        if role not in roles.exposures:
+            raise InputError(f"The model was fitted without {role}. Leave it out, or fit with {role}=.")
+        if isinstance(values, str):
+            require(inputs := _inputs(X), [values], "X")
+            values = inputs[values]
+        columns[roles.exposures[role]] = one_column(role, for_each_row(values, n), n)
+    return columns
+
+
+def for_each_row(values: Any, n: int) -> Any:
+    return np.full(n, values) if isinstance(values, Real) else values
 
 
 def new_targets(y: Any, roles: Roles, n: int) -> Columns:
@@ -104,7 +155,9 @@ def _inputs(X: Any) -> Columns:
         raise InputError(
             f"X has 0 feature(s) (shape={np.shape(X)}) while a minimum of 1 is required. Give it a column."
         )
-    if len(inputs) == 1 and not _is_named(X) and np.asarray(X).ndim == 1:
+    first, *others = inputs.values()
+    # Texts and images are rows for sure, but a list of numbers may as well be one row.
+    if not others and not _is_named(X) and not medium_of(first) and np.asarray(X).ndim == 1:
         raise InputError(
             "X is flat, so it could be one row or one column. Reshape your data: X.reshape(-1, 1) for one "
             "column, X.reshape(1, -1) for one row."
@@ -136,10 +189,24 @@ def _id_columns(inputs: Columns, groups: Any, layout: Layout) -> list[str]:
         return [c for c in inputs if (c == _name(groups) or ids.dtype == object) and _same(inputs[c], ids)]
     if column is None:
         return []
-    if isinstance(column, int) and str(column) not in inputs and column in range(-len(inputs), len(inputs)):
-        return [layout.columns[column]]
-    require(inputs, [str(column)], "X")
-    return [str(column)]
+    name = _at(column, layout.columns) if isinstance(column, int) else str(column)
+    require(inputs, [name], "X")
+    return [name]
+
+
+def _at(position: int | np.integer, columns: list[str]) -> str:
+    """The column at a position, unless one is called by that number."""
+    placed = str(position) not in columns and -len(columns) <= position < len(columns)
+    return columns[position] if placed else str(position)
+
+
+def _own_column(role: str, values: Any, inputs: Columns) -> str | None:
+    """The column of X that an argument names or repeats. It is then no feature."""
+    if isinstance(values, str):
+        require(inputs, [values], "X")
+        return values
+    name = _name(values)
+    return name if name in inputs and _same(inputs[name], one_column(role, values, n_rows(inputs))) else None
 
 
 def n_rows(columns: Columns) -> int:

@@ -22,6 +22,12 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def probability(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} cannot be {value!r}. Give a number between 0 and 1, such as 0.95.")
+    return float(value)
+
+
 def number(name: str, value: Any, below: float = math.inf) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < below:
         limit = f" and below {below}" if below < math.inf else ""

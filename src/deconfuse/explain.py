@@ -67,6 +67,15 @@ class Explanation:
 
 
 @dataclass(frozen=True)
+class Labels:
+    """What `explain` needs of an assignment."""
+
+    domain: Ints
+    group: Ints | None
+    has_target: Mask | None
+
+
+@dataclass(frozen=True)
 class _View:
     """A column, or an aspect of it, cut into levels."""
 
@@ -109,6 +118,13 @@ def explain(
     return sorted(found, key=lambda e: (-e.skill, e.column))
 
 
+def explain_others(others: Columns, targets: Columns, found: "Assignment | Labels") -> list[Explanation]:
+    """`explain` for a table that a user gives beside rows that were assigned."""
+    if (n := len(next(iter(others.values()), ()))) != len(found.domain):
+        raise InputError(f"other_columns has {n:,} rows, but X has {len(found.domain):,}. Give the same.")
+    return explain(others, found.domain, found.group, targets, found.has_target)
+
+
 def switching_column(model: "Model", columns: Columns) -> str | None:
     """The flag or category among the inputs of a model of one domain whose levels follow different functions.
 
@@ -121,6 +137,7 @@ def switching_column(model: "Model", columns: Columns) -> str | None:
     y = observe(table, model.roles, model.classes).y[:, 0]
     table, y = {name: values[~np.isnan(y)] for name, values in table.items()}, y[~np.isnan(y)]
     kinds = {item.coder.name: item.kind for item in model.encoder.inputs}
+    kinds = {name: kinds[name] for name in model.expert_inputs}
     profiles = (_readable(n, table[n]) for n, kind in kinds.items() if kind in ("number", "category"))
     flags = [p for p in profiles if 2 <= p.n_distinct <= (2 if p.kind == "number" else MAX_SWITCH_LEVELS)]
     if model.classes is None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from deconfuse.assignment import Assignment, Prediction, assign, of_domain
+from deconfuse.checks import probability
 from deconfuse.classes import Classes
 from deconfuse.columns import Columns, counted, require
 from deconfuse.diagnostics import Diagnostics, diagnose
@@ -16,12 +17,15 @@ from deconfuse.encoding.album import Album
 from deconfuse.encoding.kinds import kind_of
 from deconfuse.encoding.media import medium_of
 from deconfuse.errors import InputError
+from deconfuse.explain import switching_column
+from deconfuse.exposure import check_family, check_targets, exposures
 from deconfuse.mixture import Mixture, Solution
-from deconfuse.observations import Observations, group_codes, observe
+from deconfuse.observations import Mask, Observations, group_codes, observe
 from deconfuse.options import Options
 from deconfuse.roles import Roles
-from deconfuse.rows import Floats, Ints, Rows
+from deconfuse.rows import Floats, Ints
 from deconfuse.settings import Progress
+from deconfuse.solving import check_columns, solve
 from deconfuse.storage import Location, read_tree, write_tree
 from deconfuse.summary import Summary, summarise
 from deconfuse.training import Factory
@@ -51,6 +55,10 @@ class Model:
     def n_domains(self) -> int:
         return self.mixture.n_domains
 
+    @property
+    def expert_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.roles.features if name not in self.options.gate_only)
+
     def grouped_by(self, column: str | None) -> "Model":
         """The same model, reading its groups from another column, or from none."""
         return self if column == self.roles.group else replace(self, roles=replace(self.roles, group=column))
@@ -65,11 +73,26 @@ class Model:
         Groups, weights and known domains count where the table has their columns. Rows with a target are
         context for the rest of their group.
         """
+        return assign(self.mixture, *self.read(columns))
+
+    def read(self, columns: Columns) -> tuple[Floats, Observations]:
+        """A table with targets as the encoded inputs and the rest, which holds the notices of both."""
         x, notices = self._encode(columns)
-        seen = self._observe(columns, "the data")
+        seen = self.observe(columns)
         if self.roles.group is not None and seen.group is None:
             notices += (f"There is no column {self.roles.group!r}, so each row stands alone.",)
-        return assign(self.mixture, x, replace(seen, notices=notices + seen.notices))
+        return x, replace(seen, notices=notices + seen.notices)
+
+    def observe(self, columns: Columns, where: str = "the data") -> Observations:
+        require(columns, self.roles.target, where)
+        seen = observe(columns, self.roles, self.classes)
+        check_targets(self.options.family, columns, self.roles, seen)
+        if seen.known is not None:
+            self._domains(seen.known.clip(0), len(seen.known))
+        return seen
+
+    def numbers(self, x: Floats) -> dict[str, Floats]:
+        return _numbers(self.encoder, self.roles, x)
 
     def gate_proba(self, columns: Columns) -> tuple[Floats, Notices]:
         """(rows, K): each domain's probability before the target is seen."""
@@ -98,28 +121,32 @@ class Model:
         chosen = proba.argmax(axis=1) if chosen is None else chosen
         return Prediction(chosen, proba, of_domain(self.mixture.predict_all(x), chosen), notices)
 
-    def coefficients(self) -> Columns:
-        """The lines of linear experts, one row for each domain, target and term."""
-        if self.options.expert != "linear":
+    def intervals(self, columns: Columns, level: float) -> Floats:
+        """(rows, K, targets, 2): the bounds of the target of a row from a new group, under each domain."""
+        if self.mixture.uncertainty is None:
             raise InputError(
-                f"Only linear experts have coefficients, and this model has expert={self.options.expert!r}. "
-                "Fit with expert='linear'."
+                "This model has no intervals: they come with a finished fit of a regressor. "
+                "Use fit, with expert='smooth' or 'linear'."
             )
-        intercepts, slopes = self.mixture.lines()
-        estimates = np.concatenate([intercepts[..., None], slopes], axis=2)
-        domain, target, term = np.indices(estimates.shape).reshape(3, -1)
-        return {
-            "domain": domain,
-            "target": np.array(self.roles.target, dtype=object)[target],
-            "scale": np.full(estimates.size, self.mixture.describe()["scale"], dtype=object),
-            "term": np.array(["intercept", *self.encoder.names], dtype=object)[term],
-            "estimate": estimates.ravel(),
-        }
+        return self.mixture.intervals(self._encode(columns)[0], probability("level", level))
+
+    def outside_range(self, columns: Columns, domain: Ints) -> Mask:
+        """The rows with an input beyond all those that their domain had in training."""
+        outside = np.zeros(len(domain), bool)
+        for name, values in self.numbers(self._encode(columns)[0]).items():
+            ends = np.array([own.get(name, [np.inf, -np.inf]) for own in self.diagnostics.ranges])[domain]
+            outside |= (values < ends[:, 0]) | (values > ends[:, 1])
+        return outside
 
     def summary(self) -> Summary:
         return summarise(self.roles, self.options, self.encoder, self.mixture, self.diagnostics, self.classes)
 
     def save(self, path: Location) -> None:
+        if self.options.estimator is not None:
+            raise InputError(
+                f"A model file holds no code, so it cannot hold a {type(self.options.estimator).__name__}. "
+                "Use joblib.dump(model, path), and load only files that you trust."
+            )
         state = {
             "roles": asdict(self.roles),
             "options": self.options.state(),
@@ -132,18 +159,10 @@ class Model:
         write_tree(path, state)
 
     def _encode(self, columns: Columns) -> tuple[Floats, Notices]:
-        x, notices = self.encoder.transform(columns)
-        return x, tuple(notices)
+        return _encode(self.encoder, self.roles, columns)
 
     def _groups(self, columns: Columns) -> Ints | None:
         return group_codes(columns[self.roles.group]) if self.roles.group in columns else None
-
-    def _observe(self, columns: Columns, where: str) -> Observations:
-        require(columns, self.roles.target, where)
-        seen = observe(columns, self.roles, self.classes)
-        if seen.known is not None:
-            self._domains(seen.known.clip(0), len(seen.known))
-        return seen
 
     def _domains(self, domain: ArrayLike, n: int) -> Ints:
         given = np.asarray(domain)
@@ -161,7 +180,7 @@ class Model:
     ) -> Prediction:
         require(context, self.roles.features, "the context")
         context_x, notices = self._encode(context)
-        seen, n = self._observe(context, "the context"), len(x)
+        seen, n = self.observe(context, "the context"), len(x)
         group = self._joint_groups(columns, context, n + len(context_x))
         both = Observations(
             y=np.concatenate([np.full((n, seen.y.shape[1]), np.nan), seen.y]),
@@ -201,22 +220,57 @@ def fit(columns: Columns, roles: Roles, options: Options, progress: Progress | N
     require(columns, [name for name, _ in roles.listed()], "the data")
     features = {name: columns[name] for name in roles.features}
     options = _with_expert(options, features)
+    check_family(options.family, roles)
+    check_columns(options, roles)
     if options.uses_networks:
         import_module("deconfuse.networks")  # a missing extra is reported before any work
     classes = _classes(columns, roles, options)
     seen = observe(columns, roles, classes)
-    _check_fittable(seen, roles, classes)
+    check_fittable(seen, roles, classes)
+    check_targets(options.family, columns, roles, seen)
     pixels = options.uses_networks and options.expert != "linear"
-    encoder = Encoder.fit(features, seen.fit_weight, options.backbone, options.device, pixels)
-    x, notices = encoder.transform(columns)
-    solution = _solve(seen.rows(x), encoder, options, seen.n_classes, progress)
+    inputs = features | exposures(columns, roles)[0]
+    encoder = Encoder.fit(inputs, seen.fit_weight, options.backbone, options.device, pixels)
+    x, notices = _encode(encoder, roles, columns)
+    solution = solve(seen.rows(x), encoder, roles, options, seen.n_classes, progress)
+    seen = replace(seen, notices=notices + seen.notices)
+    model, assignment = conclude(roles, options, encoder, classes, solution, x, seen)
+    diagnostics = replace(model.diagnostics, switching_column=switching_column(model, columns))
+    return Fit(replace(model, diagnostics=diagnostics), assignment)
 
-    notices = [*notices, *seen.notices, *solution.notices]
+
+def conclude(
+    roles: Roles,
+    options: Options,
+    encoder: Encoder,
+    classes: Classes | None,
+    solution: Solution,
+    x: Floats,
+    seen: Observations,
+) -> Fit:
+    notices = seen.notices + solution.notices
     if left_out := int((~seen.has_target).sum()):
-        notices.append(f"Left out of the fit: {counted(left_out, 'row')} without a target.")
-    assignment = assign(solution.mixture, x, replace(seen, notices=tuple(notices)))
-    model = Model(roles, options, encoder, solution.mixture, diagnose(solution, seen, assignment), classes)
-    return Fit(model, assignment)
+        notices += (f"Left out of the fit: {counted(left_out, 'row')} without a target.",)
+    assignment = assign(solution.mixture, x, replace(seen, notices=notices))
+    diagnostics = diagnose(solution, seen, assignment, _numbers(encoder, roles, x))
+    return Fit(Model(roles, options, encoder, solution.mixture, diagnostics, classes), assignment)
+
+
+def _encode(encoder: Encoder, roles: Roles, columns: Columns) -> tuple[Floats, Notices]:
+    given, gaps = exposures(columns, roles)
+    x, notices = encoder.transform(columns | given)
+    return x, (*notices, *gaps)
+
+
+def _numbers(encoder: Encoder, roles: Roles, x: Floats) -> dict[str, Floats]:
+    """The features that are numbers, with their gaps back."""
+    found, start = {}, 0
+    for item in encoder.inputs:
+        if item.kind == "number" and item.coder.name not in roles.exposures.values():
+            values = x[:, start]
+            found[item.coder.name] = np.where(x[:, start + 1], np.nan, values) if item.marked else values
+        start += sum(map(len, item.terms()))
+    return found
 
 
 def classifies(kind: str, targets: Columns) -> bool:
@@ -244,29 +298,11 @@ def _classes(columns: Columns, roles: Roles, options: Options) -> Classes | None
             f"A classifier has one target, and {len(roles.target)} are given. Where an input has several "
             "labels, give it one row for each."
         )
-    if options.family != "auto" or options.random_effects == "intercept":
-        raise InputError("family and random_effects are for regression. Leave them at 'auto' for labels.")
+    options.refuse_statistics("A classifier", "use regression", noise=("auto",))
     return Classes.fit(name, columns[name])
 
 
-def _solve(
-    rows: Rows, encoder: Encoder, options: Options, n_classes: int | None, progress: Progress | None
-) -> Solution:
-    # Imported here so that loading a model and predicting never pay for the solvers.
-    def solver(name: str) -> Any:
-        return import_module(f"deconfuse.solvers.{name}")
-
-    highest_known = -1 if rows.known is None else int(rows.known.max())
-    recipe = options.recipe(highest_known, n_classes, encoder.image_shape)
-    if options.solver != "search":
-        return solver(options.solver).fit(rows, recipe, progress)
-    given = rows, encoder.sources, options.settings(highest_known), progress
-    if options.uses_networks:
-        return solver("neural.tasks" if n_classes else "neural.functions").fit(*given, recipe=recipe)
-    return solver("labels").fit(*given, n_classes=n_classes) if n_classes else solver("search").fit(*given)
-
-
-def _check_fittable(seen: Observations, roles: Roles, classes: Classes | None) -> None:
+def check_fittable(seen: Observations, roles: Roles, classes: Classes | None) -> None:
     target = ", ".join(map(repr, roles.target))
     if not len(seen.y):
         raise InputError("The data have no rows. Give a table with at least two.")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from deconfuse.classes import Classes
 from deconfuse.columns import Columns
 from deconfuse.encoding import as_numbers
-from deconfuse.encoding.cells import Cells
+from deconfuse.encoding.cells import Cells, as_text
 from deconfuse.errors import InputError
 from deconfuse.roles import Roles
 from deconfuse.rows import Floats, Ints, Rows
@@ -89,21 +89,21 @@ def from_zero(values: np.ndarray) -> Ints:
 
 def _weights(name: str, values: np.ndarray) -> Floats:
     weight, _ = as_numbers(name, values)
-    _refuse(name, values, ~(weight >= 0), "Weights must be numbers, 0 or more.")
+    refuse(name, values, ~(weight >= 0), "Weights must be numbers, 0 or more.")
     return weight
 
 
 def _known(name: str, values: np.ndarray) -> Ints:
     known = np.where(_distinct(values)[1], -1, as_numbers(name, values)[0])
     rule = f"A known domain is a whole number from 0 to {MAX_DOMAINS - 1}; give -1 where it is unknown."
-    _refuse(name, values, ~np.isin(known, np.arange(-1, MAX_DOMAINS)), rule)
+    refuse(name, values, ~np.isin(known, np.arange(-1, MAX_DOMAINS)), rule)
     return known.astype(np.intp)
 
 
-def _refuse(name: str, values: np.ndarray, bad: Mask, rule: str) -> None:
+def refuse(name: str, values: np.ndarray, bad: Mask, rule: str) -> None:
     if bad.any():
         row = int(bad.argmax())
-        raise InputError(f"Column {name!r} has {values[row]} in row {row + 1}. {rule}")
+        raise InputError(f"Column {name!r} has {as_text(values[row]) or 'a gap'} in row {row + 1}. {rule}")
 
 
 def _known_by_group(known: Ints, group: Ints, weight: Floats | None, ids: np.ndarray) -> Ints:

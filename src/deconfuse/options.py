@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, fields, replace
+from difflib import get_close_matches
 from os import PathLike, fspath
 from typing import Any, Self
 
@@ -14,13 +15,14 @@ from deconfuse.training import Factory, Recipe, Training
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "kind": ("auto", "regression", "classification"),
     "expert": ("auto", "linear", "smooth", "network"),
-    "family": ("auto", "gaussian", "student"),
+    "family": ("auto", "gaussian", "student", "poisson", "negative_binomial", "gamma", "binomial"),
     "gate": ("auto", "constant"),
     "random_effects": ("auto", "intercept", None),
     "solver": ("search", "osl", "csl"),
+    "criterion": ("conflict", "aic", "bic", "icl"),
 }
-# What networks have no place for.
-NOT_FOR_NETWORKS = {"expert": "smooth", "family": "student", "random_effects": "intercept"}
+# These take the names of columns, besides any choices.
+NAMING = ("gate", "random_effects", "shared", "gate_only")
 # In a model file, in place of a user's factory, which is code.
 FACTORY = "factory"
 
@@ -30,10 +32,10 @@ class Options:
     """Checked when made, and then plain Python values. None leaves a choice to the solver."""
 
     n_domains: str | int | Sequence[int] = "auto"
-    expert: str | Factory = "auto"
+    expert: Any = "auto"  # a choice, a factory of torch modules, or a scikit-learn estimator
     family: str = "auto"
-    gate: str = "auto"
-    random_effects: str | None = "auto"
+    gate: str | Sequence[str] = "auto"
+    random_effects: str | Sequence[str] | None = "auto"
     solver: str = "search"
     n_init: int | None = None
     max_iter: int | None = None
@@ -43,6 +45,9 @@ class Options:
     backbone: str | None = None
     device: str = "auto"
     training: Training | None = None
+    criterion: str = Settings.criterion
+    shared: tuple[str, ...] = ()
+    gate_only: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if hasattr(self.expert, "state_dict"):
@@ -50,10 +55,13 @@ class Options:
                 "expert is a torch module, but each domain needs its own. "
                 "Give a function that builds one from the number of outputs."
             )
+        if isinstance(self.expert, type) and hasattr(self.expert, "fit"):
+            raise InputError(f"expert is a class. Give an instance: {self.expert.__name__}().")
         for name, choices in CHOICES.items():
-            if name != "expert" or self.factory is None:
+            if name not in NAMING and (name != "expert" or (self.factory is None and self.estimator is None)):
                 check_choice(name, getattr(self, name), choices)
         plain = {
+            **{name: _choice_or_columns(name, getattr(self, name)) for name in NAMING},
             "n_domains": _n_domains(self.n_domains),
             "n_init": None if self.n_init is None else whole("n_init", self.n_init),
             "max_iter": None if self.max_iter is None else whole("max_iter", self.max_iter),
@@ -64,11 +72,26 @@ class Options:
         }
         for name, value in plain.items():
             object.__setattr__(self, name, value)
+        if self.gate_only and self.gate == "constant":
+            raise InputError(
+                "gate='constant' reads no columns, so gate_only has no use. Leave out one of them."
+            )
         self._check_solver()
 
     @property
     def factory(self) -> Factory | None:
-        return self.expert if callable(self.expert) else None
+        return self.expert if callable(self.expert) and self.estimator is None else None
+
+    @property
+    def estimator(self) -> Any:
+        """The scikit-learn estimator that each domain gets a copy of, or None."""
+        return self.expert if hasattr(self.expert, "fit") and hasattr(self.expert, "get_params") else None
+
+    @property
+    def columns(self) -> dict[str, tuple[str, ...]]:
+        """The options that name columns, with the names."""
+        given = {name: getattr(self, name) for name in NAMING}
+        return {name: value for name, value in given.items() if isinstance(value, tuple) and value}
 
     @property
     def uses_networks(self) -> bool:
@@ -82,16 +105,22 @@ class Options:
         return (self.n_domains,) if isinstance(self.n_domains, int) else tuple(self.n_domains)
 
     def settings(self, highest_known: int = -1) -> Settings:
-        """What the search takes. Beside networks, the limits on starts and iterations are theirs alone."""
+        """What the search takes, less the named columns, which `solving.settings_of` adds.
+
+        Beside networks, the limits on starts and iterations are theirs alone.
+        """
         n_domains = self._with_room(highest_known)
+        choices: dict[str, Any] = {
+            name: getattr(self, name) for name in ("gate", "random_effects") if name not in self.columns
+        }
         if self.uses_networks:
-            return Settings(n_domains, gate=self.gate, seed=self.random_state)
+            return Settings(n_domains, gate=choices["gate"], seed=self.random_state)
         return Settings(
             n_domains=n_domains,
-            expert=Settings.expert if self.expert == "auto" else str(self.expert),
+            expert="linear" if self.expert == "linear" else Settings.expert,
             family=self.family,
-            gate=self.gate,
-            random_effects=self.random_effects,
+            criterion=self.criterion,
+            **choices,
             n_init=self.n_init or Settings.n_init,
             max_iter=self.max_iter or Settings.max_iter,
             tol=self.tol,
@@ -135,6 +164,16 @@ class Options:
         given: dict[str, Any] = {"expert": factory or state["expert"], "training": training, "device": device}
         return cls(**state | given)
 
+    def refuse_statistics(
+        self, beside: str, way_out: str, noise: Sequence[str] = ("auto", "gaussian")
+    ) -> None:
+        """Refuse what only linear and smooth regressors can do."""
+        plain = {"family": noise, "random_effects": ("auto", None), "criterion": (Settings.criterion,)}
+        for name in [*self.columns, *(name for name in plain if getattr(self, name) not in plain[name])]:
+            raise InputError(
+                f"{beside} cannot fit {name}={getattr(self, name)!r}. Leave it out, or {way_out}."
+            )
+
     def _with_room(self, highest_known: int) -> tuple[int, ...] | None:
         """The candidates that hold every known domain."""
         candidates = self.candidates and tuple(k for k in self.candidates if k > highest_known)
@@ -148,6 +187,13 @@ class Options:
     def _check_solver(self) -> None:
         if not isinstance(self.training, Training | None):
             raise InputError(f"training cannot be {self.training!r}. Give a deconfuse.Training, or None.")
+        if self.estimator is not None:
+            if self.solver != "search":
+                raise InputError(
+                    f"solver={self.solver!r} trains networks, and expert is a scikit-learn estimator. "
+                    "Use solver='search'."
+                )
+            self.refuse_statistics("A scikit-learn expert", "use expert='smooth'")
         if not self.uses_networks:
             if self.training is not None:
                 raise InputError(
@@ -160,12 +206,29 @@ class Options:
                 f"solver={self.solver!r} cannot choose the number of domains, and n_domains is "
                 f"{self.n_domains!r}. Give one number, or use solver='search'."
             )
-        for name, value in NOT_FOR_NETWORKS.items():
-            if getattr(self, name) == value:
-                raise InputError(
-                    f"solver={self.solver!r} with networks cannot fit {name}={value!r}. "
-                    "Use 'auto', or solver='search' with expert='smooth'."
-                )
+        networks, way_out = (
+            f"solver={self.solver!r} with networks",
+            "use solver='search' with expert='smooth'",
+        )
+        if self.expert == "smooth":
+            raise InputError(f"{networks} cannot fit expert='smooth'. Leave it out, or {way_out}.")
+        self.refuse_statistics(networks, way_out)
+
+
+def _choice_or_columns(name: str, value: Any) -> str | tuple[str, ...] | None:
+    choices = CHOICES.get(name, ())
+    if isinstance(value, str):
+        if not get_close_matches(value.lower(), [choice for choice in choices if choice], cutoff=0.8):
+            return (value,)
+        check_choice(name, value, choices)
+        return value
+    if value is None and name != "gate":
+        return None if choices else ()
+    if not isinstance(value, Collection) or not all(isinstance(column, str) for column in value):
+        way_out = "".join(f"{choice!r}, " for choice in choices) + "or " * bool(choices)
+        raise InputError(f"{name} cannot be {value!r}. Give {way_out}a list of columns.")
+    # No columns leave the gate its constant, and the groups their intercept.
+    return tuple(dict.fromkeys(map(str, value))) or (choices[1] if choices else ())
 
 
 def _device(value: Any) -> str:

@@ -12,6 +12,8 @@ class Roles:
     group: str | None = None
     weight: str | None = None
     known: str | None = None
+    offset: str | None = None
+    trials: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", tuple(self.target))
@@ -28,6 +30,12 @@ class Roles:
                 )
             seen[name] = role
 
+    @property
+    def exposures(self) -> dict[str, str]:
+        """The names of the offset and of the trials, where there are any."""
+        named = {"offset": self.offset, "trials": self.trials}
+        return {role: name for role, name in named.items() if name is not None}
+
     def listed(self) -> list[tuple[str, str]]:
         """Each column with its role in words."""
         single = {"the group": self.group, "the weight": self.weight, "the known domain": self.known}
@@ -35,4 +43,5 @@ class Roles:
             *((name, "the target") for name in self.target),
             *((name, "a feature") for name in self.features),
             *((name, role) for role, name in single.items() if name is not None),
+            *((name, f"the {role}") for role, name in self.exposures.items()),
         ]

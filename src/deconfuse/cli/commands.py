@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from deconfuse import __version__
 from deconfuse.cli.terminal import printable
@@ -19,7 +20,11 @@ from deconfuse.training import OPTIMIZERS, PUBLISHED, Training
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 DATA = click.Path(exists=True, allow_dash=True, path_type=Path)
+MODEL = click.Path(exists=True, path_type=Path)
 INTERRUPTED = 130  # the status that shells give a command stopped by Ctrl-C
+TOO_MANY_UNFITTED = 3  # 1 and 2 are failures of the system and of the input
+
+_OPTIONS = frozenset(Options.__dataclass_fields__)
 
 
 class Refusal(click.ClickException):
@@ -84,6 +89,17 @@ def _choice(name: str, help: str) -> Decorator:
     )
 
 
+def _choice_or_columns(name: str, help: str) -> Decorator:
+    choices = {choice or "none": choice for choice in CHOICES[name]}
+    return click.option(
+        f"--{name.replace('_', '-')}",
+        metavar="|".join([*choices, "A,B"]),
+        default=getattr(Options, name),
+        callback=lambda ctx, param, value: choices.get(value.lower(), (value,)),
+        help=help,
+    )
+
+
 def _together(*decorators: Decorator) -> Decorator:
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         for decorator in reversed(decorators):
@@ -116,7 +132,7 @@ _reading = _together(
     click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="The order in 01/02/2024."),
 )
 _applying = _together(
-    click.argument("model", type=click.Path(exists=True, path_type=Path)),
+    click.argument("model", type=MODEL),
     click.argument("data", type=DATA),
     click.option("--group", metavar="COL", help="The column of groups, if not the one used in the fit."),
     click.option(
@@ -156,19 +172,27 @@ def demo(out: Path | None, overwrite: bool) -> None:
 
 @main.command()
 @click.argument("data", type=DATA)
-@click.option("--target", metavar="COL", required=True, multiple=True, help="What to predict; A,B for two.")
+@click.option("--target", metavar="COL", multiple=True, help="What to predict; A,B for two.")
 @click.option("--group", metavar="COL", help="Rows with the same value here share a domain.")
 @click.option("--features", metavar="A,B", multiple=True, help="The inputs.  [default: all that can serve]")
 @click.option("--ignore", metavar="A,B", multiple=True, help="Columns to leave out.")
 @click.option("--sample-weight", "--weight", "weight", metavar="COL", help="Weight 3 counts as three rows.")
 @click.option("--known-domains", "known", metavar="COL", help="Domains from 0; empty or -1 where unknown.")
+@click.option("--offset", metavar="COL", help="Added to the linear predictor: the log of an exposure.")
+@click.option("--trials", metavar="COL", help="A binomial's trials. Without it, the target is 0 or 1.")
 @click.option("--n-domains", type=_n_domains, default="auto", metavar="auto|N|LO-HI", help="How many.")
+@_choice("criterion", "What chooses the number of domains.")
 @_choice("kind", "With auto, text is classified and numbers are regressed.")
 @_choice("solver", "osl and csl are the published methods, and need --n-domains N.")
 @_choice("expert", "The model of one domain.")
 @_choice("family", "The noise around a domain.")
-@_choice("gate", "Whether the shares may depend on the inputs.")
-@_choice("random_effects", "Whether groups may vary around their domain.")
+@_choice_or_columns("gate", "Whether the shares may depend on the inputs, or on which.")
+@click.option("--gate-only", metavar="A,B", multiple=True, help="Columns that the gate reads, and no expert.")
+@click.option("--shared", metavar="A,B", multiple=True, help="Columns with one effect in all domains.")
+@_choice_or_columns("random_effects", "Whether groups may vary around their domain, or in which slopes.")
+@click.option("--init", type=MODEL, metavar="MODEL", help="Refit this model, and keep its numbering.")
+@click.option("--freeze-experts", is_flag=True, help="With --init and --gate A,B: fit only the gate.")
+@click.option("--bootstrap", type=click.IntRange(2), metavar="N", help="Refit on N resamples of the groups.")
 @click.option(
     "--backbone", metavar="NAME", help="Embeds images or text: a Hugging Face name, a folder or auto."
 )
@@ -189,6 +213,7 @@ def demo(out: Path | None, overwrite: bool) -> None:
 def fit(data: Path, published: str | None, **given: Any) -> None:
     """Find the domains in a table, and save the model, each row's domain and a report."""
     from deconfuse.cli.fitting import Destination, run_fit
+    from deconfuse.cli.plans import Afresh, FromModel
     from deconfuse.cli.selection import Request
     from deconfuse.reading import ReadOptions
 
@@ -197,14 +222,33 @@ def fit(data: Path, published: str | None, **given: Any) -> None:
         given["training"] = replace(PUBLISHED[published] if published else Training(), **changes)
     ctx = click.get_current_context()
     to = _take(Destination, given | {"command": ctx.meta["command"]})
-    if not run_fit(data, _take(ReadOptions, given), _take(Request, given), _take(Options, given), to):
+    request, options = _take(Request, given), {name: given[name] for name in _OPTIONS & given.keys()}
+    plan: Afresh | FromModel
+    if given["init"] is not None:
+        typed = {name for name in given if ctx.get_parameter_source(name) != ParameterSource.DEFAULT}
+        asked = {name: options[name] for name in typed & options.keys()}
+        plan = FromModel.of(given["init"], request, asked, given["freeze_experts"])
+    elif given["freeze_experts"]:
+        raise InputError("--freeze-experts needs the model whose experts they are. Give --init MODEL.")
+    elif not request.target:
+        raise click.UsageError("Missing option '--target'.")
+    else:
+        plan = Afresh(request, Options(**options))
+    if not run_fit(data, _take(ReadOptions, given), plan, to):
         ctx.exit(INTERRUPTED)
 
 
 @main.command()
 @_applying
+@click.option("--summary", is_flag=True, help="Print the shares beside the fit's. The rows go only to --out.")
+@click.option(
+    "--max-unfitted",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help=f"Exit {TOO_MANY_UNFITTED} if more than this share of the rows fit no domain.",
+)
 @_reading
-def assign(**given: Any) -> None:
+def assign(summary: bool, max_unfitted: float | None, **given: Any) -> None:
     """Find the domain of rows that have a target.
 
     MODEL is a model file, or the folder that fit wrote.
@@ -212,7 +256,8 @@ def assign(**given: Any) -> None:
     from deconfuse.cli.applying import Job, run_assign
     from deconfuse.reading import ReadOptions
 
-    run_assign(_take(Job, given), _take(ReadOptions, given))
+    if not run_assign(_take(Job, given), _take(ReadOptions, given), summary, max_unfitted):
+        click.get_current_context().exit(TOO_MANY_UNFITTED)
 
 
 @main.command()
@@ -220,8 +265,13 @@ def assign(**given: Any) -> None:
 @click.option("--domain", type=int, metavar="K", help="This domain's answer, in place of the likeliest's.")
 @click.option("--all", "every", is_flag=True, help="Every domain's answer and probability.")
 @click.option("--context", type=DATA, help="Rows with targets, which tell each group's domain.")
+@click.option(
+    "--interval", type=float, metavar="LEVEL", help="Add bounds with this probability, such as 0.95."
+)
 @_reading
-def predict(domain: int | None, every: bool, context: Path | None, **given: Any) -> None:
+def predict(
+    domain: int | None, every: bool, context: Path | None, interval: float | None, **given: Any
+) -> None:
     """Predict the target of new rows.
 
     MODEL is a model file, or the folder that fit wrote. Rows that have a target are context for the rest of
@@ -232,7 +282,7 @@ def predict(domain: int | None, every: bool, context: Path | None, **given: Any)
     from deconfuse.cli.applying import Job, run_predict
     from deconfuse.reading import ReadOptions
 
-    run_predict(_take(Job, given), _take(ReadOptions, given), domain, every, context)
+    run_predict(_take(Job, given), _take(ReadOptions, given), domain, every, context, interval)
 
 
 def _take(kind: Any, given: dict[str, Any]) -> Any:

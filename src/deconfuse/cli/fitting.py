@@ -1,27 +1,39 @@
 """`deconfuse fit`."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from textwrap import fill
 
 import numpy as np
 
-from deconfuse.cli.inputs import model_columns, open_table, typed_labels
+from deconfuse.bootstrap import bootstrap
+from deconfuse.cli.inputs import MODEL_FILE, open_table
 from deconfuse.cli.output import assignment_columns, check_output, write_csv
-from deconfuse.cli.selection import Request, Selection, select
+from deconfuse.cli.plans import Afresh, FromModel
+from deconfuse.cli.selection import Selection
 from deconfuse.cli.terminal import progress_bar, say, tell
+from deconfuse.coefficients import coefficients
 from deconfuse.columns import Columns, counted
+from deconfuse.diagnostics import interrupted
 from deconfuse.encoding.images import is_image, is_path
-from deconfuse.explain import Explanation, explain, switch_in_words, switching_column, worst_first
+from deconfuse.explain import Explanation, explain, worst_first
 from deconfuse.files import whole_folder
-from deconfuse.model import Assignment, Model, Options, fit
+from deconfuse.model import Assignment, Model
 from deconfuse.reading import ReadOptions, Table
 
-MODEL_FILE = "model.safetensors"
 MISFITS_FILE = "misfits.csv"
-RUN_FILES = (MODEL_FILE, "summary.json", "assignments.csv", "groups.csv", MISFITS_FILE, "report.html")
+RUN_FILES = (
+    MODEL_FILE,
+    "summary.json",
+    "assignments.csv",
+    "groups.csv",
+    MISFITS_FILE,
+    "coefficients.csv",
+    "bootstrap.csv",
+    "report.html",
+)
 
 LINE_WIDTH = 100
 MAX_PRINTED = 5  # misfits and explanations; the files have the rest
@@ -32,6 +44,7 @@ class Destination:
     out: Path
     overwrite: bool
     report: bool
+    bootstrap: int | None  # how many resamples
     command: str  # as the report shows it
 
 
@@ -40,68 +53,73 @@ class Extras:
     """What is added to a fit, and is never worth losing it for."""
 
     explanations: tuple[Explanation, ...] = ()
-    switch: str | None = None
+    resampled: Columns | None = None
     page: bytes | None = None
 
 
-def run_fit(data: Path, reading: ReadOptions, request: Request, options: Options, to: Destination) -> bool:
+def run_fit(data: Path, reading: ReadOptions, plan: Afresh | FromModel, to: Destination) -> bool:
     """Whether it ran to the end. After Ctrl-C, the best fit so far is written all the same."""
     for name in RUN_FILES:
-        check_output(to.out / name, [data], to.overwrite)
+        check_output(to.out / name, [data, *plan.files], to.overwrite)
     table = open_table(data, reading)
-    selection = select(table, request)
-    roles = selection.roles
+    selection, columns, work = plan.prepare(table)
     _show_roles(table, selection)
-    columns = model_columns(table, roles)
-    if options.kind == "classification":
-        columns |= {name: typed_labels(columns[name]) for name in roles.target}
     with progress_bar() as progress:
-        model, found = fit(columns, roles, options, progress)
+        model, found = work(progress)
     summary = model.summary()
     tell(notice for notice in found.notices if notice not in summary.remarks)
-    interrupted = any(notice.startswith("Interrupted") for notice in found.notices)
+    stopped = interrupted(found.notices)
 
     extras = Extras()
     try:
         extras = _extras(table, columns, model, found, to)
+        if to.bootstrap and not stopped:
+            extras = replace(extras, resampled=_bootstrap(model, columns, to.bootstrap))
     except KeyboardInterrupt:
-        interrupted = True
+        stopped = True
     except Exception as error:
-        tell([f"The fit is saved without a report or explanations, which failed with {error!r}."])
+        lost = "a bootstrap" if extras.page or extras.explanations else "a report or explanations"
+        tell([f"The fit is saved without {lost}, which failed with {error!r}."])
 
     details = summary.to_dict() | {
         "left_out": selection.left_out,
         "explanations": [_brief(explanation) for explanation in extras.explanations],
-        "switching_column": extras.switch,
     }
-    write = partial(_write_run, to.out, table, model, found, details, extras.page)
+    write = partial(_write_run, to.out, table, model, found, details, extras)
     try:
         written = write()
     except KeyboardInterrupt:
         tell(["Saving the fit first. Press Ctrl-C again to discard it."])
-        interrupted, written = True, write()
+        stopped, written = True, write()
     say(f"{summary}\n")
     _show_extras(extras)
     _show_misfits(table, model, found)
     say(f"Wrote {', '.join(written)} to {to.out}")
-    if interrupted:
+    if stopped:
         tell([f"Interrupted. The best fit so far is saved in {to.out}."])
-    return not interrupted
+    return not stopped
 
 
 def _extras(table: Table, columns: Columns, model: Model, found: Assignment, to: Destination) -> Extras:
     unused = {name: values for name, values in table.columns.items() if name not in columns}
     targets = {name: columns[name] for name in model.roles.target}
     explanations = explain(unused, found.domain, found.group, targets, found.has_target)
-    switch, page = switching_column(model, columns), None
+    page = None
     if to.report:
         from deconfuse.report.render import render
         from deconfuse.report.summarise import Study
 
         # Group ids are shown as they were typed.
         shown = columns | {name: table.columns[name] for name in [model.roles.group] if name is not None}
-        page = render(Study(model, shown, found), explanations, switch, to.command)
-    return Extras(tuple(explanations), switch, page)
+        page = render(Study(model, shown, found), explanations, to.command)
+    return Extras(tuple(explanations), page=page)
+
+
+def _bootstrap(model: Model, columns: Columns, n_resamples: int) -> Columns:
+    with progress_bar() as progress:
+        table, _, notices = bootstrap(model, columns, n_resamples, progress=progress)
+    tell(notices)
+    return table
 
 
 def _brief(explanation: Explanation) -> dict[str, object]:
@@ -110,14 +128,18 @@ def _brief(explanation: Explanation) -> dict[str, object]:
 
 
 def _write_run(
-    out: Path, table: Table, model: Model, found: Assignment, details: dict[str, object], page: bytes | None
+    out: Path, table: Table, model: Model, found: Assignment, details: dict[str, object], extras: Extras
 ) -> list[str]:
     with whole_folder(out, replaces=RUN_FILES) as folder:
         model.save(folder / MODEL_FILE)
         (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
         _write_rows(folder, table, model, found)
-        if page is not None:
-            (folder / "report.html").write_bytes(page)
+        if model.options.expert == "linear" and model.classes is None:
+            write_csv(folder / "coefficients.csv", {}, coefficients(model))
+        if extras.resampled is not None:
+            write_csv(folder / "bootstrap.csv", {}, extras.resampled)
+        if extras.page is not None:
+            (folder / "report.html").write_bytes(extras.page)
         return [name for name in RUN_FILES if (folder / name).exists()]
 
 
@@ -137,7 +159,7 @@ def _write_rows(folder: Path, table: Table, model: Model, found: Assignment) -> 
 
 def _show_extras(extras: Extras) -> None:
     telling = [explanation for explanation in extras.explanations if explanation.telling][:MAX_PRINTED]
-    lines = [switch_in_words(extras.switch)] if extras.switch else []
+    lines = []
     if telling:
         lines.append(f"Of the unused columns, {telling[0]}")
     elif extras.explanations:
@@ -165,6 +187,7 @@ def _show_misfits(table: Table, model: Model, found: Assignment) -> None:
 def _show_roles(table: Table, selection: Selection) -> None:
     by_role: dict[str, list[str]] = {}
     for name, role in selection.roles.listed():
+        role = "a gate input" if name in selection.gate_only else role
         label = role.split(" ", 1)[1] + (f" ({selection.kinds[name]})" if name in selection.kinds else "")
         by_role.setdefault(label, []).append(name)
     for name, reason in selection.left_out.items():

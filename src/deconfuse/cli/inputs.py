@@ -12,6 +12,12 @@ from deconfuse.encoding.numbers import plain_numbers
 from deconfuse.reading import ReadOptions, Table, read_table
 from deconfuse.roles import Roles
 
+MODEL_FILE = "model.safetensors"
+
+
+def model_file(path: Path) -> Path:
+    return path / MODEL_FILE if path.is_dir() else path
+
 
 def open_table(path: Path, options: ReadOptions) -> Table:
     table = read_table(path, options)

@@ -48,6 +48,16 @@ def expected_columns(expected: np.ndarray, model: Model, suffix: str = "") -> Co
     return {name + suffix: values for name, values in columns.items()}
 
 
+def interval_columns(bounds: np.ndarray, model: Model, suffix: str = "") -> Columns:
+    """`bounds` is (rows, targets, 2)."""
+    targets = [""] if len(model.roles.target) == 1 else [f"_{target}" for target in model.roles.target]
+    return {
+        f"{side}{target}{suffix}": bounds[:, t, end]
+        for t, target in enumerate(targets)
+        for end, side in enumerate(("lower", "upper"))
+    }
+
+
 def prediction_columns(found: Prediction, model: Model) -> Columns:
     columns = {"domain": found.domain, "domain_probability": found.domain_probability}
     return columns | expected_columns(found.expected, model)
@@ -64,6 +74,11 @@ def write_csv(path: Path, own: Columns, added: Columns) -> None:
         f"The results have a column {old!r}, so the data's own is written as {new!r}."
         for old, new in zip(own, names, strict=True)
         if old != new
+    )
+    tell(
+        f"Column {name!r} holds bytes, such as images, which have no place in a CSV file. It is left empty."
+        for name, values in own.items()
+        if values.dtype.kind == "O" and isinstance(next(filter(None, values), None), bytes | bytearray | dict)
     )
     columns = dict(zip(names, own.values(), strict=True)) | added
     if str(path) == "-":
@@ -98,7 +113,6 @@ def _texts(values: np.ndarray) -> Iterable[str]:
         return np.where(values, "true", "false").tolist()
     if values.dtype.kind != "O":
         return map(as_text, values.tolist())
-    # The bytes of an image have no place in a CSV file.
     return (_inert(cell) if isinstance(cell, str) else "" for cell in values.tolist())
 
 

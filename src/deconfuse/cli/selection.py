@@ -32,6 +32,8 @@ class Request:
     known: str | None = None
     kind: str = "auto"
     backbone: str | None = None
+    offset: str | None = None
+    trials: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,16 @@ class Selection:
     kinds: dict[str, str]  # of the features
     left_out: dict[str, str]  # with the reason
     advice: list[str]
+    gate_only: tuple[str, ...] = ()
 
 
-def select(table: Table, request: Request) -> Selection:
-    target, named, ignored = (_names(table, e) for e in (request.target, request.features, request.ignore))
-    group, weight, known = (
-        n and table.resolve([n])[0] for n in (request.group, request.weight, request.known)
-    )
-    taken = {*target, group, weight, known}
-    if both := [name for name in ignored if name in taken or name in named]:
+def select(table: Table, request: Request, needed: tuple[str, ...] = ()) -> Selection:
+    """The `needed` columns are features, whether or not the request has them."""
+    target, named, ignored = (names(table, e) for e in (request.target, request.features, request.ignore))
+    single = request.group, request.weight, request.known, request.offset, request.trials
+    group, *rest = (table.resolve([name])[0] if name else None for name in single)
+    named, taken = named and tuple(dict.fromkeys(named + needed)), {*target, group, *rest}
+    if both := [name for name in ignored if name in taken or name in named + needed]:
         raise InputError(f"Column {both[0]!r} has a role, and is also in --ignore. Take it out of one.")
     others = [name for name in table.columns if name not in taken and name not in ignored]
     media = {name: medium for name in named or others if (medium := medium_of(table.columns[name]))}
@@ -60,11 +63,12 @@ def select(table: Table, request: Request) -> Selection:
     unfit = {} if named else _unfit(profiles, numbers, labelled)
     if not (named or request.backbone) and len(unfit) < len(profiles):
         unfit |= {name: "free text; see --backbone" for name in media if media[name] == "text"}
+    unfit = {name: reason for name, reason in unfit.items() if name not in needed}
     features = named or tuple(name for name in others if name not in unfit)
     if unfit and not features:
         reasons = listing(f"{name}: {reason}" for name, reason in unfit.items())
         raise InputError(f"No column is left to predict from ({reasons}). Name the inputs with --features.")
-    roles = Roles(target, features, group or None, weight or None, known or None)
+    roles = Roles(target, features, group, *rest)
     left_out = unfit | dict.fromkeys(ignored, "--ignore")
     left_out |= {name: "not in --features" for name in others if named and name not in named}
 
@@ -78,7 +82,7 @@ def select(table: Table, request: Request) -> Selection:
     return Selection(roles, kinds, left_out, advice)
 
 
-def _names(table: Table, entries: Iterable[str]) -> tuple[str, ...]:
+def names(table: Table, entries: Iterable[str]) -> tuple[str, ...]:
     parts = (part for entry in entries for part in ([entry] if table.find(entry) else entry.split(",")))
     return tuple(dict.fromkeys(table.resolve(part for part in parts if part.strip())))
 

@@ -12,14 +12,14 @@ from deconfuse.arguments import Layout
 from deconfuse.estimators.base import BaseMixture
 from deconfuse.model import Model, Options
 from deconfuse.rows import Floats
-from deconfuse.training import Factory, Training
+from deconfuse.training import Training
 
 
 class MixtureClassifier(ClassifierMixin, BaseMixture):
     """Find the tasks hidden in data where the same input has several right labels.
 
-    The parameters are those of `MixtureRegressor`, less `family`. Answers are labels, so `predict_all` gives
-    one label for each task.
+    The parameters are those of `MixtureRegressor`, less `family`, `criterion`, `shared` and `gate_only`.
+    Answers are labels, so `predict_all` gives one label for each task.
 
     Attributes
     ----------
@@ -37,9 +37,9 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         self,
         n_domains: str | int | Sequence[int] = Options.n_domains,
         *,
-        expert: str | Factory = Options.expert,
-        gate: str = Options.gate,
-        random_effects: str | None = Options.random_effects,
+        expert: Any = Options.expert,
+        gate: str | Sequence[str] = Options.gate,
+        random_effects: str | Sequence[str] | None = Options.random_effects,
         solver: str = Options.solver,
         group_column: str | int | None = None,
         backbone: str | None = None,
@@ -49,6 +49,7 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         max_iter: int | None = Options.max_iter,
         tol: float | None = Options.tol,
         random_state: int | np.random.RandomState | None = Options.random_state,
+        warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
         self.n_domains = n_domains
@@ -64,17 +65,26 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
+        self.warm_start = warm_start
         self.verbose = verbose
 
     # The mixin's score is accuracy, which a correct model of several tasks would fail.
     score = BaseMixture.score
 
     def fit(
-        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, known_domains: Any = None
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        sample_weight: Any = None,
+        known_domains: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
     ) -> Self:
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        return super().fit(X, y, groups, sample_weight, known_domains)
+        return super().fit(X, y, groups, sample_weight, known_domains, offset=offset, trials=trials)
 
     def predict_proba(
         self,

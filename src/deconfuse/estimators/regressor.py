@@ -1,15 +1,23 @@
 """The estimator for targets that are numbers."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from deconfuse import updating
+from deconfuse.arguments import Layout, by_name, wider_inputs
+from deconfuse.assignment import of_domain
+from deconfuse.coefficients import coefficients
+from deconfuse.columns import require
 from deconfuse.estimators.base import BaseMixture
 from deconfuse.options import Options
-from deconfuse.training import Factory, Training
+from deconfuse.rows import Floats
+from deconfuse.training import Training
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,16 +30,23 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     ----------
     n_domains : "auto", int or range
         "auto" finds as many domains as conflict, which may be one. An int gives exactly that many.
-    expert : "auto", "smooth", "linear", "network" or callable
+    expert : "auto", "smooth", "linear", "network", callable or scikit-learn estimator
         "auto" is "smooth" for the search: penalised curves that shrink to lines where the data are straight.
         For "osl" and "csl", and for images of under 32 by 32 pixels, it is "network". A callable builds a
         torch module from its number of outputs.
-    family : "auto", "gaussian" or "student"
-        The noise. "auto" also lets its spread vary, may model the root or log of y, and allows stray rows.
-    gate : "auto" or "constant"
-        Whether the shares may depend on the inputs.
-    random_effects : "auto", "intercept" or None
-        Whether each group has its own level around its domain.
+    family : "auto", "gaussian", "student", "poisson", "negative_binomial", "gamma" or "binomial"
+        The noise. "auto" is one of the first two, and also lets its spread vary, may model the root or log of
+        y, and allows stray rows. The binomial has a logit link, and the three before it a log link.
+    gate : "auto", "constant" or list of columns
+        Whether the shares may depend on the inputs, or the columns in which their log odds are linear.
+    gate_only : list of columns
+        Columns that the gate reads, beside those of `gate`, and that the experts do not see.
+    shared : list of columns
+        Columns whose effect is the same in all domains.
+    random_effects : "auto", "intercept", None or list of columns
+        Whether each group has its own level around its domain, and its own slopes in the columns.
+    criterion : "conflict", "aic", "bic" or "icl"
+        What chooses the number of domains.
     solver : "search", "osl" or "csl"
         The last two are the published methods. They need PyTorch, and an int for `n_domains`.
     group_column : str or int, optional
@@ -49,6 +64,8 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     tol : float, optional
         The gain in fit below which iterations stop.
     random_state : int, RandomState or None
+    warm_start : bool
+        Whether `fit` goes on from the fitted model, whose domains keep their numbers.
     verbose : int
         Above 0, print progress to standard error.
 
@@ -63,7 +80,8 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     converged_ : bool
     n_iter_ : int
     selection_ : list of dict
-        For each K tried: `n_domains`, `log_likelihood`, `evidence` and `conflicting`.
+        For each K tried: `n_domains`, `log_likelihood`, `evidence`, `n_parameters`, `aic`, `bic`, `icl`,
+        `entropy` and `conflicting`.
     """
 
     _kind = "regression"
@@ -72,10 +90,13 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         self,
         n_domains: str | int | Sequence[int] = Options.n_domains,
         *,
-        expert: str | Factory = Options.expert,
+        expert: Any = Options.expert,
         family: str = Options.family,
-        gate: str = Options.gate,
-        random_effects: str | None = Options.random_effects,
+        gate: str | Sequence[str | int] = Options.gate,
+        gate_only: Sequence[str | int] = Options.gate_only,
+        shared: Sequence[str | int] = Options.shared,
+        random_effects: str | Sequence[str | int] | None = Options.random_effects,
+        criterion: str = Options.criterion,
         solver: str = Options.solver,
         group_column: str | int | None = None,
         backbone: str | None = None,
@@ -85,13 +106,17 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         max_iter: int | None = Options.max_iter,
         tol: float | None = Options.tol,
         random_state: int | np.random.RandomState | None = Options.random_state,
+        warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
         self.n_domains = n_domains
         self.expert = expert
         self.family = family
         self.gate = gate
+        self.gate_only = gate_only
+        self.shared = shared
         self.random_effects = random_effects
+        self.criterion = criterion
         self.solver = solver
         self.group_column = group_column
         self.backbone = backbone
@@ -101,19 +126,102 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
+        self.warm_start = warm_start
         self.verbose = verbose
 
     # The mixin's score is R squared, which a correct model of conflicting domains would fail.
     score = BaseMixture.score
 
-    def coefficients(self) -> "pd.DataFrame":
-        """The lines of linear experts, in the user's units: `domain`, `target`, `scale`, `term`, `estimate`.
+    def coefficients(self, level: float = 0.95, part: str | None = None) -> "pd.DataFrame":
+        """The lines of linear experts, the shares and the gate, in the user's units.
 
-        `scale` says whether the line gives the target itself ("identity"), its "root" or its "log".
+        Parameters
+        ----------
+        level : float
+            Of the intervals.
+        part : "expert", "share" or "gate", optional
+            Only these rows. Smooth experts have the last two.
+
+        Returns
+        -------
+        A frame of `part`, `domain`, `target`, `scale`, `term`, `estimate`, `std_error`, `lower`, `upper` and
+        `p_value`. `scale` says what the line gives: the target itself ("identity"), its "root", its "log" or
+        log odds ("logit"). Those of the gate are against domain 0.
         """
         import pandas as pd
 
-        return pd.DataFrame(self._fitted().coefficients())
+        return pd.DataFrame(coefficients(self.fitted_model(), level, part))
+
+    def predict_interval(
+        self,
+        X: Any,
+        domain: ArrayLike | None = None,
+        groups: Any = None,
+        context: Sequence[Any] | None = None,
+        *,
+        level: float = 0.95,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Floats:
+        """(n, 2) or (n, outputs, 2): the bounds of y, if the row is in the domain that `predict` answers for.
+
+        They hold the noise, the doubt about the expert, and the variation between groups.
+        """
+        chosen = self._predict(X, domain, groups, context, offset, trials).domain
+        model, columns = self._table(X, groups, offset, trials)
+        bounds = of_domain(model.intervals(columns, level), chosen)
+        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
+
+    def fit_gate(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        sample_weight: Any = None,
+        *,
+        columns: Sequence[str | int],
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Self:
+        """Fit a new gate on these columns of X, with the experts frozen.
+
+        Columns that the model did not have (in an array, the last ones) are needed in X from now on. The
+        parameters `gate` and `gate_only` are set to match.
+        """
+        inputs, layout = wider_inputs(X, known := Layout(**self.fitted_model().front))
+        names = by_name([columns] if isinstance(columns, str) else columns, list(inputs))
+        require(inputs, names, "X")
+        old = inputs if known.named else {name: inputs[name] for name in known.columns if name in inputs}
+        model, table = self._batch(old, y, groups, sample_weight, None, offset, trials)
+        fit = updating.fit_gate(model, {name: inputs[name] for name in names} | table, names)
+        self.set_params(gate=fit.model.options.gate, gate_only=fit.model.options.gate_only)
+        return self._keep(fit, replace(layout, columns=list(dict.fromkeys([*layout.columns, *names]))))
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        sample_weight: Any = None,
+        known_domains: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Self:
+        """Learn from one more batch, in constant memory. The first call on an unfitted model is `fit`.
+
+        Domains keep their numbers, and a new one is opened when rows keep fitting none. `labels_` are the
+        batch's.
+        """
+        first = not hasattr(self, "model_")
+        if first:
+            self.fit(X, y, groups, sample_weight, known_domains, offset=offset, trials=trials)
+        model, columns = self._batch(X, y, groups, sample_weight, known_domains, offset, trials)
+        if first:
+            self._stream = updating.begin_stream(model, columns)
+            return self
+        fit, stream = updating.update(model, getattr(self, "_stream", None), columns)
+        return self._keep(fit, Layout(**model.front), stream)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

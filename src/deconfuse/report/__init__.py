@@ -1,7 +1,8 @@
 """Plots of a fitted estimator, and the page that holds them all.
 
-Each plot takes the estimator, rows with their targets, and optionally `groups` and the `ax` to draw on. It
-returns the axes; `ax.figure.savefig(path)` saves a plot that made its own.
+Each plot takes the estimator, rows with their targets, and optionally `groups` and the `ax` to draw on,
+and `offset` or `trials` if the fit had them. It returns the axes; `ax.figure.savefig(path)` saves a plot that
+made its own.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from matplotlib.axes import Axes
 
 from deconfuse.columns import as_columns, require
 from deconfuse.errors import InputError
-from deconfuse.explain import Explanation, explain, switching_column
+from deconfuse.explain import Explanation, explain_others
 from deconfuse.files import whole_file
 from deconfuse.report import plot
 from deconfuse.report.render import render
@@ -40,6 +41,7 @@ def plot_domains(
     along: str | None = None,
     target: str | None = None,
     ax: Axes | None = None,
+    **exposure: Any,
 ) -> Axes:
     """The data coloured by domain, with each curve and its band; for a classifier, each task's labels.
 
@@ -50,7 +52,7 @@ def plot_domains(
     target : str, optional
         Which of several targets to draw. By default, the first.
     """
-    study, ax = _study(model, X, y, groups), ax or plot.new_axes()
+    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
     if study.model.classes is not None:
         plot.labels(ax, study)
     else:
@@ -68,9 +70,10 @@ def plot_one_model(
     along: str | None = None,
     target: str | None = None,
     ax: Axes | None = None,
+    **exposure: Any,
 ) -> Axes:
     """The data with the average of a regressor's domains, which is what one model would learn."""
-    study, ax = _study(model, X, y, groups), ax or plot.new_axes()
+    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
     index = _target(study, along, target)
     plot.one_model(ax, study, plot.main_axis(study, along, index), index)
     return ax
@@ -85,18 +88,26 @@ def plot_groups(
     along: str | None = None,
     target: str | None = None,
     ax: Axes | None = None,
+    **exposure: Any,
 ) -> Axes:
     """The trajectories of a few groups from each of a regressor's domains."""
-    study, ax = _study(model, X, y, groups), ax or plot.new_axes()
+    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
     plot.groups(ax, study, along, _target(study, along, target))
     return ax
 
 
 def plot_explanation(
-    model: "BaseMixture", X: Any, y: Any, groups: Any = None, *, other_columns: Any, ax: Axes | None = None
+    model: "BaseMixture",
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    *,
+    other_columns: Any,
+    ax: Axes | None = None,
+    **exposure: Any,
 ) -> Axes:
     """The domains' shares at each value of the one of `other_columns` that predicts them best."""
-    found, ax = _explained(_study(model, X, y, groups), other_columns), ax or plot.new_axes()
+    found, ax = _explained(_study(model, X, y, groups, exposure), other_columns), ax or plot.new_axes()
     if not found:
         raise InputError("There is nothing to explain: it takes two domains, and a column that is not an id.")
     plot.explanation(ax, found[0])
@@ -104,35 +115,42 @@ def plot_explanation(
 
 
 def plot_certainty(
-    model: "BaseMixture", X: Any, y: Any, groups: Any = None, *, ax: Axes | None = None
+    model: "BaseMixture", X: Any, y: Any, groups: Any = None, *, ax: Axes | None = None, **exposure: Any
 ) -> Axes:
     """A histogram of the probability of each row's domain."""
-    plot.certainty(ax := ax or plot.new_axes(), _study(model, X, y, groups))
+    plot.certainty(ax := ax or plot.new_axes(), _study(model, X, y, groups, exposure))
     return ax
 
 
 def plot_selection(model: "BaseMixture", *, ax: Axes | None = None) -> Axes:
     """The score of each number of domains that the fit tried. It needs no data."""
-    plot.selection(ax := ax or plot.new_axes(), model._fitted())
+    plot.selection(ax := ax or plot.new_axes(), model.fitted_model())
     return ax
 
 
 def write_report(
-    model: "BaseMixture", X: Any, y: Any, groups: Any = None, *, path: Location, other_columns: Any = None
+    model: "BaseMixture",
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    *,
+    path: Location,
+    other_columns: Any = None,
+    **exposure: Any,
 ) -> None:
     """Write the page that `deconfuse fit` writes, replacing any file at `path`.
 
     `other_columns` is a table with the same rows as X, of columns that might explain the domains.
     """
-    study = _study(model, X, y, groups)
+    study = _study(model, X, y, groups, exposure)
     explanations = [] if other_columns is None else _explained(study, other_columns)
-    page = render(study, explanations, switching_column(study.model, study.columns), command=None)
+    page = render(study, explanations, command=None)
     with whole_file(path) as staged:
         staged.write_bytes(page)
 
 
-def _study(estimator: "BaseMixture", X: Any, y: Any, groups: Any) -> Study:
-    model, columns = estimator._labelled(X, y, groups)
+def _study(estimator: "BaseMixture", X: Any, y: Any, groups: Any, exposure: dict[str, Any]) -> Study:
+    model, columns = estimator.labelled_table(X, y, groups, **exposure)
     found = model.assign(columns)
     if not found.has_target.any():
         raise InputError("No row has a target, so there is nothing to draw. Give rows with their y.")
@@ -150,8 +168,5 @@ def _target(study: Study, along: str | None, target: str | None) -> int:
 
 
 def _explained(study: Study, other_columns: Any) -> list[Explanation]:
-    others, found = as_columns(other_columns), study.found
     targets = {name: study.columns[name] for name in study.model.roles.target}
-    if (n := len(next(iter(others.values()), ()))) != len(found.domain):
-        raise InputError(f"other_columns has {n:,} rows, but X has {len(found.domain):,}. Give the same.")
-    return explain(others, found.domain, found.group, targets, found.has_target)
+    return explain_others(as_columns(other_columns), targets, study.found)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deconfuse.columns import Columns
 from deconfuse.observations import Mask
 from deconfuse.report.summarise import Axis, Study, some
 from deconfuse.rows import Floats, Ints
@@ -31,7 +32,8 @@ def curves(study: Study, axis: Axis, target: int, detailed: bool = True) -> Curv
     model, sample = study.model, study.sample
     grid, exact = _grid(study, axis)
     shape = (model.n_domains, len(grid))
-    middle = model.predict_all({axis.name: grid})[0][:, :, target].T if exact else np.full(shape, np.nan)
+    table = _table(study, axis, grid)
+    middle = model.predict_all(table)[0][:, :, target].T if exact else np.full(shape, np.nan)
     band, inside = np.full((shape[0], 2, shape[1]), np.nan), np.zeros(shape, bool)
     for k in range(model.n_domains):
         rows = _usable(axis, ~sample.stray & (sample.domain == k))
@@ -44,6 +46,9 @@ def curves(study: Study, axis: Axis, target: int, detailed: bool = True) -> Curv
             middle[k] = _local_line(near, x - grid[:, None], sample.expected[rows, target])
         if detailed:
             band[k] = (middle[k] + _quantiles(near, y - np.interp(x, grid, middle[k]))).clip(y.min(), y.max())
+    # The model's interval is for one exposure, and the rows have many.
+    if detailed and exact and model.mixture.uncertainty is not None and study.exposure is None:
+        band = model.intervals(table, BAND)[:, :, target].transpose(1, 2, 0)
     return Curves(grid, np.where(inside, middle, np.nan), np.where(inside[:, None], band, np.nan))
 
 
@@ -52,8 +57,9 @@ def blend(study: Study, axis: Axis, target: int) -> tuple[Floats, Floats]:
     model, sample = study.model, study.sample
     grid, exact = _grid(study, axis)
     # The gate of groups reads their mean inputs, and says nothing of one value.
-    if exact and not (model.roles.group and model.mixture.describe()["gate"]):
-        shares, answers = model.gate_proba({axis.name: grid})[0], model.predict_all({axis.name: grid})[0]
+    if exact and not ((model.roles.group or model.options.gate_only) and model.mixture.describe()["gate"]):
+        table = _table(study, axis, grid)
+        shares, answers = model.gate_proba(table)[0], model.predict_all(table)[0]
         return grid, (shares * answers[:, :, target]).sum(axis=1)
     rows = _usable(axis, np.isin(sample.rows, study.fair_rows))
     near = _nearness(grid, axis.x[rows], axis, detailed=True)
@@ -62,13 +68,24 @@ def blend(study: Study, axis: Axis, target: int) -> tuple[Floats, Floats]:
 
 def _grid(study: Study, axis: Axis) -> tuple[Floats, bool]:
     """Where to draw, and whether the model can answer there, as it can if it has no other input."""
-    exact = study.model.roles.features == (axis.name,) and axis.levels is None and not axis.dated
+    model = study.model
+    # An offset on the log odds cannot be divided out, so it acts as a second input.
+    alone = model.expert_inputs == (axis.name,) and not (
+        model.roles.offset and model.options.family == "binomial"
+    )
+    exact = alone and axis.levels is None and not axis.dated
     x = axis.x[~np.isnan(axis.x)]
     grid = np.unique(x)
     if axis.levels is None and len(grid) > SMOOTHED_POINTS:
         low, high = np.quantile(x, [EDGE, 1 - EDGE], method="nearest")
         grid = np.linspace(low, high, EXACT_POINTS if exact else SMOOTHED_POINTS)
     return np.unique(grid), exact
+
+
+def _table(study: Study, axis: Axis, grid: Floats) -> Columns:
+    """The columns that only the gate sees must be there, and any row's values will do."""
+    first = np.zeros(len(grid), np.intp)
+    return {name: study.columns[name][first] for name in study.model.options.gate_only} | {axis.name: grid}
 
 
 def _usable(axis: Axis, wanted: Mask) -> Ints:

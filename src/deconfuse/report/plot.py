@@ -111,8 +111,8 @@ def explanation(ax: Axes, found: Explanation) -> None:
 
 
 def selection(ax: Axes, model: Model) -> None:
-    tried, criterion = model.diagnostics.selection, getattr(model.options, "criterion", None)
-    keys = [key for key in (criterion, *SCORES) if key and tried and key in tried[0]]
+    tried, criterion = model.diagnostics.selection, model.options.criterion
+    keys = [key for key in (criterion, *SCORES) if tried and key in tried[0]]
     if not keys:
         raise InputError("This fit compared no numbers of domains. Fit with n_domains='auto' or a range.")
     k, score = (np.array([row.get(key) for row in tried], float) for key in ("n_domains", keys[0]))
@@ -188,7 +188,9 @@ def _frame(ax: Axes, study: Study, axis: Axis, target: int, data: bool) -> None:
     elif axis.dated:
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=MAX_TICKS))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    _finish(ax, axis.name, study.model.roles.target[target])
+    roles = study.model.roles
+    per = " per trial" if roles.trials else " at offset 0" if study.exposure is not None else ""
+    _finish(ax, axis.name, roles.target[target] + per)
 
 
 def _finish(ax: Axes, x_name: str, y_name: str) -> None:

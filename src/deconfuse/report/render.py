@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
 
 from deconfuse import __version__
-from deconfuse.explain import Explanation, switch_in_words, worst_first
+from deconfuse.explain import Explanation, worst_first
 from deconfuse.report import plot
 from deconfuse.report.curves import BAND
 from deconfuse.report.summarise import SURE, Study
@@ -26,7 +26,7 @@ DOTS_PER_INCH = 130  # of the points alone: the rest is vectors
 _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "deconfuse", "text.usetex": False}
 
 
-def render(study: Study, explanations: list[Explanation], switch: str | None, command: str | None) -> bytes:
+def render(study: Study, explanations: list[Explanation], command: str | None) -> bytes:
     model, found, summary = study.model, study.found, study.model.summary()
     tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
     misfits, unsure = worst_first(found)[:MAX_ROWS], study.least_sure(MAX_ROWS)
@@ -40,18 +40,15 @@ def render(study: Study, explanations: list[Explanation], switch: str | None, co
     pages.filters |= {"value": value_text, "count": "{:,}".format, "percent": "{:.1%}".format}
     page = pages.get_template("page.html").render(
         summary=summary,
-        domain_table=summary._domain_table(),
+        domain_table=summary.domain_table(),
         colours=plot.COLOURS,
-        switch=switch and switch_in_words(switch),
         regression=None if model.classes else _regression(study),
         tasks=model.classes and examples(study),
         labels_plot=model.classes and _picture(plot.labels, study),
         explanations=explanations[:MAX_EXPLANATIONS],
         best=best,
         best_plot=best and _picture(plot.explanation, best, size=SMALL),
-        asked=len(model.options.candidates or ()) == 1,
-        criterion=getattr(model.options, "criterion", None),
-        selection_table=len(tried) > 1 and summary._selection_table(),
+        selection_table=len(tried) > 1 and summary.selection_table(),
         selection_plot=len(tried) > 1 and _picture(plot.selection, model, size=SMALL),
         sure=SURE,
         n_rows=int(study.counts.sum()),
@@ -63,7 +60,7 @@ def render(study: Study, explanations: list[Explanation], switch: str | None, co
         misfits=row_table(study, misfits, "score", [f"{s:.1f}" for s in found.outlier_score[misfits]]),
         notices=found.notices,
         command=command,
-        options={k: v for k, v in model.options.state().items() if v is not None},
+        options={k: v for k, v in model.options.state().items() if v not in (None, ())},
         version=__version__,
     )
     return page.encode(errors="backslashreplace")
@@ -79,6 +76,7 @@ def _regression(study: Study) -> dict[str, Any]:
     return {
         "pairs": pairs,
         "band": BAND,
+        "n_inputs": len(study.model.expert_inputs),
         "groups": study.traces is not None and bool(inputs) and _picture(plot.groups, study),
         "inputs": [(axis.name, _picture(plot.domains, study, axis, 0, False, size=SMALL)) for axis in others],
         "n_not_drawn": max(len(inputs) - 1 - MAX_INPUTS, 0),

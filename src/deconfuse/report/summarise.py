@@ -9,6 +9,7 @@ from deconfuse.assignment import Assignment
 from deconfuse.columns import Columns
 from deconfuse.encoding.coders import CategoryCoder, DateCoder, NumberCoder
 from deconfuse.explain import spread_rows
+from deconfuse.exposure import exposures
 from deconfuse.model import Model
 from deconfuse.observations import Mask, observe
 from deconfuse.rows import Floats, Ints
@@ -54,6 +55,14 @@ class Study:
     @cached_property
     def counts(self) -> Ints:
         return np.bincount(self.found.domain[self.found.has_target], minlength=self.model.n_domains)
+
+    @cached_property
+    def exposure(self) -> Floats | None:
+        """What each row's target is divided by, so that rows with different trials or offsets compare."""
+        roles, given = self.model.roles, exposures(self.columns, self.model.roles)[0]
+        if self.model.options.family == "binomial":
+            return None if roles.trials is None else given[roles.trials]
+        return None if roles.offset is None else np.exp(given[roles.offset])
 
     @cached_property
     def certainty(self) -> Floats:
@@ -119,7 +128,7 @@ class Study:
         model, found = self.model, self.found
         targets = {name: self.columns[name][rows] for name in model.roles.target}
         axes = {}
-        for coder in (item.coder for item in model.encoder.inputs):
+        for coder in (item.coder for item in model.encoder.inputs if item.coder.name in model.expert_inputs):
             if isinstance(coder, CategoryCoder):
                 block = coder.encode(self.columns[coder.name][rows])
                 codes = np.where(block.gaps, np.nan, block.x @ np.arange(1, len(coder.levels)))
@@ -127,8 +136,10 @@ class Study:
             elif isinstance(coder, NumberCoder | DateCoder):
                 x = coder.encode(self.columns[coder.name][rows]).x[:, 0]
                 axes[coder.name] = Axis(coder.name, x, dated=isinstance(coder, DateCoder))
-        y = observe(targets, model.roles, model.classes).y
-        return Sample(rows, y, found.expected[rows], found.domain[rows], found.fits_no_domain[rows], axes)
+        y, expected = observe(targets, model.roles, model.classes).y, found.expected[rows]
+        if self.exposure is not None:
+            y, expected = y / self.exposure[rows, None], expected / self.exposure[rows, None]
+        return Sample(rows, y, expected, found.domain[rows], found.fits_no_domain[rows], axes)
 
 
 def some(values: np.ndarray, most: int) -> np.ndarray:

@@ -1,0 +1,104 @@
+"""What `deconfuse fit` is to do with a table: start afresh, or go on from a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from deconfuse import updating
+from deconfuse.cli.inputs import model_columns, model_file, typed_labels
+from deconfuse.cli.selection import Request, Selection, names, select
+from deconfuse.columns import Columns
+from deconfuse.errors import InputError
+from deconfuse.model import Fit, Model, Options, fit, load
+from deconfuse.options import NAMING
+from deconfuse.reading import Table
+from deconfuse.settings import Progress
+
+# The roles that a refit may read from other columns. The others are what the model is.
+MOVABLE = ("group", "weight", "known")
+
+
+class Prepared(NamedTuple):
+    selection: Selection
+    columns: Columns
+    work: Callable[[Progress | None], Fit]
+
+
+@dataclass(frozen=True)
+class Afresh:
+    request: Request
+    options: Options
+    files: tuple[Path, ...] = ()  # that it reads, beside the data
+
+    def prepare(self, table: Table) -> Prepared:
+        named: dict[str, Any] = {
+            option: names(table, given) for option, given in self.options.columns.items()
+        }
+        if features := names(table, self.request.features):
+            hidden = (name for name in named.get("gate", ()) if name not in features)
+            named["gate_only"] = (*named.get("gate_only", ()), *hidden)
+        options = replace(self.options, **named)
+        selection = select(table, self.request, sum(options.columns.values(), ()))
+        roles = selection.roles
+        columns = model_columns(table, roles)
+        if options.kind == "classification":
+            columns |= {name: typed_labels(columns[name]) for name in roles.target}
+        work = partial(fit, columns, roles, options)
+        return Prepared(replace(selection, gate_only=options.gate_only), columns, work)
+
+
+@dataclass(frozen=True)
+class FromModel:
+    model: Model
+    request: Request
+    asked: dict[str, Any]  # the options that were typed
+    frozen: bool
+    files: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, path: Path, request: Request, asked: dict[str, Any], frozen: bool) -> Self:
+        if frozen and not isinstance(asked.get("gate"), tuple):
+            raise InputError("With the experts frozen, only a gate is left to fit. Give --gate A,B.")
+        model = load(model_file(path), device=asked.get("device", Options.device))
+        return cls(model, request, asked, frozen, (model_file(path),))
+
+    def prepare(self, table: Table) -> Prepared:
+        named = {n: names(table, v) for n, v in self.asked.items() if n in NAMING and isinstance(v, tuple)}
+        gate = named["gate"] if self.frozen else ()
+        asked = {name: value for name, value in (self.asked | named).items() if not (gate and name == "gate")}
+        model = self._on(table, updating.with_effort(self.model, asked))
+        roles = model.roles
+        own = {table.find(name): name for name, _ in roles.listed()}
+        gate = tuple(own.get(name, name) for name in gate)
+        new = tuple(name for name in gate if name not in roles.features)
+        roles = replace(roles, features=roles.features + new)
+        columns = model_columns(table, roles)
+        kinds = {
+            item.coder.name: item.kind for item in model.encoder.inputs if item.coder.name in roles.features
+        }
+        left_out = {name: "not in the model" for name in table.columns if name not in own and name not in new}
+        selection = Selection(roles, kinds, left_out, [], model.options.gate_only + new)
+        if gate:
+            return Prepared(selection, columns, lambda progress: updating.fit_gate(model, columns, gate))
+        return Prepared(selection, columns, partial(updating.refit, model, columns))
+
+    def _on(self, table: Table, model: Model) -> Model:
+        """With the roles that it has in this table."""
+        roles, request = model.roles, self.request
+        kept = {"target": roles.target, "features": model.expert_inputs}
+        kept |= {role: (name,) if (name := getattr(roles, role)) else () for role in ("offset", "trials")}
+        for role, own in kept.items():
+            given, own = getattr(request, role), tuple(table.resolve(own))
+            if given and set(names(table, [given] if isinstance(given, str) else given)) != set(own):
+                raise InputError(
+                    f"With --init, --{role} is the model's: {', '.join(own) or 'none'}. "
+                    "Leave it out, or fit afresh."
+                )
+        moved: dict[str, Any] = {}
+        for role in MOVABLE:
+            # New data may well lack known domains. Without its groups or weights, it is another model.
+            name = getattr(request, role) or (getattr(roles, role) if role != "known" else None)
+            moved[role] = name and table.resolve([name])[0]
+        return replace(model, roles=replace(roles, **moved))

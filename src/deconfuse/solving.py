@@ -1,0 +1,81 @@
+"""From options that name columns to the solver that they ask for."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from deconfuse.columns import require
+from deconfuse.encoding import Encoder
+from deconfuse.errors import InputError
+from deconfuse.mixture import Solution
+from deconfuse.options import Options
+from deconfuse.roles import Roles
+from deconfuse.rows import Rows
+from deconfuse.settings import Progress, Settings
+
+
+def solver(name: str) -> Any:
+    # Imported on use, so that loading a model and predicting never pay for the solvers.
+    return import_module(f"deconfuse.solvers.{name}")
+
+
+def solve(
+    rows: Rows,
+    encoder: Encoder,
+    roles: Roles,
+    options: Options,
+    n_classes: int | None,
+    progress: Progress | None = None,
+) -> Solution:
+    highest_known = -1 if rows.known is None else int(rows.known.max())
+    recipe = options.recipe(highest_known, n_classes, encoder.image_shape)
+    if options.solver != "search":
+        return solver(options.solver).fit(rows, recipe, progress)
+    settings = settings_of(options, encoder, roles, highest_known)
+    if options.estimator is not None:
+        return solver("borrowed").fit(rows, options.estimator, settings, progress, n_classes)
+    given = rows, encoder.sources, settings, progress
+    if options.uses_networks:
+        return solver("neural.tasks" if n_classes else "neural.functions").fit(*given, recipe=recipe)
+    return solver("labels").fit(*given, n_classes=n_classes) if n_classes else solver("search").fit(*given)
+
+
+def check_columns(options: Options, roles: Roles) -> None:
+    """Before any work: the options name features, and leave the experts some."""
+    for option, names in options.columns.items():
+        require(roles.features, names, f"the features, where {option} looks for it")
+        if option in ("shared", "random_effects") and (hidden := set(names) & set(options.gate_only)):
+            raise InputError(
+                f"Column {min(hidden)!r} is in {option} and in gate_only, which hides it from the experts. "
+                "Take it out of one."
+            )
+    if set(options.gate_only) == set(roles.features):
+        raise InputError("Every feature is in gate_only, so the experts see none. Give them at least one.")
+    if "random_effects" in options.columns and roles.group is None:
+        raise InputError("random_effects lets slopes vary by group, and there are no groups. Give them.")
+
+
+def settings_of(options: Options, encoder: Encoder, roles: Roles, highest_known: int = -1) -> Settings:
+    settings, named = options.settings(highest_known), options.columns
+    if not named and not roles.exposures:
+        return settings
+    changes: dict[str, Any] = {option: encoded(encoder, names) for option, names in named.items()}
+    changes |= {role: encoded(encoder, [name])[0] for role, name in roles.exposures.items()}
+    if options.gate_only:
+        changes["gate"] = tuple(sorted({*changes.get("gate", ()), *changes["gate_only"]}))
+    if "random_effects" in named:  # not the marks of gaps, nor a date's calendar
+        main = len(encoder.inputs)
+        changes["random_effects"] = tuple(i for i in changes["random_effects"] if encoder.sources[i] < main)
+    return replace(settings, **changes)
+
+
+def origins(encoder: Encoder) -> list[str]:
+    """For each encoded column, the user's column that it comes from."""
+    return [item.coder.name for item in encoder.inputs for term in item.terms() for _ in term]
+
+
+def encoded(encoder: Encoder, names: Iterable[str]) -> tuple[int, ...]:
+    """The encoded columns that come from these."""
+    wanted = set(names)
+    return tuple(i for i, name in enumerate(origins(encoder)) if name in wanted)
