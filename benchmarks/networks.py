@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from published import GRID, RECOVERED, read_mnist, worst_error
+from published import GRID, RECOVERED, mnist_parts, worst_error
 
 from deconfuse import MixtureClassifier, MixtureRegressor
 from deconfuse.datasets import coloured_digits, three_curves
@@ -76,7 +76,7 @@ def two_waves(rng):
 
 
 def digits(seeds, arguments):
-    train, test = read_mnist(arguments.data, "train"), read_mnist(arguments.data, "t10k")
+    train, test = mnist_parts(arguments.data)
     print("| run | seed | K | ModErr % digit, colour | SubErr % digit, colour | seconds |")
     for seed in seeds:
         x, y, _, domains, _ = coloured_digits(*(part[: arguments.images] for part in train), seed=seed)
@@ -95,7 +95,7 @@ def digits(seeds, arguments):
 
 def finding(seeds, arguments):
     """The stage that finds the tasks, alone, on a random subset of the coloured or the plain digits."""
-    images, numbers = read_mnist(arguments.data, "train")
+    (images, numbers), _ = mnist_parts(arguments.data)
     print("| seed | K | the true label sets | seconds |")
     for seed in seeds:
         some = np.random.default_rng(seed).permutation(len(images))[: arguments.images]

@@ -6,7 +6,6 @@ python benchmarks/published.py digits --data FOLDER_OF_MNIST
 """
 
 import argparse
-import gzip
 import time
 import warnings
 from dataclasses import replace
@@ -19,13 +18,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from deconfuse import InputError, MixtureClassifier, MixtureRegressor, Training
 from deconfuse.datasets import CURVES, coloured_digits, three_curves
+from deconfuse.experiments.data import MNIST
+from deconfuse.experiments.measures import RECOVERED
 from deconfuse.metrics import model_error, subjective_error
 from deconfuse.networks.blueprint import REGRESSION_WIDTHS, mlp
 from deconfuse.training import PUBLISHED
 
 GRID = np.linspace(-2, 2, 401)[:, None]
 TRUTHS = np.hstack([curve(GRID) for curve in CURVES])
-RECOVERED = 0.02  # the worst curve's mean squared error
 SHOTS = 5
 LOOP_EPOCHS = 40
 
@@ -126,14 +126,14 @@ def speed(seeds, arguments):
         print(f"| loop, {name} | {done[:, -1].sum():.0f} | {typical:.2f} | {each:.2f} | {each / ours:.1f} |")
 
 
-def read_mnist(folder, part):
-    images = gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes())
-    digits = gzip.decompress((folder / f"{part}-labels-idx1-ubyte.gz").read_bytes())
-    return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28), np.frombuffer(digits, np.uint8)[8:]
+def mnist_parts(folder):
+    """The images and digits to train on, and those to test on."""
+    mnist = MNIST.load(folder)
+    return zip(*(np.split(array, [mnist.n_train]) for array in (mnist.x, mnist.tasks["digit"])), strict=True)
 
 
 def digits(seeds, arguments):
-    train, test = read_mnist(arguments.data, "train"), read_mnist(arguments.data, "t10k")
+    train, test = mnist_parts(arguments.data)
     batched = replace(PUBLISHED["images"], episodes_per_step=64, anneal=0)
     runs = {"osl": {"solver": "osl"}, "csl": {"solver": "csl"}}
     runs["osl, published but for 64 episodes a step"] = {"solver": "osl", "training": batched}
