@@ -12,6 +12,7 @@ from deconfuse.errors import InputError
 # One-dimensional and of equal length: numbers with NaN gaps, bool, datetime64, or objects with None gaps.
 Columns = dict[str, np.ndarray]
 
+FEW_ROWS = 1_000  # up to here, asking a frame for each of its columns costs more than their rows do
 MAX_LISTED = 8  # what a message can list and still be read
 
 
@@ -92,7 +93,13 @@ def _from_frame(X: Any) -> Columns | None:
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         return None
-    return _named([str(name) for name in frame.columns], [_from_series(s) for s in frame.iter_columns()])
+    schema = frame.schema
+    names, whole = [str(name) for name in schema], [dtype == nw.Int64 for dtype in schema.values()]
+    if 0 < len(frame) <= FEW_ROWS and names and set(schema.values()) <= {nw.Float64(), nw.Int64()}:
+        block = frame.to_numpy().T
+        if block.dtype != object and (np.abs(block[whole]) < 2**53).all():
+            return _named(names, [v.astype(np.int64) if w else v for v, w in zip(block, whole, strict=True)])
+    return _named(names, [_from_series(s) for s in frame.iter_columns()])
 
 
 def _from_series(series: Any) -> np.ndarray:

@@ -63,6 +63,7 @@ def _model(folder: Path, device: str) -> Any:
     # Where a processor has instructions for it, half precision is three times as fast and as accurate.
     abilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
     halved = place.type == "cpu" and abilities.get("avx512_bf16")
+    halved = halved or (place.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False))
     try:
         with _quietly():
             model, loading = AutoModel.from_pretrained(

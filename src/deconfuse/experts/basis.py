@@ -11,6 +11,8 @@ from deconfuse.rows import Floats, Ints
 
 # An input that varies by less than this share of its size varies by rounding alone.
 CONSTANT = 1e-13
+# For this few rows, all of an input's curves cost no more than one band.
+FEW_ROWS = 64
 
 Factor = tuple[int, int]  # an input and one of its bands
 Term = tuple[Factor, ...]  # the product of factors of different inputs; () is the intercept
@@ -78,12 +80,14 @@ class Factors:
             if bounded:
                 np.clip(line, self.inputs.low[columns, None], self.inputs.high[columns, None], out=line)
             return line
-        if (source, band) not in self.known:
+        curves, few = slice(*BANDS[band - 1 : band + 1]), self.standard.shape[1] <= FEW_ROWS
+        key = source, 0 if few else band
+        if key not in self.known:
             spline = self.inputs.splines[source]
             if source not in self.places:
                 self.places[source] = spline.locate(self.standard[columns[0]])
-            self.known[source, band] = spline.at(*self.places[source], slice(*BANDS[band - 1 : band + 1]))
-        return self.known[source, band]
+            self.known[key] = spline.at(*self.places[source], slice(None) if few else curves)
+        return self.known[key][curves] if few else self.known[key]
 
     def term(self, term: Term, bounded: bool) -> Floats:
         """(width, rows)"""

@@ -21,8 +21,9 @@ from deconfuse.solvers.statistics import NARROW
 MANY_ROWS = 30_000
 POOL_ROWS = {"smooth": MANY_ROWS, "linear": 10_000}
 # The last fit stops at this change of log-likelihood per row. Lines are reported to several digits, while
-# curves have stopped moving visibly long before their penalties settle.
-TOLERANCE = {"smooth": 1e-4, "linear": 1e-8}
+# curves have stopped moving visibly long before their penalties settle. Lines beside a spread or a gate
+# that tunes its own penalties lie between.
+TOLERANCE = {"smooth": 1e-4, "tuned": 1e-6, "linear": 1e-8}
 # Single precision shows no change of log-likelihood per row below this, and it serves lines whose inputs
 # keep this share of their variance in every direction.
 SINGLE_TOLERANCE, SINGLE_VARIANCE = 3e-7, 1e-3
@@ -48,7 +49,14 @@ class Data:
 def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...] = ()) -> Run:
     """Lines are fitted by maximum likelihood, and curves keep their penalties."""
     smooth = settings.expert == "smooth"
-    tol = TOLERANCE[settings.expert] if settings.tol is None else settings.tol
+    tuned = not mixture.experts.log_variance.constant or (
+        mixture.gate.basis.bounded and not mixture.gate.constant
+    )
+    tol = (
+        TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"]
+        if settings.tol is None
+        else settings.tol
+    )
     if settings.family != "auto" and "experts" not in frozen:
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(data.pool.y))
     pool = replace(discounted(data.pool), dtype=np.float32) if smooth else data.pool

@@ -23,6 +23,8 @@ LEAST_BETWEEN = 1e-4
 MOST_BETWEEN = 100.0
 # The widest prior on log variances and logits. A wider one lets them run off where a domain has no rows.
 LEAST_LOG_PRECISION = 0.03
+# The curvature in a log variance is only expected, and with the full step the fit can swing for ever.
+CAUTION = 1.5
 # One wild row can ask a log variance for an unbounded Newton step, and gets this much.
 LONGEST_LOG_STEP = 2.0
 # The log of a family's dispersion. At the lower end a negative binomial is a Poisson.
@@ -87,12 +89,12 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
     return Update(Mixture(replace(experts, **changes), gate), cost, freedom, count)
 
 
-def _bounded(step: Step, old: Surface, longest: float) -> Step:
-    """Shorten a step that moves the values by more than `longest`, in root mean square."""
+def _bounded(step: Step, old: Surface, longest: float, caution: float = 1) -> Step:
+    """Divide a step by `caution`, or by more if it moves the values further than `longest` on average."""
     move = step.surface.coef - old.coef
     length = np.linalg.norm(move, axis=-1, keepdims=True) / longest
     length = length.max(axis=1, keepdims=True) if old.basis.shared else length
-    return step._replace(surface=replace(step.surface, coef=old.coef + move / length.clip(1)))
+    return step._replace(surface=replace(step.surface, coef=old.coef + move / length.clip(caution)))
 
 
 def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penalised: bool) -> Step:
@@ -108,7 +110,7 @@ def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penali
         ratio = ((squares + 1e-9) / (count + 1e-9))[..., None].clip(1e-3)
         gradient = (gradient + curvature[..., 0]) / ratio - curvature[..., 0]
         step = experts.log_variance.step(curvature, gradient, tune, least=LEAST_LOG_PRECISION)
-        step = _bounded(step, experts.log_variance, LONGEST_LOG_STEP)
+        step = _bounded(step, experts.log_variance, LONGEST_LOG_STEP, CAUTION)
     # What the new means gain over the old ones, at which the statistics were taken.
     gain = np.sum((mean.surface.coef - experts.mean.coef) * totals["mean", "gradient"], axis=-1)
     squares = np.maximum(squares - gain, 0.02 * squares)
