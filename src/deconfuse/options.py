@@ -187,13 +187,11 @@ class Options:
     def _check_solver(self) -> None:
         if not isinstance(self.training, Training | None):
             raise InputError(f"training cannot be {self.training!r}. Give a deconfuse.Training, or None.")
-        if self.estimator is not None:
-            if self.solver != "search":
-                raise InputError(
-                    f"solver={self.solver!r} trains networks, and expert is a scikit-learn estimator. "
-                    "Use solver='search'."
-                )
-            self.refuse_statistics("A scikit-learn expert", "use expert='smooth'")
+        if self.estimator is not None and self.solver != "search":
+            raise InputError(
+                f"solver={self.solver!r} trains networks, and expert is a scikit-learn estimator. "
+                "Use solver='search'."
+            )
         if not self.uses_networks:
             if self.training is not None:
                 raise InputError(

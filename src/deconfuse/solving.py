@@ -34,7 +34,7 @@ def solve(
         return solver(options.solver).fit(rows, recipe, progress)
     settings = settings_of(options, encoder, roles, highest_known)
     if options.estimator is not None:
-        return solver("borrowed").fit(rows, options.estimator, settings, progress, n_classes)
+        return solver("borrowed").fit(rows, options.estimator, settings, progress, n_classes, encoder.sources)
     given = rows, encoder.sources, settings, progress
     if options.uses_networks:
         return solver("neural.tasks" if n_classes else "neural.functions").fit(*given, recipe=recipe)

@@ -148,8 +148,8 @@ def summarise(
     }
     if "random_slopes" in form:
         form["random_slopes"] = [encoder.names[i] for i in form["random_slopes"]]
-    if isinstance(mixture.experts, Experts) and mixture.experts.between is not None:
-        form["group_spread"] = _group_spread(mixture.experts)
+    if form.get("random_intercept"):  # experts of other kinds keep their effects with their noise
+        form["group_spread"] = _group_spread(getattr(mixture.experts, "noise", mixture.experts))
     inputs, shapes = form.pop("inputs"), form.pop("shape")
     details: list[dict[str, Any]]
     if classes is None:
