@@ -42,8 +42,12 @@ def canonical(rows: Rows) -> Chunk:
 
 
 def _scaled(weight: Floats) -> Floats:
+    return weight / weight_unit(weight)
+
+
+def weight_unit(weight: Floats) -> float:
     """Weights that sum to 1, or are all in the thousands, say how rows compare and not how many there are."""
-    return weight / np.clip(1, weight.min(), weight.mean())
+    return float(np.clip(1, weight.min(), weight.mean()))
 
 
 def _informative(rows: Rows) -> Rows:
