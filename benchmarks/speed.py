@@ -117,9 +117,7 @@ def commands(data):
     theirs = seconds(command(sys.executable, "-c", "import sklearn.base"), 7)
     for words in (["--help"], ["predict", "run/model.safetensors", "few.csv"]):
         ours = seconds(command(COMMAND, *words), 7)
-        print(
-            f"deconfuse {words[0]}: {ours:.3f} s; importing sklearn.base {theirs:.3f} s; {theirs / ours:.1f} times"
-        )
+        print(f"{words[0]}: {ours:.3f} s; importing sklearn.base {theirs:.3f} s; {theirs / ours:.1f} times")
     for table in (x, frame(x, y).drop(columns="y")):
         models = MixtureRegressor(), make_pipeline(StandardScaler(), Ridge())
         ours, theirs = (

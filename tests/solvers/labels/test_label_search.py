@@ -186,3 +186,11 @@ def test_units_and_offsets_change_nothing():
     moved = replace(rows, x=X * 1000 + 1.7e9)
     first, second = (solve(r).mixture.predict_all(r.x) for r in (rows, moved))
     assert np.mean(first.argmax(axis=2) == second.argmax(axis=2)) > 0.995
+
+
+def test_wrong_labels_are_not_learned_by_heart_from_many_columns():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(3, size=400)
+    x = 0.4 * rng.normal(size=(3, 300))[truth] + rng.normal(size=(400, 300))
+    rows = one_task(x, np.where(np.arange(400) < 5, (truth + 1) % 3, truth))
+    assert np.flatnonzero(solve(rows).mixture.posterior(rows).fits_no_domain).tolist() == [0, 1, 2, 3, 4]

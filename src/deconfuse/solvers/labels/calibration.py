@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from deconfuse.experts.categorical import with_strays
 from deconfuse.rows import Floats, Ints
-from deconfuse.solvers.labels.heads import LEAST_STRAY, MOST_STRAY
+from deconfuse.solvers.labels.heads import LEAST_STRAY, MOST_STRAY, labels_of
 from deconfuse.solvers.labels.trials import Jury, Trial
 
 MOST_SHARPENED = 8.0  # a few held-out rows that are all right would ask for certainty
@@ -25,6 +25,20 @@ def calibrate(jury: Jury, trial: Trial) -> Floats:
         labels = (np.cumsum(used) - 1)[jury.labels[rows]]
         found.append(_calibrated(np.log(proba[used][:, rows], dtype=float), labels, weight[rows]))
     return np.transpose(found)
+
+
+def credible(jury: Jury, trial: Trial, factors: Floats, strays: Floats) -> np.ndarray:
+    """(rows,) all but those whose label is likelier an error than not, to experts that have not seen it."""
+    logits = np.where(
+        trial.uses[..., None], factors[:, None, None] * np.log(trial.proba, dtype=float), -np.inf
+    )
+    given = softmax(logits, axis=1)[:, jury.labels, np.arange(len(jury.held))]
+    by_error = (strays / trial.uses.sum(axis=1))[:, None] * trial.uses[:, jury.labels]
+    weight, kept = jury.weights(trial), np.ones(len(jury.data), bool)
+    kept[jury.held] = (weight * given * (1 - strays[:, None])).sum(axis=0) >= (weight * by_error).sum(axis=0)
+    # A label that is doubted more often than not is only rare.
+    labels = labels_of(jury.data)
+    return kept | (np.bincount(labels, kept) <= np.bincount(labels) / 2)[labels]
 
 
 def _calibrated(logits: Floats, labels: Ints, weight: Floats) -> Floats:

@@ -12,7 +12,7 @@ from deconfuse.rows import Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.solvers.labels import splits, starts
 from deconfuse.solvers.labels.axes import Axes
-from deconfuse.solvers.labels.calibration import calibrate
+from deconfuse.solvers.labels.calibration import calibrate, credible
 from deconfuse.solvers.labels.heads import Heads, climb
 from deconfuse.solvers.labels.trials import PENALTY_STEP, Jury, Trial
 from deconfuse.solvers.sample import canonical, ranked
@@ -78,14 +78,16 @@ def _grow(
 
 
 def _finish(choices: list[Axes], jury: Jury, trial: Trial, settings: Settings) -> tuple[Mixture[Any], Heads]:
-    """Choose between lines and curves on all their axes, and fit the better to all rows."""
+    """Choose between lines and curves on all their axes, and fit the better to all credible rows."""
     penalty = trial.penalty * PENALTY_STEP
     trials = [replace(jury, data=axes.data).hear(trial.uses, trial.members, penalty) for axes in choices]
     axes, trial = max(zip(choices, trials, strict=True), key=lambda pair: jury.score(pair[1]))
     jury = replace(jury, data=axes.data)
-    everyone = np.ones(len(axes.data), bool)
-    heads = climb(jury.refit(trial), axes.data, everyone, settings.max_iter, settings.tol or TOL)
-    return Mixture(axes.experts(heads, *calibrate(jury, trial)), constant_gate(heads.shares)), heads
+    factors, strays = calibrate(jury, trial)
+    # With many columns an expert would learn a wrong label by heart, and then see nothing wrong with it.
+    kept = credible(jury, trial, factors, strays)
+    heads = climb(jury.refit(trial, kept), axes.data, kept, settings.max_iter, settings.tol or TOL)
+    return Mixture(axes.experts(heads, factors, strays), constant_gate(heads.shares)), heads
 
 
 def _numbering(data: Chunk, trial: Trial, n_known: int) -> Ints:

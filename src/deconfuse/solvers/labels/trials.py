@@ -97,10 +97,10 @@ class Jury:
             going = (gains > LEAST_GAIN) & (penalty > WEAKEST)
         return trial
 
-    def refit(self, trial: Trial) -> Heads:
-        """The trial's experts on all rows."""
+    def refit(self, trial: Trial, kept: np.ndarray | None = None) -> Heads:
+        """The trial's experts on the kept rows, or on all."""
         blank = self._blank(trial.uses, trial.members, trial.penalty)
-        return self._climb_one(blank, np.ones(len(self.data), bool), trial.members)
+        return self._climb_one(blank, np.ones(len(self.data), bool) if kept is None else kept, trial.members)
 
     def weights(self, trial: Trial) -> Floats:
         """(domains, held-out rows): how much of each row belongs to each domain."""
