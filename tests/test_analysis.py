@@ -46,6 +46,7 @@ def test_a_family_recovers_its_lines_and_survives_a_file(family, y, given, tmp_p
     assert (np.abs(table.estimate - truth) < 3 * table.std_error).all()
     assert model.score(X, y, GROUPS, **given) * N == pytest.approx(model.log_likelihood_)
     assert family in str(model.summary())
+    assert model.summary().domains[1].mean == pytest.approx([model.predict(X[SECOND], 1).mean()], rel=0.02)
 
     model.save(tmp_path / "model.safetensors")
     again = load(tmp_path / "model.safetensors")
@@ -77,6 +78,7 @@ def test_an_offset_named_in_x_is_no_feature_and_survives_cross_validation():
         ("binomial", 6, {"trials": 5}, "has 6 in row 8.*the row's trials"),
         ("binomial", 0, {"trials": 1.5}, "'trials' has 1.5 in row 1"),
         ("poisson", 0, {"offset": np.r_[np.nan, OFFSET[1:]]}, "has a gap in row 1"),
+        ("poisson", 0, {"offset": 365}, "has 365 in row 1.*log of the exposure"),
         ("poisson", 0, {"trials": TRIALS}, "Trials are for family='binomial'"),
         ("auto", 0, {"offset": OFFSET}, "An offset needs a family with a link"),
     ],

@@ -82,19 +82,18 @@ def _lines(model: "Model", mixture: Mixture) -> Iterator[Estimate]:
     intercepts, slopes = mixture.lines()
     values, known = np.concatenate([intercepts[..., None], slopes], axis=2), mixture.uncertainty
     errors = np.full(values.shape, np.nan)
-    small_sample: list[dict[str, float]] = [{}] * len(values)
+    small_sample = [(np.inf, 1.0)] * len(values)
     if known is not None:
         experts = mixture.experts
         errors = _errors(_to_units(experts.mean.basis), known.mean) * experts.scale.unit
         if experts.dispersed:
-            pairs = zip(known.spare, known.inflation, strict=True)
-            small_sample = [{"spare": spare, "inflation": inflation} for spare, inflation in pairs]
+            small_sample = list(zip(known.spare, known.inflation, strict=True))
     names, scale = ["intercept", *model.encoder.names], mixture.describe()["scale"]
     terms = [0, *(i + 1 for i in encoded(model.encoder, model.expert_inputs))]
     for k, t in np.ndindex(intercepts.shape):
         for i in terms:
             about = "expert", k, model.roles.target[t], scale, names[i]
-            yield Estimate(*about, values[k, t, i], errors[k, t, i], **small_sample[k])
+            yield Estimate(*about, values[k, t, i], errors[k, t, i], *small_sample[k])
 
 
 def _gate(model: "Model", mixture: Mixture) -> Iterator[Estimate]:

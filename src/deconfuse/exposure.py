@@ -5,9 +5,10 @@ import numpy as np
 from deconfuse.columns import Columns, counted
 from deconfuse.encoding import as_numbers
 from deconfuse.errors import InputError
-from deconfuse.experts.families import FAMILIES
+from deconfuse.experts.families import FAMILIES, FARTHEST
 from deconfuse.observations import Observations, refuse
 from deconfuse.roles import Roles
+from deconfuse.rows import Floats
 
 # What stands in where only a prediction is wanted.
 NEUTRAL = {"offset": 0.0, "trials": 1.0}
@@ -37,7 +38,23 @@ def exposures(columns: Columns, roles: Roles) -> tuple[Columns, list[str]]:
             notices.append(f"Column {name!r}: {counted(gaps.sum(), 'gap')} read as {NEUTRAL[role]:g}.")
         if role == "trials":
             refuse(name, columns[name], (numbers < 1) | (numbers % 1 > 0), "Trials are whole numbers from 1.")
+        else:
+            rule = "An offset is added on the scale of the link: for counts, give the log of the exposure."
+            refuse(name, columns[name], np.abs(numbers) > FARTHEST, rule)
     return found, notices
+
+
+def divisor(family: str, roles: Roles, given: Columns) -> Floats | None:
+    """(rows, 1) what turns targets into rates that compare: per trial, or at an offset of 0."""
+    if family == "binomial":
+        return None if roles.trials is None else given[roles.trials][:, None]
+    return None if roles.offset is None else np.exp(given[roles.offset])[:, None]
+
+
+def rate_in_words(family: str, roles: Roles) -> str:
+    if family == "binomial":
+        return " per trial" * (roles.trials is not None)
+    return " at offset 0" * (roles.offset is not None)
 
 
 def check_targets(family: str, columns: Columns, roles: Roles, seen: Observations) -> None:

@@ -1,5 +1,6 @@
 """A fitted model, from named columns to answers: all that the estimators and the command wrap."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from deconfuse.encoding.kinds import kind_of
 from deconfuse.encoding.media import medium_of
 from deconfuse.errors import InputError
 from deconfuse.explain import switching_column
-from deconfuse.exposure import check_family, check_targets, exposures
+from deconfuse.exposure import check_family, check_targets, divisor, exposures
 from deconfuse.mixture import Mixture, Solution
 from deconfuse.observations import Mask, Observations, group_codes, observe
 from deconfuse.options import Options
@@ -92,7 +93,7 @@ class Model:
         return seen
 
     def numbers(self, x: Floats) -> dict[str, Floats]:
-        return _numbers(self.encoder, self.roles, x)
+        return _numbers(self.encoder, x, self.roles.features)
 
     def gate_proba(self, columns: Columns) -> tuple[Floats, Notices]:
         """(rows, K): each domain's probability before the target is seen."""
@@ -252,7 +253,9 @@ def conclude(
     if left_out := int((~seen.has_target).sum()):
         notices += (f"Left out of the fit: {counted(left_out, 'row')} without a target.",)
     assignment = assign(solution.mixture, x, replace(seen, notices=notices))
-    diagnostics = diagnose(solution, seen, assignment, _numbers(encoder, roles, x))
+    per = divisor(options.family, roles, _numbers(encoder, x, roles.exposures.values()))
+    rates = assignment if per is None else replace(assignment, expected=assignment.expected / per)
+    diagnostics = diagnose(solution, seen, rates, _numbers(encoder, x, roles.features))
     return Fit(Model(roles, options, encoder, solution.mixture, diagnostics, classes), assignment)
 
 
@@ -262,11 +265,11 @@ def _encode(encoder: Encoder, roles: Roles, columns: Columns) -> tuple[Floats, N
     return x, (*notices, *gaps)
 
 
-def _numbers(encoder: Encoder, roles: Roles, x: Floats) -> dict[str, Floats]:
-    """The features that are numbers, with their gaps back."""
-    found, start = {}, 0
+def _numbers(encoder: Encoder, x: Floats, names: Iterable[str]) -> dict[str, Floats]:
+    """Those of the named inputs that are numbers, with their gaps back."""
+    found, start, wanted = {}, 0, set(names)
     for item in encoder.inputs:
-        if item.kind == "number" and item.coder.name not in roles.exposures.values():
+        if item.kind == "number" and item.coder.name in wanted:
             values = x[:, start]
             found[item.coder.name] = np.where(x[:, start + 1], np.nan, values) if item.marked else values
         start += sum(map(len, item.terms()))

@@ -14,6 +14,7 @@ from deconfuse.diagnostics import Diagnostics, Ranges, interrupted
 from deconfuse.encoding import Encoder
 from deconfuse.experts.penalised import Experts
 from deconfuse.explain import switch_in_words
+from deconfuse.exposure import rate_in_words
 from deconfuse.mixture import Mixture
 from deconfuse.options import Options
 from deconfuse.roles import Roles
@@ -122,6 +123,8 @@ class Summary:
         elif "noise" in form:
             given = "".join(f", {role} {name!r}" for role, name in self.roles.exposures.items())
             sentences.append(f"The family of {target} is {form['noise']} ({form['scale']} link{given}).")
+            if per := rate_in_words(form["noise"], self.roles):
+                sentences.append(f"Means and noise are given{per}.")
         if form.get("shared"):
             sentences.append(f"All domains share the effect of {_listed(form['shared'])}.")
         extras = {
@@ -171,7 +174,7 @@ def summarise(
         for k, count in enumerate(diagnostics.counts)
     ]
     remarks = [
-        *_domain_remarks(domains, roles, diagnostics),
+        *_domain_remarks(domains, roles, options, diagnostics),
         *_continuum(form),
         *diagnostics.notices,
         *_fit_remarks(options, diagnostics),
@@ -210,6 +213,8 @@ def _reason(options: Options, diagnostics: Diagnostics) -> str:
         why = _conflict_reason(k, diagnostics.selection)
     if k == 1 or not made:
         return why
+    if made == 1:
+        return f"{why} The search made one start; another seed would show whether others agree."
     if not agreed:
         return f"{why} The fit came from merging and splitting the domains of {counted(made, 'start')}."
     return f"{why} {agreed} of {counted(made, 'start')} agreed on the best fit with {k} domains."
@@ -243,20 +248,29 @@ def _finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
     return f"The {rows} follow {k} different functions for {target}{shares}."
 
 
-def _domain_remarks(domains: list[Domain], roles: Roles, diagnostics: Diagnostics) -> Iterator[str]:
+def _domain_remarks(
+    domains: list[Domain], roles: Roles, options: Options, diagnostics: Diagnostics
+) -> Iterator[str]:
     for d in domains:
         if not d.n_rows:
             yield f"Domain {d.domain} is empty: no row is assigned to it."
         elif d.shape == "constant" and d.mean:
             yield (
                 f"Domain {d.domain} is constant: it gives about {_mean(d)} for "
-                f"{_listed(roles.target)}, whatever the inputs."
+                f"{_listed(roles.target)}{rate_in_words(options.family, roles)}, whatever the inputs."
             )
     if diagnostics.switching_column is not None:
         yield switch_in_words(diagnostics.switching_column)
-    for a, b in diagnostics.duplicates:
-        if domains[a].n_rows and domains[b].n_rows:
-            yield f"Domains {a} and {b} are duplicates: they do not conflict, and could be one function."
+    pairs = [f"{a} and {b}" for a, b in diagnostics.duplicates if domains[a].n_rows and domains[b].n_rows]
+    if options.criterion == "conflict":
+        yield from (
+            f"Domains {p} are duplicates: they do not conflict, and could be one function." for p in pairs
+        )
+    elif pairs:
+        yield (
+            f"Domains {'; '.join(pairs)} do not clearly conflict. {options.criterion.upper()} keeps them "
+            "apart because they fit better, which slices of a continuum also do."
+        )
 
 
 def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from deconfuse.assignment import assign
 from deconfuse.columns import Columns, require
-from deconfuse.diagnostics import diagnose
 from deconfuse.encoding import Encoder
 from deconfuse.errors import InputError
 from deconfuse.experts.penalised import Experts
@@ -108,10 +107,8 @@ def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
     if not seen.used.any():
         return Fit(model, assign(model.mixture, x, seen)), stream
     stream = stream.update(seen.rows(x))
-    solution = stream.solution
-    found = assign(solution.mixture, x, replace(seen, notices=seen.notices + solution.notices))
-    totals = before.followed_by(diagnose(solution, seen, found, model.numbers(x)))
-    return Fit(replace(model, mixture=solution.mixture, diagnostics=totals), found), stream
+    after, found = conclude(model.roles, model.options, model.encoder, None, stream.solution, x, seen)
+    return Fit(replace(after, diagnostics=before.followed_by(after.diagnostics)), found), stream
 
 
 def _read(model: Model, columns: Columns) -> tuple[Floats, Observations]:

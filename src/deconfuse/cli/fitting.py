@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 
@@ -71,15 +72,17 @@ def run_fit(data: Path, reading: ReadOptions, plan: Afresh | FromModel, to: Dest
     stopped = interrupted(found.notices)
 
     extras = Extras()
-    try:
-        extras = _extras(table, columns, model, found, to)
-        if to.bootstrap and not stopped:
-            extras = replace(extras, resampled=_bootstrap(model, columns, to.bootstrap))
-    except KeyboardInterrupt:
-        stopped = True
-    except Exception as error:
-        lost = "a bootstrap" if extras.page or extras.explanations else "a report or explanations"
-        tell([f"The fit is saved without {lost}, which failed with {error!r}."])
+    steps = {"a report or explanations": partial(_extras, table, columns, model, found, to)}
+    if to.bootstrap and not stopped:
+        steps["a bootstrap"] = partial(_bootstrap, model, columns, to.bootstrap)
+    for what, step in steps.items():
+        try:
+            extras = replace(extras, **step())
+        except KeyboardInterrupt:
+            stopped = True
+            break
+        except Exception as error:
+            tell([f"The fit is saved without {what}, which failed with {error!r}."])
 
     details = summary.to_dict() | {
         "left_out": selection.left_out,
@@ -100,7 +103,9 @@ def run_fit(data: Path, reading: ReadOptions, plan: Afresh | FromModel, to: Dest
     return not stopped
 
 
-def _extras(table: Table, columns: Columns, model: Model, found: Assignment, to: Destination) -> Extras:
+def _extras(
+    table: Table, columns: Columns, model: Model, found: Assignment, to: Destination
+) -> dict[str, Any]:
     unused = {name: values for name, values in table.columns.items() if name not in columns}
     targets = {name: columns[name] for name in model.roles.target}
     explanations = explain(unused, found.domain, found.group, targets, found.has_target)
@@ -112,14 +117,14 @@ def _extras(table: Table, columns: Columns, model: Model, found: Assignment, to:
         # Group ids are shown as they were typed.
         shown = columns | {name: table.columns[name] for name in [model.roles.group] if name is not None}
         page = render(Study(model, shown, found), explanations, to.command)
-    return Extras(tuple(explanations), page=page)
+    return {"explanations": tuple(explanations), "page": page}
 
 
-def _bootstrap(model: Model, columns: Columns, n_resamples: int) -> Columns:
+def _bootstrap(model: Model, columns: Columns, n_resamples: int) -> dict[str, Any]:
     with progress_bar() as progress:
         table, _, notices = bootstrap(model, columns, n_resamples, progress=progress)
     tell(notices)
-    return table
+    return {"resampled": table}
 
 
 def _brief(explanation: Explanation) -> dict[str, object]:

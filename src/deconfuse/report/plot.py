@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from deconfuse.errors import InputError
 from deconfuse.explain import Explanation
+from deconfuse.exposure import rate_in_words
 from deconfuse.model import Model
 from deconfuse.report.curves import blend, curves
 from deconfuse.report.summarise import Axis, Study
@@ -189,8 +190,7 @@ def _frame(ax: Axes, study: Study, axis: Axis, target: int, data: bool) -> None:
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=MAX_TICKS))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     roles = study.model.roles
-    per = " per trial" if roles.trials else " at offset 0" if study.exposure is not None else ""
-    _finish(ax, axis.name, roles.target[target] + per)
+    _finish(ax, axis.name, roles.target[target] + rate_in_words(study.model.options.family, roles))
 
 
 def _finish(ax: Axes, x_name: str, y_name: str) -> None:

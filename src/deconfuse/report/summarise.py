@@ -9,7 +9,7 @@ from deconfuse.assignment import Assignment
 from deconfuse.columns import Columns
 from deconfuse.encoding.coders import CategoryCoder, DateCoder, NumberCoder
 from deconfuse.explain import spread_rows
-from deconfuse.exposure import exposures
+from deconfuse.exposure import divisor, exposures
 from deconfuse.model import Model
 from deconfuse.observations import Mask, observe
 from deconfuse.rows import Floats, Ints
@@ -58,11 +58,9 @@ class Study:
 
     @cached_property
     def exposure(self) -> Floats | None:
-        """What each row's target is divided by, so that rows with different trials or offsets compare."""
-        roles, given = self.model.roles, exposures(self.columns, self.model.roles)[0]
-        if self.model.options.family == "binomial":
-            return None if roles.trials is None else given[roles.trials]
-        return None if roles.offset is None else np.exp(given[roles.offset])
+        return divisor(
+            self.model.options.family, self.model.roles, exposures(self.columns, self.model.roles)[0]
+        )
 
     @cached_property
     def certainty(self) -> Floats:
@@ -138,7 +136,7 @@ class Study:
                 axes[coder.name] = Axis(coder.name, x, dated=isinstance(coder, DateCoder))
         y, expected = observe(targets, model.roles, model.classes).y, found.expected[rows]
         if self.exposure is not None:
-            y, expected = y / self.exposure[rows, None], expected / self.exposure[rows, None]
+            y, expected = y / self.exposure[rows], expected / self.exposure[rows]
         return Sample(rows, y, expected, found.domain[rows], found.fits_no_domain[rows], axes)
 
 
