@@ -13,11 +13,14 @@ from deconfuse.training import Training
 
 DEFAULT = "deconfuse, K not given"
 
-QUICK_IMAGES = 600
+QUICK_IMAGES, QUICK_EPOCHS = 600, 3
+MNIST_EPOCHS = 3  # the solvers' own number for 60,000 images
+# ProbCon stops gaining by about then. On CIFAR-100 it needs a decay, or it learns each one label by heart.
+FASHION_EPOCHS, CIFAR_EPOCHS, CIFAR_DECAY = 10, 6, 0.003
 # On a backbone's vectors a step costs mostly the optimiser's update, so large steps are nearly free.
 STEP_ROWS = 256
-# For networks that must agree on a split of the labels. Adam on centred vectors lets each region of the
-# inputs split its own way; plain steps on the vectors as they are learn first what all inputs share.
+# For networks that must agree on a split of the labels without groups. With Adam or centred vectors they
+# mostly failed to; plain steps on the vectors as they are learn first what all inputs share.
 PARTING = Training(optimizer="sgd", learning_rate=0.01, standardise=False)
 
 
@@ -44,24 +47,27 @@ class Bench:
 
 def colored_mnist(setup: Setup) -> Bench:
     digits = splits.some(data.MNIST.load(setup.data, setup.notify), setup.size(None, QUICK_IMAGES))
-    # The solvers' own number of epochs for 60,000 images.
-    budget = Budget(epochs=3)
-    return Bench(partial(splits.deal, splits.coloured(digits)), budget, budget, default_epochs=3)
+    budget = Budget(epochs=MNIST_EPOCHS)
+    return Bench(partial(splits.deal, splits.coloured(digits)), budget, budget, MNIST_EPOCHS)
 
 
 def fashion(setup: Setup) -> Bench:
-    return _on_vectors(setup, partial(splits.deal_fashion, _vectors(data.FASHION, setup)), 1)
+    budget = Budget(Training(episodes_per_step=STEP_ROWS), setup.size(FASHION_EPOCHS, QUICK_EPOCHS))
+    parting = replace(budget, training=replace(PARTING, episodes_per_step=STEP_ROWS))
+    return Bench(partial(splits.deal_fashion, _vectors(data.FASHION, setup)), budget, parting)
 
 
 def concept_shift(setup: Setup, group_size: int) -> Bench:
     examples = splits.shifted(_vectors(data.FASHION, setup))
-    bench = _on_vectors(setup, partial(splits.deal_fashion, examples, group_size=group_size), group_size)
-    return replace(bench, parting=bench.budget)  # the groups hold the split together, and Adam fits better
+    training = Training(episodes_per_step=STEP_ROWS // group_size)
+    budget = Budget(training, setup.size(FASHION_EPOCHS, QUICK_EPOCHS))
+    return Bench(partial(splits.deal_fashion, examples, group_size=group_size), budget, budget)
 
 
 def cifar100(setup: Setup, group_size: int) -> Bench:
-    split = partial(splits.deal, _vectors(data.CIFAR100, setup), group_size=group_size)
-    return _on_vectors(setup, split, group_size)
+    training = Training(episodes_per_step=STEP_ROWS // group_size, weight_decay=CIFAR_DECAY)
+    budget = Budget(training, setup.size(CIFAR_EPOCHS, QUICK_EPOCHS))
+    return Bench(partial(splits.deal, _vectors(data.CIFAR100, setup), group_size=group_size), budget, budget)
 
 
 def _vectors(source: data.Source[data.Examples], setup: Setup) -> data.Examples:
@@ -70,10 +76,3 @@ def _vectors(source: data.Source[data.Examples], setup: Setup) -> data.Examples:
     for notice in notices:
         setup.notify(notice)
     return vectors
-
-
-def _on_vectors(setup: Setup, split: Callable[[int], Split], group_size: int) -> Bench:
-    # After ten epochs the single networks begin to learn each image's one label by heart.
-    steps, epochs = STEP_ROWS // group_size, setup.size(10, 3)
-    parting = replace(PARTING, episodes_per_step=steps)
-    return Bench(split, Budget(Training(episodes_per_step=steps), epochs), Budget(parting, epochs))

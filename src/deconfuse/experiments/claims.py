@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.experiments.description import Claim, Measure, Results
-from deconfuse.experiments.measures import DISTANCES
+from deconfuse.experiments.measures import DISTANCES, SHARE_RECOVERED
 
 # In points. OSL's own table has it up to 1.8 behind Full-T, and its concept shift 3.1, which it calls alike.
 NEAR = 3.0
@@ -18,7 +18,7 @@ def claim(text: str, measure: Measure, labels: Sequence[str], test: Callable[...
     def judge(results: Results) -> tuple[bool, str]:
         values = [measure(results[label]) for label in labels]
         cells = (
-            f"{label} {measure.text(row) or 'diverged'}" for label, row in zip(labels, values, strict=True)
+            f"{measure.text(row) or 'none'} for {label}" for label, row in zip(labels, values, strict=True)
         )
         return bool(np.all(test(*values))), f"{measure.name}: {'; '.join(cells)}"
 
@@ -42,3 +42,8 @@ def near(measure: Measure, label: str, oracle: str, sign: int = 1) -> Claim:
 
 def learns_the_mean(label: str) -> Claim:
     return claim("One model learns the mean", DISTANCES, [label], lambda distances: np.less(*distances))
+
+
+def works(text: str, *labels: str) -> Claim:
+    """The curves are recovered on most seeds."""
+    return claim(text, SHARE_RECOVERED, labels, lambda *shares: np.min(shares) > 50)

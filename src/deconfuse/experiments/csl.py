@@ -1,12 +1,13 @@
 """The experiments of Su et al., "Task Understanding from Confusing Multi-task Data", from a summary."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from deconfuse.experiments import benches, figures, methods, splits
 from deconfuse.experiments.baselines import multilabel
 from deconfuse.experiments.benches import Bench
-from deconfuse.experiments.claims import NEAR, beats, claim, learns_the_mean, near
+from deconfuse.experiments.claims import NEAR, beats, claim, learns_the_mean, near, works
 from deconfuse.experiments.description import Claim, Experiment, Measure, Setup
 from deconfuse.experiments.measures import (
     ASSIGNMENT_ACCURACY,
@@ -17,12 +18,14 @@ from deconfuse.experiments.measures import (
     SECONDS,
     SHARE_RECOVERED,
     SQUARED_ERROR,
+    WORST_ERROR,
 )
 from deconfuse.experiments.methods import Budget
 
 BASELINES = ("Traditional", "Pseudo-L", "SMiLE")
 SHOTS = 5
 WARMED = f"CSL, {SHOTS}-shot warm-up"
+AS_PUBLISHED = f"{WARMED}, as published"
 # As published, in percent: the mapping accuracy that CSL is near, and the one that the baselines stay under.
 REACHED, NOT_REACHED = 95, 50
 CURVE_ROWS = 1_500  # the summary gives neither their number nor the curves, so these are OSL's
@@ -35,14 +38,15 @@ def curves(setup: Setup) -> Experiment:
         bench.row("Traditional", methods.vanilla),
         bench.solver("CSL", "csl"),
         bench.solver(WARMED, "csl", SHOTS),
-        bench.solver(f"{WARMED}, as published", "csl", SHOTS, anneal=0, deconfusing_loss="squared"),
+        bench.solver(AS_PUBLISHED, "csl", SHOTS, anneal=0, deconfusing_loss="squared"),
         bench.row("Full-T", methods.full_tasks),
         bench.default,
     ]
     claims = [
         learns_the_mean("Traditional"),
         *_accuracies(MEDIAN_MAPPING_ACCURACY, WARMED, ["Traditional"]),
-        claim("With the warm-up, most seeds recover the curves", SHARE_RECOVERED, [WARMED], lambda s: s > 50),
+        works("With the warm-up and our annealing, most seeds recover the curves", WARMED),
+        works("So they do with hard choices and a squared loss, as published", AS_PUBLISHED),
     ]
     columns = [MEDIAN_MAPPING_ACCURACY, SQUARED_ERROR, SHARE_RECOVERED, ASSIGNMENT_ACCURACY, SECONDS]
     drawn = {"curves": partial(figures.curves, labels=[row.label for row in rows])}
@@ -50,7 +54,7 @@ def curves(setup: Setup) -> Experiment:
 
 
 def colored_mnist(setup: Setup) -> Experiment:
-    return _images("Colored MNIST", benches.colored_mnist(setup), seeds=1)
+    return _images("Colored MNIST", benches.colored_mnist(setup), seeds=2)
 
 
 def fashion(setup: Setup) -> Experiment:
@@ -77,12 +81,12 @@ def _images(name: str, bench: Bench, seeds: int) -> Experiment:
         *_accuracies(MAPPING_ACCURACY, "CSL", BASELINES),
         beats("CSL beats the baselines at listing all labels", LABELS_LISTED, "CSL", BASELINES, sign=-1),
     ]
-    columns = [MAPPING_ACCURACY, ASSIGNMENT_ACCURACY, LABELS_LISTED, DOMAINS_USED, SECONDS]
+    columns = [MAPPING_ACCURACY, ASSIGNMENT_ACCURACY, LABELS_LISTED, WORST_ERROR, DOMAINS_USED, SECONDS]
     drawn = {"embedding": partial(figures.deconfusing, label="CSL")}
     return Experiment(f"CSL: {name}", rows, columns, seeds, claims=claims, figures=drawn)
 
 
-def _accuracies(measure: Measure, label: str, baselines: tuple[str, ...] | list[str]) -> list[Claim]:
+def _accuracies(measure: Measure, label: str, baselines: Sequence[str]) -> list[Claim]:
     return [
         claim(
             f"CSL's mean over tasks is about {REACHED}%, or more",

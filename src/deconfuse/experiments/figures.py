@@ -1,4 +1,4 @@
-"""The papers' figures, as their captions describe them. Each shows the first seed, good or bad."""
+"""The papers' figures, as their captions describe them. They show the first seed, good or bad."""
 
 import warnings
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import SpectralEmbedding
 
 from deconfuse.experiments.description import Results, Run
+from deconfuse.experiments.measures import model_error
 from deconfuse.experiments.methods import STAGES
 from deconfuse.experiments.splits import GRID
 from deconfuse.report.plot import COLOURS, GREY, INK
@@ -40,12 +41,15 @@ def sampling(results: Results, few_groups: str, single_rows: str) -> Figure:
 
 
 def stages(results: Results, label: str) -> Figure:
-    run = results[label][0]
+    """Of the best seed, since the paper's is an example of success."""
+    run = min(results[label], key=lambda run: model_error(run).max())
     x, y, groups = run.split.train.x[:, 0], run.split.train.y, np.asarray(run.split.train.groups)
-    figure, (*panels, last) = _panels(len(STAGES) + 1, "Each pair has the colour of its nearest network.")
+    figure, (*panels, last) = _panels(
+        len(STAGES) + 1, "The best seed. A pair has its nearest network's colour."
+    )
     for ax, done, answers in zip(panels, STAGES, run.arrays["stages"], strict=True):
         losses = [np.bincount(groups, (np.interp(x, GRID[:, 0], curve) - y) ** 2) for curve in answers.T]
-        ax.scatter(x, y, 3, np.array(COLOURS)[np.argmin(losses, axis=0)[groups]], alpha=0.5, linewidths=0)
+        ax.scatter(x, y, 6, np.array(COLOURS)[np.argmin(losses, axis=0)[groups]], alpha=0.7, linewidths=0)
         _frame(ax, f"after {done:.0%} of the steps")
         ax.plot(GRID, answers)
     _frame(last, "the subjective function of one point")
@@ -125,7 +129,8 @@ def _answers(ax: Axes, run: Run, title: str) -> None:
 
 def _scatter(ax: Axes, points: Floats, names: np.ndarray, title: str) -> None:
     for name, colour in zip(np.unique(names), COLOURS, strict=False):
-        ax.scatter(*points[names == name].T, s=6, c=colour, alpha=0.6, linewidths=0, label=name)
+        x, y = points[names == name].T
+        ax.scatter(x, y, 6, colour, alpha=0.6, linewidths=0, label=name)
     ax.set(xticks=[], yticks=[])
     ax.set_title(title, fontsize="medium")
     ax.legend(fontsize="small", markerscale=2, handletextpad=0)

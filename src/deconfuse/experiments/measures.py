@@ -59,7 +59,8 @@ def _root_error(run: Run) -> Floats:
 
 
 MODEL_ERROR = Measure("ModErr %", model_error)
-WORST_ERROR = Measure("worst task and seed %", lambda run: model_error(run).max(), over_seeds=np.max)
+# A seed finds the tasks or does not, which a mean hides.
+WORST_ERROR = Measure("worst error %, by seed", lambda run: model_error(run).max(), ".1f", np.stack)
 SUBJECTIVE_ERROR = Measure("SubErr %", _subjective_error)
 # A seed that tangles the curves is a thousand times worse than one that does not, and would own a mean.
 SQUARED_ERROR = Measure("squared error, median", model_error, ".4f", np.median)

@@ -8,7 +8,7 @@ from typing import Any
 from deconfuse.experiments import benches, data, figures, methods, splits
 from deconfuse.experiments.baselines import meta, multilabel
 from deconfuse.experiments.benches import DEFAULT, Bench
-from deconfuse.experiments.claims import beats, claim, learns_the_mean, near
+from deconfuse.experiments.claims import beats, claim, learns_the_mean, near, works
 from deconfuse.experiments.description import Experiment, Measure, Row, Setup
 from deconfuse.experiments.measures import (
     DOMAINS_USED,
@@ -92,8 +92,8 @@ def curves(setup: Setup) -> Experiment:
     claims = [
         learns_the_mean("Vanilla"),
         claim("K = 2 fails", SHARE_RECOVERED, [k2], lambda share: share == 0),
-        claim("K = 3 and K = 4 work on most seeds", SHARE_RECOVERED, [k3, k4], lambda *both: min(both) > 50),
-        claim("They work with the published optimiser", SHARE_RECOVERED, [sgd], lambda share: share > 50),
+        works("K = 3 and K = 4 work on most seeds", k3, k4),
+        works("K = 3 works with the published optimiser", sgd),
         claim("K = 4 leaves one network idle, with our rule for retiring one", DOMAINS_USED, [k4], _one_idle),
         claim("K = 4 leaves one network idle by itself", DOMAINS_USED, [adam], _one_idle),
         beats("m = 50 raises the model error", SQUARED_ERROR, k3, [few]),
@@ -110,7 +110,7 @@ def curves(setup: Setup) -> Experiment:
 
 
 def colored_mnist(setup: Setup) -> Experiment:
-    return _table_1("Colored MNIST", benches.colored_mnist(setup), seeds=1)
+    return _table_1("Colored MNIST", benches.colored_mnist(setup), seeds=2)
 
 
 def fashion(setup: Setup) -> Experiment:

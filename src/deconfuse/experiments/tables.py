@@ -8,12 +8,12 @@ def page(experiment: Experiment, results: Results, quick: bool) -> str:
     split, n = runs[0].split, len(runs)
     facts = (
         f"{len(split.train.y):,} rows to train and {len(split.test.y):,} to test; {n} seed{'s' * (n > 1)}. "
-        f"Lists are in the order {', '.join(split.tasks)}. The paper's figures are in brackets."
-    )
+        f"Lists are in the order {', '.join(split.tasks)}."
+    ) + " The paper's figures are in brackets." * bool(experiment.published)
     claims = []
     for text, test in experiment.claims:
         holds, figures = test(results)
-        claims.append(f"- **{'Holds' if holds else 'Does not hold'}:** {text}. {figures}.")
+        claims.append(f"- **{'Holds' if holds else 'Does not hold'}:** {text} ({figures}).")
     if quick:
         claims = ["This is the quick size, which only shows that the experiment runs. No claim is judged."]
     blocks = [
