@@ -80,7 +80,7 @@ def test_copies_in_tables_load_too(tmp_path):
     assert FASHION.load(tmp_path).x.tolist() == [b"a"]
     drift = GAS.load(tmp_path)
     x, y = drift.domains["gas 5"]
-    assert (drift.stand_in, x[0, :3].tolist(), y.tolist()) == (True, [1, 9, 17], [[20]])
+    assert (drift.stand_in, x[0, :3].tolist(), y.tolist()) == (True, [1, 9, 17], [20])
 
 
 FILES = [

@@ -3,6 +3,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -39,6 +40,24 @@ def test_each_experiment_runs_from_its_makers_files(name, makers, tmp_path, monk
     assert not trained
     assert text.count("\n- **") == len(experiment.claims) > 0
     assert len(list(out.glob("*.png"))) == len(experiment.figures)
+
+
+def test_the_drift_data_are_not_passed_off_as_the_papers(tmp_path):
+    pytest.importorskip("torch")
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 129))).add_prefix("f")
+    table.assign(gas=[2, 5] * 40, concentration=table["f1"]).to_csv(tmp_path / "gas_drift.csv.gz")
+    text = reproduce("osl-gas", "--quick", "--data", tmp_path, "--out", tmp_path).stdout
+    assert "table 2 is not tested" in text
+    assert "| Oracle" in text
+    assert "[" not in text
+
+
+def test_one_method_runs_alone(tmp_path):
+    pytest.importorskip("torch")
+    given = ("osl-curves", "--quick", "--seeds", 2, "--out", tmp_path, "--only")
+    assert "MAML" not in reproduce(*given, "Vanilla").stdout
+    assert len(list((tmp_path / "runs").iterdir())) == 2
+    assert "no method 'vanila' here. Choose from ['Vanilla'," in reproduce(*given, "vanila").stderr
 
 
 def test_an_interruption_says_how_to_go_on(tmp_path, monkeypatch):

@@ -37,7 +37,7 @@ def experiment(calls, split=splits.curves, **errors):
     rows = [Row(label, split, partial(off_by, error=error, calls=calls)) for label, error in errors.items()]
     error, first, *_ = measures.SQUARED_ERROR, *errors
     judged = [claims.beats(f"It beats {other}", error, first, [other]) for other in list(errors)[1:]]
-    return Experiment("Title", rows, [error], 2, {error.name: {first: (0.5, 1)}}, judged)
+    return Experiment("Title", rows, [error], {error.name: {first: (0.5, 1)}}, judged)
 
 
 def test_a_stopped_experiment_goes_on_where_it_was(tmp_path):

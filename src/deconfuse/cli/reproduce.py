@@ -1,6 +1,7 @@
 """`deconfuse reproduce`: an experiment of either paper, as a table and figures."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,7 +13,7 @@ DPI = 110  # a row of three panels is then about as wide as a page of the docs
 
 
 @click.command()
-@click.argument("experiment", type=click.Choice(NAMES), metavar="EXPERIMENT")
+@click.argument("name", type=click.Choice(NAMES), metavar="EXPERIMENT")
 @click.option(
     "--data",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -20,6 +21,7 @@ DPI = 110  # a row of three panels is then about as wide as a page of the docs
 )
 @click.option("--quick", is_flag=True, help="Few rows and steps, to see that it runs.")
 @click.option("--seeds", type=click.IntRange(1), metavar="N", help="How many.  [default: the experiment's]")
+@click.option("--only", multiple=True, metavar="METHOD", help="Just this row of the table; may be repeated.")
 @click.option("--backbone", default="auto", metavar="NAME", help="Embeds Fashion Product and CIFAR-100.")
 @click.option(
     "--out",
@@ -27,12 +29,10 @@ DPI = 110  # a row of three panels is then about as wide as a page of the docs
     default="reproduction",
     help="For the table, the figures and the finished runs, from which a stopped experiment goes on.",
 )
-def reproduce(
-    experiment: str, data: Path | None, quick: bool, seeds: int | None, backbone: str, out: Path
-) -> None:
+def reproduce(out: Path, **given: Any) -> None:
     """Rerun an experiment of the OSL or the CSL paper, and judge its claims."""
     try:
-        _run(experiment, data, quick, seeds, backbone, out)
+        _run(out=out, **given)
     except KeyboardInterrupt:
         _notify(f"Interrupted. Finished runs are kept in {out}: the same command goes on from there.")
         click.get_current_context().exit(INTERRUPTED)
@@ -41,16 +41,19 @@ def reproduce(
 reproduce.epilog = "\b\nEXPERIMENT is one of:\n" + "\n".join(f"  {name}" for name in NAMES)
 
 
-def _run(name: str, data: Path | None, quick: bool, seeds: int | None, backbone: str, out: Path) -> None:
+def _run(
+    name: str, data: Path | None, quick: bool, seeds: int | None, only: list[str], backbone: str, out: Path
+) -> None:
     from deconfuse.cli.output import check_output
     from deconfuse.experiments.description import Setup
     from deconfuse.experiments.runs import run_all
     from deconfuse.experiments.tables import page
     from deconfuse.files import whole_file
 
-    stem = f"{name}-quick" if quick else name
+    stem = name + "-quick" * quick + "-only" * bool(only)
     check_output(out / f"{stem}.md", [], overwrite=True)
     experiment = describe(name, Setup(data, quick, backbone, _notify))
+    experiment = experiment.only(only) if only else experiment
     results = run_all(experiment, seeds or (1 if quick else experiment.seeds), out / "runs", _notify)
     say(text := page(experiment, results, quick))
     with whole_file(out / f"{stem}.md") as staged:

@@ -50,16 +50,16 @@ def curves(setup: Setup) -> Experiment:
     ]
     columns = [MEDIAN_MAPPING_ACCURACY, SQUARED_ERROR, SHARE_RECOVERED, ASSIGNMENT_ACCURACY, SECONDS]
     drawn = {"curves": partial(figures.curves, labels=[row.label for row in rows])}
-    return Experiment("CSL: three curves", rows, columns, 5, claims=claims, figures=drawn)
+    return Experiment("CSL: three curves", rows, columns, claims=claims, figures=drawn, seeds=5)
 
 
 def colored_mnist(setup: Setup) -> Experiment:
-    return _images("Colored MNIST", benches.colored_mnist(setup), seeds=2)
+    return _images("Colored MNIST", benches.colored_mnist(setup))
 
 
 def fashion(setup: Setup) -> Experiment:
     bench = benches.fashion(setup)
-    found = _images("Fashion Product", bench, seeds=3)
+    found = _images("Fashion Product", bench)
     more = [
         bench.solver(WARMED, "csl", SHOTS),
         bench.row("CSL, given every label", methods.csl_on_all_labels, budget=bench.parting),
@@ -68,7 +68,7 @@ def fashion(setup: Setup) -> Experiment:
     return replace(found, rows=[*found.rows, *more])
 
 
-def _images(name: str, bench: Bench, seeds: int) -> Experiment:
+def _images(name: str, bench: Bench) -> Experiment:
     rows = [
         bench.row("Traditional", multilabel.prob_con),
         bench.row("Pseudo-L", multilabel.pseudo_label),
@@ -83,7 +83,7 @@ def _images(name: str, bench: Bench, seeds: int) -> Experiment:
     ]
     columns = [MAPPING_ACCURACY, ASSIGNMENT_ACCURACY, LABELS_LISTED, WORST_ERROR, DOMAINS_USED, SECONDS]
     drawn = {"embedding": partial(figures.deconfusing, label="CSL")}
-    return Experiment(f"CSL: {name}", rows, columns, seeds, claims=claims, figures=drawn)
+    return Experiment(f"CSL: {name}", rows, columns, claims=claims, figures=drawn)
 
 
 def _accuracies(measure: Measure, label: str, baselines: Sequence[str]) -> list[Claim]:

@@ -42,7 +42,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class Recordings:
-    """The sensors' readings (rows, 16) and the concentrations (rows, outputs) of each domain."""
+    """The sensors' readings (rows, 16) and the concentrations, (rows, 2) or (rows,), of each domain."""
 
     domains: dict[str, tuple[np.ndarray, np.ndarray]]
     stand_in: bool = False  # the drift data, which are not the paper's
@@ -166,7 +166,7 @@ def _gas_drift(path: Path) -> Recordings:
         gases = dict(iter(pd.read_csv(path).groupby("gas")))
         tables = {f"gas {gas}": gases[gas][[*DRIFT_INPUTS, "concentration"]] for gas in DRIFT_GASES}
         arrays = {name: table.to_numpy(np.float32) for name, table in tables.items()}
-    return Recordings({name: (array[:, :-1], array[:, -1:]) for name, array in arrays.items()}, stand_in=True)
+    return Recordings({name: (array[:, :-1], array[:, -1]) for name, array in arrays.items()}, stand_in=True)
 
 
 _IDX = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]

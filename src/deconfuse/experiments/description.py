@@ -1,7 +1,7 @@
 """What an experiment is made of, and what a run of it leaves."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from matplotlib.figure import Figure
 
+from deconfuse.errors import InputError
 from deconfuse.experiments.splits import Part, Split
 
 T = TypeVar("T")
@@ -85,8 +86,15 @@ class Experiment:
     title: str
     rows: Sequence[Row]
     measures: Sequence[Measure]
-    seeds: int
     published: Mapping[str, Mapping[str, Sequence[float]]] = field(default_factory=dict)  # by measure, by row
     claims: Sequence[Claim] = ()
     figures: Mapping[str, Callable[[Results], Figure]] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    seeds: int = 3  # enough to show that a method depends on luck
+
+    def only(self, labels: Sequence[str]) -> "Experiment":
+        """These rows alone, without the claims and figures, which need the others."""
+        rows = {row.label: row for row in self.rows}
+        if unknown := [label for label in labels if label not in rows]:
+            raise InputError(f"There is no method {unknown[0]!r} here. Choose from {list(rows)}.")
+        return replace(self, rows=[row for row in self.rows if row.label in labels], claims=(), figures={})

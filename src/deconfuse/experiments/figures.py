@@ -128,9 +128,11 @@ def _answers(ax: Axes, run: Run, title: str) -> None:
 
 
 def _scatter(ax: Axes, points: Floats, names: np.ndarray, title: str) -> None:
-    for name, colour in zip(np.unique(names), COLOURS, strict=False):
-        x, y = points[names == name].T
-        ax.scatter(x, y, 6, colour, alpha=0.6, linewidths=0, label=name)
+    # All in one call, since kinds that are drawn in turn hide the earlier ones.
+    kinds, codes = np.unique(names, return_inverse=True)
+    ax.scatter(points[:, 0], points[:, 1], 6, np.array(COLOURS)[codes], alpha=0.6, linewidths=0)
+    for kind, colour in zip(kinds, COLOURS, strict=False):
+        ax.scatter([], [], 6, colour, label=kind)
     ax.set(xticks=[], yticks=[])
     ax.set_title(title, fontsize="medium")
     ax.legend(fontsize="small", markerscale=2, handletextpad=0)

@@ -54,7 +54,7 @@ def _distances(run: Run) -> Floats:
 
 
 def _root_error(run: Run) -> Floats:
-    errors = np.sqrt(model_error(run) / run.split.test.y.shape[1])
+    errors = np.sqrt(model_error(run) / run.split.test.y[0].size)
     return np.append(errors, errors.mean())
 
 

@@ -106,16 +106,16 @@ def curves(setup: Setup) -> Experiment:
         "figure-6": partial(figures.stages, label=staged),
     }
     columns = [SQUARED_ERROR, SHARE_RECOVERED, SUBJECTIVE_ERROR, DOMAINS_USED, SECONDS]
-    return Experiment("OSL: three curves", rows, columns, 5, claims=claims, figures=drawn)
+    return Experiment("OSL: three curves", rows, columns, claims=claims, figures=drawn, seeds=5)
 
 
 def colored_mnist(setup: Setup) -> Experiment:
-    return _table_1("Colored MNIST", benches.colored_mnist(setup), seeds=2)
+    return _table_1("Colored MNIST", benches.colored_mnist(setup))
 
 
 def fashion(setup: Setup) -> Experiment:
     bench = benches.fashion(setup)
-    found = _table_1("Fashion Product", bench, seeds=5)
+    found = _table_1("Fashion Product", bench)
     cost = claim(
         "OSL trains no longer than Pseudo-L and LabelProp",
         SECONDS,
@@ -132,7 +132,7 @@ def fashion(setup: Setup) -> Experiment:
 
 
 def cifar100(setup: Setup) -> Experiment:
-    return _table_1("CIFAR-100", benches.cifar100(setup, group_size=2), seeds=2)
+    return _table_1("CIFAR-100", benches.cifar100(setup, group_size=2))
 
 
 def concept_shift(setup: Setup) -> Experiment:
@@ -149,7 +149,7 @@ def concept_shift(setup: Setup) -> Experiment:
         near(MODEL_ERROR, "OSL", "Full-T"),
     ]
     columns = [SUBJECTIVE_ERROR, MODEL_ERROR, WORST_ERROR, DOMAINS_USED, SECONDS]
-    return Experiment("OSL: concept shift", rows, columns, 3, TABLE_3, claims)
+    return Experiment("OSL: concept shift", rows, columns, TABLE_3, claims)
 
 
 def gas(setup: Setup) -> Experiment:
@@ -169,7 +169,7 @@ def gas(setup: Setup) -> Experiment:
             "These are UCI's gas sensor drift data, not the paper's mixtures, so table 2 is not tested. "
             f"To test it, get those from {data.GAS.page}."
         )
-        return Experiment("OSL: gas sensors, on other data", rows, columns, 3, notes=[note])
+        return Experiment("OSL: gas sensors, on other data", rows, columns, notes=[note])
     claims = [
         beats("OSL beats one model", ROOT_ERROR, "OSL", ["Vanilla"]),
         claim(
@@ -179,10 +179,10 @@ def gas(setup: Setup) -> Experiment:
             lambda own, told: own[-1] <= GAS_NEAR * told[-1],
         ),
     ]
-    return Experiment("OSL: dynamic gas mixtures", rows, columns, 3, {ROOT_ERROR.name: TABLE_2}, claims)
+    return Experiment("OSL: dynamic gas mixtures", rows, columns, {ROOT_ERROR.name: TABLE_2}, claims)
 
 
-def _table_1(name: str, bench: Bench, seeds: int) -> Experiment:
+def _table_1(name: str, bench: Bench) -> Experiment:
     in_paper = [
         bench.row("ProbCon", multilabel.prob_con),
         bench.row("Pseudo-L", multilabel.pseudo_label),
@@ -205,7 +205,7 @@ def _table_1(name: str, bench: Bench, seeds: int) -> Experiment:
     ]
     rows = [*in_paper, bench.solver(HARD, "osl", anneal=0), bench.default]
     columns = [SUBJECTIVE_ERROR, MODEL_ERROR, WORST_ERROR, DOMAINS_USED, SECONDS]
-    return Experiment(f"OSL: {name}", rows, columns, seeds, published, claims)
+    return Experiment(f"OSL: {name}", rows, columns, published, claims)
 
 
 def _one_idle(mean_used: float) -> bool:
