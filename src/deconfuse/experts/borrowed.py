@@ -51,7 +51,7 @@ class Panel:
 
     def average(self, x: Floats) -> Floats:
         """(domains, outputs or classes, rows)"""
-        return sum(self._answers(fold, x) for fold in range(FOLDS)) / np.float64(FOLDS)
+        return np.mean([self._answers(fold, x) for fold in range(FOLDS)], axis=0)
 
     def held_out(self, chunk: Chunk, folds: Ints | None = None) -> Floats:
         """(domains, outputs or classes, rows), each from the copy that left out the row's fold."""

@@ -1,7 +1,7 @@
 """The search with a scikit-learn estimator as the expert, which is always scored on rows it has not seen."""
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 
 from deconfuse.errors import InputError
 from deconfuse.experts.families import FAMILIES
@@ -37,7 +37,7 @@ def _check(estimator: BaseEstimator, settings: Settings, n_classes: int | None) 
             f"The expert {name} has no predict_proba, and the target is labels. Give a classifier that has, "
             "or wrap this one in CalibratedClassifierCV."
         )
-    if n_classes is None and (hasattr(estimator, "predict_proba") or not hasattr(estimator, "predict")):
+    if n_classes is None and (is_classifier(estimator) or not hasattr(estimator, "predict")):
         raise InputError(f"The expert {name} is no regressor, and the target is numbers. Give a regressor.")
     if settings.family in FAMILIES:
         raise InputError(

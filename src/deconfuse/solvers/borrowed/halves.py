@@ -26,8 +26,8 @@ def halves(data: Chunk, residual: Floats, seed: int) -> np.ndarray:
     residual = residual.clip(-limit, limit) / (limit or 1)
     if data.sizes is None or len(data.weight) < 2:
         return data.total(residual) > np.median(data.total(residual))
-    rng, side = np.random.default_rng(seed), np.ones(len(data.weight))
-    group = data.to_rows(np.arange(len(side)))
+    side: Floats = np.ones(len(data.weight))
+    rng, group = np.random.default_rng(seed), data.to_rows(np.arange(len(side)))
     for _ in range(FORESTS):
         forest = ExtraTreesRegressor(TREES, min_samples_leaf=LEAF_ROWS, random_state=rng.integers(2**31))
         leaves = forest.fit(data.x, data.to_rows(np.sign(side)) * residual).apply(data.x)

@@ -4,6 +4,7 @@ So the noise, the gate, the groups' effects and the conflict test are those of t
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -60,9 +61,8 @@ class Trainer:
     def trial(self, proba: Floats, rounds: int = ROUNDS) -> Trial:
         """Start from the probabilities (domains, groups)."""
         data, best = self.folds.data, None
-        usable = (np.abs(self.scales[-1].target(data.y).z) < WILD).all(axis=0)
         for done in range(1, min(rounds, self.settings.max_iter) + 1):  # noqa: B007
-            panel, answers = self.folds.teach(proba, usable)
+            panel, answers = self.folds.teach(proba, self._tame.min(axis=0) > 0)
             bench, run = self._weigh(answers, proba)
             moved = np.abs(run.proba[0] - proba).sum(axis=0).mean() / 2
             gain = np.inf if best is None else run.score - best[0].score
@@ -75,6 +75,12 @@ class Trainer:
         bench = bench.enriched()
         run = noise.choose_tails(bench, bench.settle(with_gate(run.mixture, self.settings.gate), rounds=2))
         return Trial(panel, answers, Rung.of(bench, noise.choose_intercepts(bench, run)), converged, done)
+
+    @cached_property
+    def _tame(self) -> Floats:
+        """(outputs, rows) 0 where the target is wild on every scale, and else 1."""
+        distances = [np.abs(scale.target(self.folds.data.y).z) for scale in self.scales]
+        return (np.min(distances, axis=0) < WILD).astype(float)
 
     def _weigh(self, answers: Floats, proba: Floats) -> tuple[Workbench, Run]:
         """The best noise around the answers, on any of the scales."""
@@ -97,9 +103,9 @@ class Trainer:
         )
         gate = Surface.zeros(gate_basis(plain, self.sources, settings.gate == "auto"), shape[:2])
         bench = Workbench(data, settings, np.random.default_rng(settings.seed), (), [scale], [scale])
-        mixture, trust = Mixture(experts, gate), np.abs(scale.target(data.y).z) < WILD
+        mixture = Mixture(experts, gate)
         for _ in range(2):  # the first pass only sets the noise
-            mixture = bench.restart(mixture, proba[None], trust)
+            mixture = bench.restart(mixture, proba[None], self._tame)
         if settings.random_effects is not None and data.sizes is not None:
             slopes = settings.random_effects if isinstance(settings.random_effects, tuple) else ()
             level = np.exp(mixture.experts.log_variance.coef[..., None].mean(axis=1, keepdims=True))

@@ -18,7 +18,7 @@ from deconfuse.rows import Floats, Rows
 from deconfuse.settings import Settings
 from deconfuse.solvers.information import uncertainty
 from deconfuse.solvers.lots import drawn
-from deconfuse.solvers.sample import whole
+from deconfuse.solvers.sample import weight_unit
 from deconfuse.solvers.statistics import Statistics, collect, statistics
 from deconfuse.solvers.stream.alarm import onset
 from deconfuse.solvers.stream.archive import Archive
@@ -121,11 +121,9 @@ class Stream:
         return replace(self, mixture=mixture, archive=archive, reviewed=self.seen, origin=origin)
 
     def _fitted(self, data: Chunk) -> Chunk:
-        """Where there is no background for stray rows: without the groups that fit no domain."""
-        if self.mixture.experts.stray is not None:
-            return data
-        fits = ~_unfitted(self.mixture, data)
-        return data.take(np.flatnonzero(fits)) if fits.any() else data
+        """Without the groups of a function that is yet to be opened, which would drag the experts away."""
+        fits = _fitting(self.mixture, data)
+        return data.take(np.flatnonzero(fits)) if fits.any() and not fits.all() else data
 
     def _totals(self, data: Chunk, found: Expectation) -> Statistics:
         return self.archive.added_to(statistics(data, self.mixture, found), self.mixture.experts.mean)
@@ -147,8 +145,11 @@ class Stream:
         if stays.all():
             return self
         archive, leaving = self.archive, replace(pool, known=data.to_rows(domain))[~stays]
-        for part in self._fitted(leaving.chunk()).split():
-            archive = archive.plus(collect(mixture, part), mixture.experts.mean)
+        for part in leaving.chunk().split():
+            if (fits := _fitting(mixture, part)).any():
+                archive = archive.plus(
+                    collect(mixture, part.take(np.flatnonzero(fits))), mixture.experts.mean
+                )
         # A long group that only loses rows is still in the pool, and must not be counted twice.
         members = one_hot(domain, mixture.n_domains) * data.weight
         before, after = members.sum(axis=1), members @ stays[data.starts]
@@ -157,17 +158,19 @@ class Stream:
         return replace(self, mixture=mixture, pool=pool[stays], archive=archive)
 
 
-def _unfitted(mixture: Mixture, data: Chunk) -> np.ndarray:
-    """(groups,) whether the typical row is too far from every expert, or any row is twice that far."""
+def _fitting(mixture: Mixture, data: Chunk) -> np.ndarray:
+    """(groups,) whether some expert is near enough to the typical row, and within twice that of all."""
+    if mixture.experts.stray is not None:
+        return np.ones(len(data.weight), bool)  # the background takes the rows that are not
     squares = 2 * mixture.experts.judge(data).fall / OUTLYING**2
     worst = np.maximum.reduceat(squares, data.starts, axis=1)
-    return np.maximum(data.total(squares) / data.mass, worst / 4).min(axis=0) > 1
+    return np.maximum(data.total(squares) / data.mass, worst / 4).min(axis=0) <= 1
 
 
 def begin(rows: Rows, solution: Solution, settings: Settings) -> Stream:
     """A stream whose first batch was `rows`, to which `solution` was fitted."""
     mixture, n = _checked(solution.mixture), len(rows.x)
-    unit = 1.0 if rows.weight is None else float(rows.weight.sum() / whole(rows).copies.sum())
+    unit = 1.0 if rows.weight is None else weight_unit(rows.weight)
     pool = Pool.of(rows, 0, unit, np.random.default_rng(settings.seed))
     stream = Stream(settings, mixture, pool, Archive.empty(mixture), unit, n, n, n, 0, solution)
     with one_blas_thread():

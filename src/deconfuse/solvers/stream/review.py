@@ -6,9 +6,13 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from deconfuse.chunks import Chunk
+from deconfuse.experts.basis import Term
+from deconfuse.experts.penalised import factors
+from deconfuse.experts.splines import MARGIN
+from deconfuse.experts.surface import Surface
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats, Ints, Rows
-from deconfuse.settings import Settings
+from deconfuse.settings import MAX_DOMAINS, Settings
 from deconfuse.solvers import search
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.stream.archive import Archive
@@ -18,6 +22,8 @@ from deconfuse.solvers.workbench import Workbench
 
 # A domain that keeps less than this share of its earlier rows was a blend, and its archive with it.
 INTACT = 0.7
+# A new domain can be an old one if it has this share of the old one's rows: more than a crossing gives.
+RELATED = 0.15
 # Points all over the old range keep a change of basis sound where the pool has no rows. They weigh little.
 ANCHORS, FAINT = 1000, 1e-3
 
@@ -29,13 +35,18 @@ def review(
     count, data, scale = mixture.n_domains, pool.chunk(), mixture.experts.scale
     allowed = settings.n_domains and tuple(k for k in settings.n_domains if k >= count)
     settings = replace(settings, n_domains=allowed or None, seed=int(rng.integers(2**31)))
-    found = search.fit(pool.rows, _sources(mixture, pool.x.shape[1]), settings).mixture
+    solution = search.fit(pool.rows, _sources(mixture, pool.x.shape[1]), settings)
+    if search.INTERRUPTED in solution.notices:
+        raise KeyboardInterrupt  # the user meant to stop the stream, and not just this search
+    found = solution.mixture
     bench = Workbench(data, settings, rng, (), [scale], [scale], searching=False)
     old, new = bench.run(mixture, 1), bench.run(found, 1)
     # Only rows that the old fit explained say which new domain is which.
     members = old.proba[0] * (data.total(_explained(mixture, data)) / data.mass)
     overlap = (members * data.mass) @ new.proba[0].T
     index, proba = _matched(overlap, members, new.proba[0])
+    if len(index) > max(allowed or (MAX_DOMAINS,)):
+        return mixture, archive
 
     rival = replace(found, uncertainty=None).domains(index)
     if archive.rows.any():
@@ -43,19 +54,25 @@ def review(
     if len(index) > found.n_domains or rival.experts.scale is not found.experts.scale:
         rival = _restarted(bench, rival, proba, new)
     challenger, holder = bench.run(rival, 4), bench.run(mixture, 4)
-    if challenger.score < holder.score + bench.margin or not (challenger.rows > 1).all():
+    needed = np.pad(holder.rows[0] > 1, (0, len(index) - count), constant_values=True)
+    if challenger.score < holder.score + bench.margin or (challenger.rows[0, needed] <= 1).any():
         return mixture, archive
 
     rival, earlier = challenger.mixture, members * ~pool.recent(data) * data.mass
     intact = (earlier * challenger.proba[0, :count]).sum(axis=1) >= INTACT * (earlier * old.proba[0]).sum(
         axis=1
     )
+    if archive.rows.any():
+        mean = _with_old_terms(rival.experts.mean, mixture.experts.mean, data)
+        rival = bench.restart(rival.with_experts(mean=mean), challenger.proba, challenger.inlier[0])
+        rival = rival.with_experts(log_variance=challenger.mixture.experts.log_variance)
     anchors, weight = _anchors(data, mixture, earlier / data.mass, rng)
     archive = archive.moved(mixture.experts.mean, rival.experts.mean, anchors, weight)
     return rival, archive.of_domains(np.pad(intact, (0, len(index) - count)))
 
 
 def _explained(mixture: Mixture, data: Chunk) -> Floats:
+    """(rows,) from 1 on an expert to near 0 for a row that fits none."""
     return np.exp(-mixture.experts.judge(data).fall.min(axis=0) / 4)
 
 
@@ -72,9 +89,8 @@ def _matched(overlap: Floats, old: Floats, new: Floats) -> tuple[Ints, Floats]:
     An old domain that the search has missed keeps its own members.
     """
     ours, theirs = linear_sum_assignment(overlap, maximize=True)
-    # A match must be where most of the old domain went, or have come mostly from it.
-    pair = overlap[ours, theirs]
-    sound = (pair >= overlap[ours].max(axis=1) / 2) | (len(new) <= len(old))
+    # A further function must not take the number of a missed domain, to which it is merely left over.
+    sound = overlap[ours, theirs] >= RELATED * overlap[ours].sum(axis=1)
     index, missed = overlap.argmax(axis=1), np.ones(len(old), bool)
     index[ours[sound]], missed[ours[sound]] = theirs[sound], False
     index = np.concatenate([index, np.setdiff1d(np.arange(len(new)), index)])
@@ -84,6 +100,7 @@ def _matched(overlap: Floats, old: Floats, new: Floats) -> tuple[Ints, Floats]:
 
 
 def _restarted(bench: Workbench, mixture: Mixture, proba: Floats, found: Run) -> Mixture:
+    """Refit to the members, on a scale that may differ from the one on which they were found."""
     ratio = found.mixture.experts.scale.unit / mixture.experts.scale.unit
     if mixture.experts.between is not None and mixture.experts.scale.kind == found.mixture.experts.scale.kind:
         mixture = mixture.with_experts(between=mixture.experts.between * ratio[..., None] ** 2)
@@ -92,6 +109,28 @@ def _restarted(bench: Workbench, mixture: Mixture, proba: Floats, found: Run) ->
     if mixture.experts.scale.kind == found.mixture.experts.scale.kind:
         return mixture
     return bench.enriched().settle(mixture).mixture
+
+
+def _with_old_terms(new: Surface, old: Surface, data: Chunk) -> Surface:
+    """Blank means with the terms of both, since the archive shows detail that the pool is too small for.
+
+    The old knots stay where they can serve, because then the archive loses nothing.
+    """
+    inputs = old.basis.inputs
+    standard, slack = factors(inputs, data).standard.T, MARGIN / 3 * (inputs.high - inputs.low)
+    covered = ((inputs.low - slack <= standard) & (standard <= inputs.high + slack)).all()
+    keep = covered and len(_terms_in(old, new)) == len(new.basis.terms)
+    base, other = (old, new) if keep else (new, old)
+    terms = tuple(dict.fromkeys([*base.basis.terms, *_terms_in(base, other)]))
+    return Surface.zeros(replace(base.basis, terms=terms), new.coef.shape[:-1])
+
+
+def _terms_in(base: Surface, other: Surface) -> list[Term]:
+    """Those of the other's terms that the base's inputs can form, under its numbers for them."""
+    inputs = base.basis.inputs
+    sources = dict(zip(other.basis.inputs.sources.tolist(), inputs.sources.tolist(), strict=False))
+    terms = [tuple(sorted((sources.get(s, -1), band) for s, band in term)) for term in other.basis.terms]
+    return [term for term in terms if all(s >= 0 for s, _ in term) and inputs.width(term)]
 
 
 def _anchors(
