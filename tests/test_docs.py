@@ -30,6 +30,11 @@ def test_the_python_examples_run_and_find_the_three_curves(page, tmp_path, monke
     assert run_examples(page)["model"].n_domains_ == 3
 
 
+@pytest.mark.parametrize("page", ["docs/analysis.md", "docs/from-flexmix.md"])
+def test_the_analysts_examples_find_two_domains(page):
+    assert run_examples(page)["model"].n_domains_ == 2
+
+
 def test_networks_find_the_curves_and_a_users_own_loop_finds_the_tasks():
     torch = pytest.importorskip("torch")
     names = run_examples("docs/networks.md")
