@@ -6,6 +6,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from deconfuse.columns import hint
@@ -51,8 +52,10 @@ class Piece:
             table = replace(table, notices=[f"{table.source}: {notice}" for notice in table.notices])
         return table.like(self.names) if self.names and table.n_rows else table
 
-    def count(self) -> int:
-        return self.read().n_rows
+    def count(self) -> tuple[int, list[str]]:
+        """Its rows, and the notices of reading them."""
+        table = self.read()
+        return table.n_rows, table.notices
 
     def _read(self) -> Table:
         return read_file(self.path, self.options)
@@ -63,8 +66,8 @@ class ParquetRows(Piece):
     stored: Path  # the file, or its unpacked copy
     rows: range
 
-    def count(self) -> int:
-        return len(self.rows)
+    def count(self) -> tuple[int, list[str]]:
+        return len(self.rows), []
 
     def _read(self) -> Table:
         with naming(self.path):
@@ -102,8 +105,8 @@ def is_large(path: Path) -> bool:
         return _cells(largest) * sum(sizes) / max(sizes) > LARGE_CELLS
 
 
-def cut(path: Path, options: ReadOptions, scratch: Path) -> tuple[list[Piece], Table]:
-    """The pieces in order, and the first rows. Long gzipped files are unpacked into `scratch`."""
+def cut(path: Path, options: ReadOptions, scratch: Path | None) -> tuple[list[Piece], Table]:
+    """The pieces in order, and the first rows. Long gzipped files are unpacked into `scratch`, if any."""
     if not (files := _files(path)):
         raise InputError(
             f"{path} cannot be read in pieces. Give a file, or a folder of Parquet or CSV files."
@@ -140,11 +143,11 @@ def _cells(path: Path) -> float:
     return 0 if format_of(data) == "workbook" else marks * path.stat().st_size / len(packed)
 
 
-def _pieces(whole: Piece, scratch: Path) -> list[Piece]:
+def _pieces(whole: Piece, scratch: Path | None) -> list[Piece]:
     stored = whole.path
     if stored.stat().st_size < SMALL_BYTES:
         return [whole]
-    if format_of(_bytes(stored, range(SMALL_BYTES))) == "gzip" and _cells(stored) > PIECE_CELLS:
+    if scratch and format_of(_bytes(stored, range(SMALL_BYTES))) == "gzip" and _cells(stored) > PIECE_CELLS:
         with gzip.open(stored) as packed, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
             shutil.copyfileobj(packed, copy)
         stored = Path(copy.name)
@@ -178,8 +181,8 @@ def _text_pieces(whole: Piece, stored: Path) -> list[Piece]:
     first = as_table(whole.path, columns, [], suggested_decimal(separator), options)
     decimal = next((hint(values, "decimal") for values in first.columns.values()), options.decimal)
     whole = replace(whole, options=replace(options, encoding=encoding, separator=separator, decimal=decimal))
-    shared = vars(whole) | {"stored": stored, "head": head, "notices": notices}
-    return [TextRows(**shared, span=span, n_above=n, last=span is spans[-1][0]) for span, n in spans]
+    piece = partial(TextRows, **vars(whole), stored=stored, head=head, notices=notices)
+    return [piece(span=span, n_above=n_above, last=span is spans[-1][0]) for span, n_above in spans]
 
 
 def _spans(path: Path, separator: str) -> Iterator[tuple[range, int, bytes]]:

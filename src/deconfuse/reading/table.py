@@ -57,6 +57,10 @@ class Table:
         return replace(self, columns={name: self.columns[name] for name in names})
 
 
+def taken(columns: Columns, rows: np.ndarray | slice) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
 def stacked(parts: Sequence[Columns]) -> Columns:
     """The rows of tables with the same columns, one table after another."""
     return {name: _stacked([part[name] for part in parts]) for name in parts[0]}
