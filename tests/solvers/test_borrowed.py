@@ -136,3 +136,8 @@ def test_classifiers_learn_each_task():
 def test_what_an_estimator_cannot_do_is_refused(estimator, settings, n_classes, message):
     with pytest.raises(InputError, match=message):
         borrowed.fit(draw(lines, 20, 1)[0], estimator, settings, None, n_classes)
+
+
+def test_steps_that_a_forest_blurs_are_no_conflict():
+    rows, _ = draw(lambda x: [board(x)], 2400, 1)
+    assert borrowed.fit(rows, ExtraTreesRegressor(16), Settings()).mixture.n_domains == 1

@@ -18,15 +18,19 @@ from deconfuse.solvers import noise, search
 from deconfuse.solvers.borrowed.folds import Folds, in_own_order
 from deconfuse.solvers.borrowed.halves import halves
 from deconfuse.solvers.borrowed.trials import Trainer, Trial
+from deconfuse.solvers.conflict import SEPARATIONS
 from deconfuse.solvers.finish import numbering
 from deconfuse.solvers.sample import sample
 from deconfuse.solvers.workbench import CLEAR, one_hot
 
 # Domains are sought on about this many rows, since every round fits the estimator several times.
 SAMPLE_ROWS = 8000
-# Two experts are one function if a single expert picks the wrong one on less than this share of the
+# Two experts are one function if one expert for both picks the wrong one on less than this share of the
 # smaller one's rows. Trees miss some rows beside every step, so it is above the search's own `OVERLAP`.
 MISPLACED = 0.3
+# Trees also part beside every step, by putting it in two places. So experts whose conflict smooth ones do
+# not see must lie clearly apart on this share of the rows.
+BROAD = 0.4
 # Two experts may gain on three functions and not yet conflict, so growth goes on past this many such.
 PATIENCE = 1
 
@@ -42,8 +46,8 @@ def fit(rows: Rows, sources: Ints, estimator: Any, settings: Settings, report: P
     report("Comparing numbers of functions", 0.2)
     n_known = 0 if data.known is None else int(data.known.max()) + 1
     allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
-    ladder = Ladder(trainer, allowed, n_known)
-    chosen = final = ladder.climb(_proba(smooth, some))
+    ladder = Ladder(trainer, allowed, n_known, _proba(smooth, some))
+    chosen = final = ladder.climb()
 
     if len(some) < len(data):
         report("Fitting all rows", 0.8)
@@ -76,11 +80,12 @@ class Ladder:
     trainer: Trainer
     allowed: tuple[int, ...]
     n_known: int
+    guide: Floats  # (domains, groups) the smooth experts' probabilities
     tried: list[Trial] = field(default_factory=list)
 
-    def climb(self, guide: Floats) -> Trial:
+    def climb(self) -> Trial:
         """The best trial whose domains all conflict, or else the best of the least count that is allowed."""
-        data = self.trainer.folds.data
+        data, guide = self.trainer.folds.data, self.guide
         if not self.n_known:
             single = self._try(np.ones((1, len(data.weight))))
         guided = self._try(guide) if len(guide) > 1 or self.n_known else single
@@ -96,8 +101,8 @@ class Ladder:
     def agreeing(self, trial: Trial) -> list[tuple[int, int]]:
         """The pairs of domains that do not conflict."""
         pairs = [(pair.a, pair.b) for pair in trial.rung.agreeing]
-        others = [] if self.n_known else list(combinations(range(trial.count), 2))
-        return pairs + [pair for pair in others if pair not in pairs and self._inputs_tell(trial, *pair)]
+        others = [p for p in combinations(range(trial.count), 2) if p[1] >= self.n_known and p not in pairs]
+        return pairs + [p for p in others if self._narrow(trial, *p) or self._inputs_tell(trial, *p)]
 
     def selection(self, chosen: Trial, factor: float) -> list[dict[str, Any]]:
         by_count = {trial.count: trial for trial in [*sorted(self.tried, key=lambda t: t.score), chosen]}
@@ -145,12 +150,27 @@ class Ladder:
         label[members[side]] = trial.count
         return one_hot(label, trial.count + 1)
 
+    def _narrow(self, trial: Trial, a: int, b: int) -> bool:
+        data, spread = self.trainer.folds.data, trial.rung.run.mixture.experts.spread()[[a, b]].mean(axis=0)
+        gap = (np.abs(trial.answers[b] - trial.answers[a]) / spread).max(axis=0)
+        apart = gap * np.sqrt(data.to_rows(data.mass)) > SEPARATIONS[0]
+        return trial.count > len(self.guide) and bool(apart.mean() < BROAD)
+
     def _inputs_tell(self, trial: Trial, a: int, b: int) -> bool:
-        """Whether the single expert, which was tried first, knows from x alone which of the two applies."""
-        data, single, (first, second) = self.trainer.folds.data, self.tried[0], trial.answers[[a, b]]
+        """Whether a coarser trial has one expert for both, which knows from x which of them applies."""
+        data, (first, second) = self.trainer.folds.data, trial.answers[[a, b]]
         share = data.to_rows(trial.proba[[a, b]]) * data.copies * np.abs(second - first).sum(axis=0)
-        nearer_second = ((single.answers[0] - (first + second) / 2) * (second - first)).sum(axis=0) > 0
-        return bool(np.where(nearer_second, *share).sum() < MISPLACED * share.sum(axis=1).min())
+        for coarser in (other for other in self.tried if other.count < trial.count):
+            home, other_home = (trial.proba[[a, b]] @ coarser.proba.T).argmax(axis=1)
+            nearer_second = ((coarser.answers[home] - (first + second) / 2) * (second - first)).sum(
+                axis=0
+            ) > 0
+            if (
+                home == other_home
+                and np.where(nearer_second, *share).sum() < MISPLACED * share.sum(axis=1).min()
+            ):
+                return True
+        return False
 
 
 def _merged(proba: Floats, a: int, b: int) -> Floats:
