@@ -36,7 +36,8 @@ class Archive:
         missing = np.linalg.pinv(mixture.uncertainty.mean, hermitian=True) - pool["mean", "gram"]
         strengths, axes = np.linalg.eigh(missing - prior[..., None] * np.eye(mean.basis.size))
         squares = axes * strengths.clip(0)[..., None, :] @ axes.mT
-        pull = _times(squares, mean.coef) + prior * mean.coef - pool["mean", "gradient"]
+        # The prior's pull is not given back: a term that is off has too little curvature left to hold it.
+        pull = _times(squares, mean.coef) - pool["mean", "gradient"]
         gone = (rows - pool["rows"]).clip(0)
         return cls(squares, pull, gone * pool["groups"] / pool["rows"], gone)
 
