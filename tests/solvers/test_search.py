@@ -275,3 +275,27 @@ def test_an_interruption_gives_the_best_fit_so_far(monkeypatch):
     assert_two_lines(found)
     assert not found.converged
     assert found.notices[0].startswith("Interrupted")
+
+
+@pytest.mark.parametrize("n_groups", [4, 6, 10])
+def test_two_lines_are_found_in_a_few_long_groups(n_groups):
+    rng, group = np.random.default_rng(0), np.arange(30 * n_groups) // 30
+    x = rng.uniform(-2, 2, len(group))
+    y = np.where(group % 2, 4 - x, 2 * x + 1) + 0.1 * rng.normal(size=len(x))
+    assert solve(x, y, group)[0].mixture.n_domains == 2
+
+
+def test_a_floor_is_no_domain_and_does_not_capture_the_curve():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, 600)
+    mixture = solve(x, np.maximum(0, x + 0.6 * rng.normal(size=600)))[0].mixture
+    assert_allclose(
+        mixture.predict_all(np.array([[-1.5], [0], [1.5]]))[..., 0], [[0], [0.24], [1.5]], atol=0.1
+    )
+
+
+@pytest.mark.parametrize("transform", [np.log1p, np.sqrt])
+def test_an_uneven_grid_of_values_is_no_domain(transform):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=400)
+    assert solve(x, transform(rng.poisson(np.exp(x / 2))))[0].mixture.n_domains == 1

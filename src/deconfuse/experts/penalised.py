@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from deconfuse.chunks import Chunk
-from deconfuse.experts.basis import Factors, Inputs, Term
+from deconfuse.experts.basis import Factors, Inputs
 from deconfuse.experts.effects import Effects, Groups
 from deconfuse.experts.protocol import Verdict
 from deconfuse.experts.scale import Scale, Target
@@ -21,8 +21,9 @@ LOG_VARIANCE_LIMIT = 30.0
 # On a root or log scale the mean of y grows with the variance, which is far from sure at extreme inputs.
 # So it counts up to this many times that of the whole target.
 WIDEST = 1.5
-# A term is described as in use where it moves the mean by this share of the noise.
-IN_USE = 0.35
+# A term is described as in use where it moves the mean by this share of the noise, and as bending a line
+# where it does so by this larger one.
+IN_USE, BENDING = 0.12, 0.35
 
 _log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
@@ -210,7 +211,12 @@ class Experts:
 
     def describe(self) -> dict[str, Any]:
         basis, noise = self.mean.basis, np.exp(0.5 * self.level[0])
-        in_use = np.sqrt(self.mean.by_term(self.mean.coef[0] ** 2)) > IN_USE * noise
+        sizes = np.sqrt(self.mean.by_term(self.mean.coef[0] ** 2)) / noise
+        in_use, curved = (
+            sizes > IN_USE,
+            [len(term) > 1 or any(band for _, band in term) for term in basis.terms],
+        )
+        bent = (sizes[..., curved] > BENDING).any(axis=(1, 2)) | (self.scale.kind != "identity")
         used = [[basis.terms[i] for i in np.flatnonzero(on) if i] for on in in_use.any(axis=1)]
         sources = [[source for term in terms for source, _ in term] for terms in used]
         return {
@@ -220,7 +226,10 @@ class Experts:
             "random_intercept": self.between is not None,
             "random_slopes": list(self.slopes),
             "inputs": [np.flatnonzero(np.isin(basis.inputs.sources, some)).tolist() for some in sources],
-            "shape": [_shape_of(terms, self.scale) for terms in used],
+            "shape": [
+                ("curve" if bends else "line") if terms else "constant"
+                for terms, bends in zip(used, bent, strict=True)
+            ],
             "spread": self.spread()[..., 0].tolist(),
         }
 
@@ -239,10 +248,3 @@ class Experts:
             return peak
         half = self.tails / 2
         return peak + (_log_gamma(half + 0.5) - _log_gamma(half) - 0.5 * np.log(half)).astype(peak.dtype)
-
-
-def _shape_of(terms: list[Term], scale: Scale) -> str:
-    if not terms:
-        return "constant"
-    straight = scale.kind == "identity" and all(len(term) == 1 and term[0][1] == 0 for term in terms)
-    return "line" if straight else "curve"

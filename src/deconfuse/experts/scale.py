@@ -18,6 +18,8 @@ KINDS: dict[str, tuple[Callable[[Floats], Floats], ...]] = {
 FINEST = 1e-4
 # A target is taken as rounded when this share of its rows repeat the value of another.
 TIED = 0.25
+# A floor or a cap holds at least this share of the rows.
+PILED = 0.1
 # Standardised values are cut here, so that their squares fit single precision.
 FARTHEST = 1e9
 NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
@@ -74,6 +76,13 @@ class Scale:
             above = np.maximum(curved, function(self.knee))
             total += weight * (inverse(above) + (curved - above) / slope(self.knee))
         return total
+
+
+def has_bound(y: Floats, weight: Floats) -> bool:
+    """Whether a target that is otherwise continuous piles up on its lowest or highest value."""
+    inside = y[(y > y.min()) & (y < y.max())]
+    piled = max(weight[y == y.min()].sum(), weight[y == y.max()].sum()) > PILED * weight.sum()
+    return bool(piled and len(np.unique(inside)) > len(inside) / 2 > 0)
 
 
 def _spread(y: Floats) -> Floats:

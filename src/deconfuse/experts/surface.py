@@ -136,12 +136,23 @@ class Surface:
             counted = self.by_term(free)
         if tune and penalised:
             most = OFF * (self.by_term(data) / widths + 1)
-            precision = (freedom / (self.by_term(coef**2) + 1e-30)).clip(least, most)
-            precision[..., 0] = INTERCEPT_PRECISION
+            squares = self.by_term(coef**2) + 1e-30
+            precision = freedom / squares
             for ladder in self.basis.ladders:
-                rise = LADDER ** np.arange(len(ladder))
-                precision[..., ladder] = np.minimum.accumulate(precision[..., ladder] * rise, axis=-1) / rise
+                precision[..., ladder] = _ordered(freedom[..., ladder], squares[..., ladder])
+            precision = precision.clip(least, most)
+            precision[..., 0] = INTERCEPT_PRECISION
         return Step(Surface(self.basis, coef, precision), cost, counted)
+
+
+def _ordered(freedom: Floats, squares: Floats) -> Floats:
+    """MacKay's update for bands (..., roughest first) that must keep their order: isotonic regression."""
+    rise = LADDER ** np.arange(freedom.shape[-1])
+    onward = np.tri(len(rise)).T
+    # [j, k]: the precision that bands j to k would have together.
+    told, sizes = (np.cumsum(values[..., None, :] * onward, axis=-1) for values in (freedom, squares / rise))
+    highest = np.maximum.accumulate((told / (sizes + 1e-300))[..., ::-1], axis=-1)[..., ::-1]
+    return np.where(onward > 0, highest, np.inf).min(axis=-2) / rise
 
 
 def _tie(coef: Floats, root: Floats, tied: Ints) -> tuple[Floats, Floats]:

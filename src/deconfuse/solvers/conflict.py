@@ -16,6 +16,7 @@ from scipy.special import betainc
 from deconfuse.chunks import Chunk
 from deconfuse.experts.basis import Basis
 from deconfuse.experts.penalised import design
+from deconfuse.experts.scale import has_bound
 from deconfuse.rows import Floats
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.workbench import positions, strong_inputs
@@ -25,6 +26,8 @@ DIP, SIGNIFICANT = 0.6, 0.003
 # Groups are counted where the experts lie at least this many standard errors apart. The test is tried at
 # each, since a far pair has narrow peaks, which a few groups are enough to show.
 SEPARATIONS = 3.0 * 2.0 ** np.arange(11)
+# The noise of a pair is at least this share of the wider one's.
+WIDER = 0.85
 # The inputs must fail to place this share of the smaller domain's groups.
 OVERLAP = 0.06
 # Experts that differ on less than this share of the rows may just put one steep step in two places. There,
@@ -77,7 +80,9 @@ class _Gap:
         self.data, self.run, self.a, self.b = data, run, a, b
         self.experts, self.means = run.mixture.experts, means[[a, b]]
         self.gap, self.residual = means[b] - means[a], self.experts.target(data).z - means[a]
-        self.precision = (run.inlier[0] + 1e-3) * 4 / (noise[a] + noise[b]) ** 2
+        # Beside an exact expert, as at a floor or a cap, the other's own tail must not pass for a gap.
+        deviation = np.maximum((noise[a] + noise[b]) / 2, WIDER * np.maximum(noise[a], noise[b]))
+        self.precision = (run.inlier[0] + 1e-3) / deviation**2
         self.squared = self.inner(self.gap).clip(1e-12)  # (groups,) the gap in standard errors, squared
         self.share = run.proba[0, [a, b]] * data.weight
         self.expected = prior[b] / (prior[a] + prior[b])
@@ -116,11 +121,20 @@ class _Gap:
         return self._thins_out() and self._overlaps() and not self._is_step()
 
     def _thins_out(self) -> bool:
-        data, rounding = self.data, self.experts.target(self.data).rounding
+        data, target = self.data, self.experts.target(self.data)
+        steps = data.remember(
+            (self.experts.scale, "steps"),
+            lambda: np.array([_local_steps(y, z) for y, z in zip(data.y, target.z, strict=True)]),
+        )
+        rounding = np.maximum(target.rounding, steps**2 / 12)
         blur = np.sqrt(12 * data.total(((self.gap * self.precision) ** 2 * rounding).sum(axis=0)))
         minor = self.share.sum(axis=1).min() / (self.share.sum() + 1e-9)
         mixed = np.minimum(self.expected, 1 - self.expected) >= 0.2 * minor
         place, weight = self.inner(self.residual) / self.squared, self.share.sum(axis=0) * mixed
+        if data.sizes is None and self.experts.scale.kind != "identity" and has_bound(data.y[0], data.copies):
+            # A root or log opens a gap above a floor that y itself does not have.
+            low, high = self.experts.scale.mean(self.means, np.zeros(1))[:, 0]
+            place = (data.y[0] - low) / np.where(high == low, 1, high - low)
         # An expert sits on some of its groups by being fitted to them, so those are no evidence.
         sizes = self.share @ data.mass / (self.share.sum(axis=1) + 1e-9)
         fitted = np.maximum(self.run.freedom[0, [self.a, self.b]] / (sizes * len(self.gap) + 1e-9), 1)
@@ -167,6 +181,17 @@ def _gaps(data: Chunk, run: Run) -> list[_Gap]:
     return [_Gap(data, run, means, noise, prior, a, b) for a, b in combinations(range(mixture.n_domains), 2)]
 
 
+def _local_steps(y: Floats, z: Floats) -> Floats:
+    """Where y lies on an uneven grid, as the log of a count does: each row's distance in z to the next value."""
+    _, first, place, counts = np.unique(y, return_index=True, return_inverse=True, return_counts=True)
+    on_grid = (counts[1:] > 1) & (counts[:-1] > 1)
+    gaps = np.r_[np.inf, np.where(on_grid, np.abs(np.diff(z[first])), 0), np.inf]
+    nearer, further = np.sort([gaps[1:], gaps[:-1]], axis=0)
+    return np.nan_to_num(np.where(further < np.inf, np.minimum(further, 2.5 * nearer), nearer), posinf=0)[
+        place
+    ]
+
+
 def _group_columns(data: Chunk, basis: Basis) -> int:
     """How many functions the experts use of inputs that are constant in groups. Each can fit a group."""
     if data.sizes is None:
@@ -199,11 +224,23 @@ def _dips(
         counts = (below[:, 1] - below[:, 0]) @ weight[counted]
         widths, valley = 2 * half / np.ptp(windows[2]), counts[2:].min()
         peak = (counts[:2] - np.maximum(fitted * weight[counted].sum() / weight.sum(), 1)).min()
-        if grouped and half < 0.02 and counts[:2].sum() > 0.9 * weight[counted].sum():
-            # A few large groups that agree to within 2% of the gap are classes, even if one stands alone.
-            peak = counts[:2].sum() - (2 if len(place) > 3 else 0) if peak > -0.5 else 0
-        if valley * widths < DIP * peak and betainc(peak, valley + 1, widths / (1 + widths)) < SIGNIFICANT:
+        chance = widths / (1 + widths)
+        if valley * widths < DIP * peak and betainc(peak, valley + 1, chance) < SIGNIFICANT:
             return True
+        if (
+            grouped
+            and half < 0.07
+            and peak > -0.5
+            and (total := counts[:2].sum()) > 0.9 * weight[counted].sum()
+        ):
+            # A few long groups in two tight clusters are classes, if none of the ways to divide them would be
+            # that tight by chance.
+            spare = total - (2 if len(place) > 3 or half > 0.02 else 0)
+            if (
+                spare > 0
+                and betainc(spare, valley + 1, chance) * 2 ** min(max(total - 4, 0), 50) < SIGNIFICANT
+            ):
+                return True
     return False
 
 

@@ -1,5 +1,7 @@
 """Exploring: reach the fit with the highest evidence, with as many domains as that takes."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from deconfuse.solvers import conflict, moves, noise
@@ -11,6 +13,8 @@ from deconfuse.solvers.workbench import Workbench, better
 # The rows of a group link places across the crossings of their function. With this many links, and one
 # for every other row, splitting alone untangles the functions.
 LINKS = 150
+# With more groups than this, classes of them stand out against their random effects.
+FEW_GROUPS = 80
 # A domain with this many times the noise of another is suspect.
 NOISY = 2.0
 # Peeling is tried again, on some or all domains, until it has failed this often in a row.
@@ -25,11 +29,17 @@ PROGRESS = 3
 
 def explore(bench: Workbench, run: Run, most: int) -> Run:
     """The best fit that grows from `run`, with up to `most` domains."""
-    run = _grow(bench, run, most)
+    rivals = [_grow(bench, run, most)]
+    if run.mixture.experts.between is not None and len(bench.data.weight) <= FEW_GROUPS:
+        rivals.append(_grow_without_effects(bench, run, most))
+    run = better(*rivals)
     if run.mixture.n_domains == 1:
         # Two experts may explain no more of many functions than one does.
         scattered = bench.alive(bench.settle(moves.scatter(bench, run, 3).mixture))
-        run = better(run, _grow(bench, scattered, most))
+        # And they may gain only once they have terms of their own.
+        forced = bench.alive(moves.split(bench, run, 2, force=True))
+        rival = better(scattered, forced)
+        run = better(run, _grow(bench, rival, most))
     run = _prune(bench, run)
     if bench.settings.expert == "linear" or _are_clear_lines(bench, run):
         return bench.ended(run)
@@ -37,6 +47,20 @@ def explore(bench: Workbench, run: Run, most: int) -> Run:
         run = better(run, moves.melt(bench, run)) if bench.long_groups else _improve(bench, run, most)
         return bench.ended(_mend_noisy(bench, run, most))
     return _peel_repeatedly(bench, run, most)
+
+
+def _grow_without_effects(bench: Workbench, run: Run, most: int) -> Run:
+    """The effects of a few groups can absorb whole functions, and then no single split gains."""
+    plain, experts = (
+        replace(bench, settings=replace(bench.settings, random_effects=None)),
+        run.mixture.experts,
+    )
+    grown = _grow(plain, plain.settle(run.mixture.with_experts(between=None, slopes=())), most)
+    if bench.settings.random_effects == "auto":
+        return noise.choose_intercepts(bench, grown)
+    slight = np.exp(grown.mixture.experts.level.min()) / 100 * np.eye(len(experts.slopes) + 1)
+    between = np.tile(slight, (1, 1, len(bench.data.y), 1, 1))
+    return bench.run(grown.mixture.with_experts(between=between, slopes=experts.slopes), 6)
 
 
 def _are_clear_lines(bench: Workbench, run: Run) -> bool:

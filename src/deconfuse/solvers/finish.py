@@ -47,16 +47,12 @@ class Data:
 
 
 def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...] = ()) -> Run:
-    """Lines are fitted by maximum likelihood, and curves keep their penalties."""
-    smooth = settings.expert == "smooth"
-    tuned = not mixture.experts.log_variance.constant or (
-        mixture.gate.basis.bounded and not mixture.gate.constant
-    )
-    tol = (
-        TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"]
-        if settings.tol is None
-        else settings.tol
-    )
+    smooth = _penalised(data, mixture, settings)
+    gate, spread = mixture.gate, mixture.experts.log_variance
+    tuned = not spread.constant or (gate.basis.bounded and not gate.constant)
+    tol = settings.tol
+    if tol is None:
+        tol = TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"]
     if settings.family != "auto" and "experts" not in frozen:
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(data.pool.y))
     pool = replace(discounted(data.pool), dtype=np.float32) if smooth else data.pool
@@ -73,6 +69,11 @@ def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, 
             chunks, len(everything.x) * _cells(mixture.experts.mean.basis.size) < KEPT_CELLS
         )
     return em.run(everything, mixture, settings.max_iter, tol, smooth, frozen)
+
+
+def _penalised(data: Data, mixture: Mixture, settings: Settings) -> bool:
+    """Curves keep their penalties. Lines get maximum likelihood, unless they could pass through every row."""
+    return settings.expert == "smooth" or len(data.pool) <= mixture.experts.mean.basis.size + 1
 
 
 def _cells(size: int) -> int:
@@ -95,7 +96,7 @@ def solution(data: Data, run: Run, order: Ints, settings: Settings, **details: A
         raise InputError(
             "The fit broke down numerically. Try expert='linear', a named family, or fewer inputs."
         )
-    mixture, smooth = run.mixture.domains(order), settings.expert == "smooth"
+    mixture, smooth = run.mixture.domains(order), _penalised(data, run.mixture, settings)
     by_domain = [name for name in run.totals if name in ("rows", "groups") or name[1] == "gram"]
     totals = {name: run.totals[name][:, order] for name in by_domain}
     pool = discounted(data.pool) if smooth else data.pool

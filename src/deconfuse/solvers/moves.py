@@ -9,6 +9,7 @@ from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
 from deconfuse.solvers import em
 from deconfuse.solvers.em import Run
+from deconfuse.solvers.update import STRAY
 from deconfuse.solvers.workbench import CLEAR, ROUGH, Workbench, better, grafted, one_hot, pooled
 
 # The share of a domain's groups, those that it fits worst, from which one kind of split starts.
@@ -150,7 +151,7 @@ def merge(bench: Workbench, run: Run, first: int, second: int) -> Run:
     if staying.experts.stray is not None:
         staying = staying.with_experts(stray=staying.experts.stray + run.rows[0, small] / run.rows.sum() / 2)
     level = run.mixture.experts.level[0].mean(axis=(1, 2)) / 2
-    if level[small] > level[large] + np.log(DIFFUSE):
+    if level[small] > level[large] + np.log(DIFFUSE) and run.rows[0, small] < STRAY[1] * run.rows.sum():
         return bench.settle(staying, rounds=2)
     return better(
         *(bench.settle(start, rounds=2) for start in (staying, bench.restart(mixture, proba, run.inlier[0])))

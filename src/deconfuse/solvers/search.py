@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.chunks import Source
+from deconfuse.experts.scale import has_bound
 from deconfuse.mixture import Solution
 from deconfuse.rows import Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Progress, Settings
@@ -42,7 +43,7 @@ def fit(
         data = Data.of(rows, settings, everything)
         bench, single = fit_one(discounted(data.pool), sources, settings)
         try:
-            return _solve(data, bench, single, report)
+            return _solve(data, sources, bench, single, report)
         except KeyboardInterrupt:
             run = bench.record.best or single
             return Solution(
@@ -50,10 +51,15 @@ def fit(
             )
 
 
-def _solve(data: Data, bench: Workbench, single: Run, report: Progress) -> Solution:
+def _solve(data: Data, sources: Ints, bench: Workbench, single: Run, report: Progress) -> Solution:
     settings = bench.settings
     report("Searching for more", 0.1)
     bench, chosen = _search(bench, single)
+    if chosen.count == 1 and settings.family == "auto" and has_bound(bench.data.y[0], bench.data.copies):
+        # A free noise model would close in on the pile, and pull the one curve away from the other rows.
+        settings = replace(settings, family="gaussian")
+        plain, single = fit_one(discounted(data.pool), sources, settings)
+        bench, chosen = replace(plain.enriched(), record=bench.record), Rung(single, [])
     report("Choosing the noise and the number of functions", 0.6)
     bench = replace(bench, searching=False)
     run = polish(bench, chosen.run)
@@ -69,7 +75,7 @@ def _solve(data: Data, bench: Workbench, single: Run, report: Progress) -> Solut
     report("Fitting all rows", 0.8)
     compared = settings.n_domains is not None or settings.criterion != "conflict"
     finals = {k: _finish(data, bench, rung.run) for k, rung in rungs.items() if compared or rung is chosen}
-    selection = [_row(bench, rung, chosen, finals) for rung in rungs.values()]
+    selection = [_row(data, bench, rung, chosen, finals) for rung in rungs.values()]
     if settings.criterion != "conflict":
         chosen = rungs[min(selection, key=lambda row: row[settings.criterion])["n_domains"]]
     final = finals[chosen.count]
@@ -112,6 +118,9 @@ def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
             break
         most *= 2
     if chosen.count == 1 and single.mixture.n_domains == 1:
+        if run.mixture.n_domains > 1:
+            # What is left after merging can be worse than the function that was never split.
+            chosen = max(chosen, enriched(single), key=lambda rung: rung.run.score)
         layered = bench.note(moves.layer(bench, single, LAYERS), "layer")
         if layered.score > run.score + bench.margin:
             chosen = descend(rich, enriched(explore(bench, layered, MAX_DOMAINS)), allowed)
@@ -151,11 +160,13 @@ def _finish(data: Data, bench: Workbench, run: Run) -> Run:
     return bench.note(finish(data, run.mixture, bench.settings, bench.frozen), "finish")
 
 
-def _row(bench: Workbench, rung: Rung, chosen: Rung, finals: dict[int, Run]) -> dict[str, Any]:
+def _row(data: Data, bench: Workbench, rung: Rung, chosen: Rung, finals: dict[int, Run]) -> dict[str, Any]:
     """A fit that was not finished is placed by how far it lies from the chosen one on the search's sample."""
     anchor = rung if rung.count in finals else chosen
     final = finals[anchor.count]
-    rows = final.rows.sum()
+    # Curves are finished on discounted weights, and the figures are of the rows as given.
+    rows = final.rows.sum() if data.everything is not None else data.pool.copies.sum()
+    height = final.log_likelihood[0] * rows / final.rows.sum()
     lead = (rung.run.log_likelihood[0] - anchor.run.log_likelihood[0]) * rows / bench.data.copies.sum()
     more = rung.run.n_parameters[0] - anchor.run.n_parameters[0]
-    return criteria(bench.data, rung, final.log_likelihood[0] + lead, final.n_parameters[0] + more, rows)
+    return criteria(bench.data, rung, height + lead, final.n_parameters[0] + more, rows)
