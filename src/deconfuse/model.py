@@ -1,7 +1,8 @@
 """A fitted model, from named columns to answers: all that the estimators and the command wrap."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from deconfuse.assignment import Assignment, Prediction, assign, of_domain
 from deconfuse.checks import probability
+from deconfuse.chunks import Source
 from deconfuse.classes import Classes
 from deconfuse.columns import Columns, counted, require
 from deconfuse.diagnostics import Diagnostics, diagnose
@@ -24,9 +26,9 @@ from deconfuse.mixture import Mixture, Solution
 from deconfuse.observations import Mask, Observations, group_codes, observe
 from deconfuse.options import Options
 from deconfuse.roles import Roles
-from deconfuse.rows import Floats, Ints
+from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import Progress
-from deconfuse.solving import check_columns, solve
+from deconfuse.solving import check_columns, ends_on_all_rows, solve
 from deconfuse.storage import Location, read_tree, write_tree
 from deconfuse.summary import Summary, summarise
 from deconfuse.training import Factory
@@ -216,8 +218,17 @@ class Fit(NamedTuple):
     assignment: Assignment  # of every row given, with the notices of the fit
 
 
-def fit(columns: Columns, roles: Roles, options: Options, progress: Progress | None = None) -> Fit:
-    """Fit on the rows that have a target and some weight, and assign every row."""
+def fit(
+    columns: Columns,
+    roles: Roles,
+    options: Options,
+    progress: Progress | None = None,
+    everything: Callable[[Callable[[Columns], Rows], Rows], Source] | None = None,
+) -> Fit:
+    """Fit on the rows that have a target and some weight, and assign every row.
+
+    Where `columns` are a sample, `everything` gives all rows, from a way to encode them and the sample's own.
+    """
     require(columns, [name for name, _ in roles.listed()], "the data")
     features = {name: columns[name] for name in roles.features}
     options = _with_expert(options, features)
@@ -233,7 +244,10 @@ def fit(columns: Columns, roles: Roles, options: Options, progress: Progress | N
     inputs = features | exposures(columns, roles)[0]
     encoder = Encoder.fit(inputs, seen.fit_weight, options.backbone, options.device, pixels)
     x, notices = _encode(encoder, roles, columns)
-    solution = solve(seen.rows(x), encoder, roles, options, seen.n_classes, progress)
+    rows, source = seen.rows(x), None
+    if everything is not None and ends_on_all_rows(options, classes is not None):
+        source = everything(partial(_rows, encoder, roles, options.family), rows)
+    solution = solve(rows, encoder, roles, options, seen.n_classes, progress, source)
     seen = replace(seen, notices=notices + seen.notices)
     model, assignment = conclude(roles, options, encoder, classes, solution, x, seen)
     diagnostics = replace(model.diagnostics, switching_column=switching_column(model, columns))
@@ -249,9 +263,7 @@ def conclude(
     x: Floats,
     seen: Observations,
 ) -> Fit:
-    notices = seen.notices + solution.notices
-    if left_out := int((~seen.has_target).sum()):
-        notices += (f"Left out of the fit: {counted(left_out, 'row')} without a target.",)
+    notices = seen.notices + solution.notices + left_out(int((~seen.has_target).sum()))
     assignment = assign(solution.mixture, x, replace(seen, notices=notices))
     per = divisor(options.family, roles, _numbers(encoder, x, roles.exposures.values()))
     rates = assignment if per is None else replace(assignment, expected=assignment.expected / per)
@@ -259,10 +271,20 @@ def conclude(
     return Fit(Model(roles, options, encoder, solution.mixture, diagnostics, classes), assignment)
 
 
+def left_out(n_rows: int) -> Notices:
+    return (f"Left out of the fit: {counted(n_rows, 'row')} without a target.",) if n_rows else ()
+
+
 def _encode(encoder: Encoder, roles: Roles, columns: Columns) -> tuple[Floats, Notices]:
     given, gaps = exposures(columns, roles)
     x, notices = encoder.transform(columns | given)
     return x, (*notices, *gaps)
+
+
+def _rows(encoder: Encoder, roles: Roles, family: str, columns: Columns) -> Rows:
+    seen = observe(columns, roles)
+    check_targets(family, columns, roles, seen)
+    return seen.rows(_encode(encoder, roles, columns)[0])
 
 
 def _numbers(encoder: Encoder, x: Floats, names: Iterable[str]) -> dict[str, Floats]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from deconfuse.chunks import Source
 from deconfuse.columns import require
 from deconfuse.encoding import Encoder
 from deconfuse.errors import InputError
@@ -27,6 +28,7 @@ def solve(
     options: Options,
     n_classes: int | None,
     progress: Progress | None = None,
+    everything: Source | None = None,
 ) -> Solution:
     highest_known = -1 if rows.known is None else int(rows.known.max())
     recipe = options.recipe(highest_known, n_classes, encoder.image_shape)
@@ -38,7 +40,14 @@ def solve(
     given = rows, encoder.sources, settings, progress
     if options.uses_networks:
         return solver("neural.tasks" if n_classes else "neural.functions").fit(*given, recipe=recipe)
-    return solver("labels").fit(*given, n_classes=n_classes) if n_classes else solver("search").fit(*given)
+    if n_classes:
+        return solver("labels").fit(*given, n_classes=n_classes)
+    return solver("search").fit(*given, everything)
+
+
+def ends_on_all_rows(options: Options, labelled: bool) -> bool:
+    """Whether the solver's statistics add up, so that it can take a `Source`."""
+    return not (labelled or options.uses_networks or options.estimator is not None)
 
 
 def check_columns(options: Options, roles: Roles) -> None:

@@ -1,27 +1,35 @@
 """`deconfuse assign` and `deconfuse predict`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from deconfuse.assignment import Assignment, Prediction, of_domain
+from deconfuse.assignment import Prediction, of_domain
+from deconfuse.cli.data import Data, open_data
 from deconfuse.cli.inputs import model_columns, model_file, open_table
 from deconfuse.cli.output import (
+    Lines,
     assignment_columns,
     check_output,
     expected_columns,
     interval_columns,
     prediction_columns,
     write_csv,
+    write_lines,
 )
 from deconfuse.cli.terminal import tell
 from deconfuse.columns import Columns
 from deconfuse.errors import InputError
 from deconfuse.exposure import NEUTRAL
+from deconfuse.large.answer import Answer
 from deconfuse.model import Model, load
 from deconfuse.observations import observe
-from deconfuse.reading import ReadOptions, Table
+from deconfuse.reading import ReadOptions
+from deconfuse.rows import Ints
 
 STANDARD_OUTPUT = Path("-")
 SHARE_DIGITS = 4  # enough to read; the counts beside them are exact
@@ -35,34 +43,47 @@ class Job:
     device: str
     out: Path
     overwrite: bool
+    scheduler: str | None
 
 
 def run_assign(job: Job, reading: ReadOptions, summary: bool, max_unfitted: float | None) -> bool:
     """Whether few enough rows fit no domain."""
-    model, table = _open(job, reading)
-    columns = model_columns(table, model.roles)
-    table.resolve(model.roles.target)
-    if not _has_targets(model, columns):
-        raise InputError(f"No row of {table.source} has a target to assign it by. Use deconfuse predict.")
-    found = model.assign(columns)
-    tell(found.notices)
-    if not summary or job.out != STANDARD_OUTPUT:
-        write_csv(job.out, table.columns, assignment_columns(found, model))
+    with _open(job, reading) as (model, data):
+        data.table.resolve(model.roles.target)
+        results = data.answer(model, partial(_assign, model))
+        counts = np.sum(results.totals, axis=0)
+        if not counts.any():
+            raise InputError(
+                f"No row of {data.table.source} has a target to assign it by. Use deconfuse predict."
+            )
+        tell(results.notices)
+        if not summary or job.out != STANDARD_OUTPUT:
+            write_lines(job.out, results.beside_rows(_lines))
     if summary:
-        write_csv(STANDARD_OUTPUT, {}, _comparison(model, found))
-    unfitted = found.fits_no_domain[found.has_target].mean()
+        write_csv(STANDARD_OUTPUT, {}, _comparison(model, counts))
+    unfitted = counts[-1] / counts[:-1].sum()
     if max_unfitted is not None and unfitted > max_unfitted:
         tell([f"{unfitted:.2%} of the rows fit no domain, and --max-unfitted allows {max_unfitted:.2%}."])
         return False
     return True
 
 
-def _comparison(model: Model, found: Assignment) -> Columns:
+def _assign(model: Model, columns: Columns) -> Answer:
+    """The totals count each domain's rows with a target, and then those that fit no domain."""
+    found = model.assign(columns)
+    counts = np.bincount(found.domain[found.has_target], minlength=model.n_domains)
+    return Answer(assignment_columns(found, model), found.notices, [*counts, found.fits_no_domain.sum()])
+
+
+def _lines(own: Columns, added: Columns, places: Ints) -> Lines:
+    return Lines.of(own, added)
+
+
+def _comparison(model: Model, now: Ints) -> Columns:
     """Each domain's rows, and those among them that fit none, in the fit and now."""
-    fit, judged = model.diagnostics, found.has_target
+    fit = model.diagnostics
     before = np.array([*fit.counts, fit.n_rows_fitting_no_domain])
-    now = np.append(np.bincount(found.domain[judged], minlength=model.n_domains), found.fits_no_domain.sum())
-    shares = before / fit.n_rows, now / judged.sum()
+    shares = before / fit.n_rows, now / now[:-1].sum()
     return {
         "domain": np.array([*map(str, range(model.n_domains)), "fits_no_domain"], object),
         "training_rows": before,
@@ -76,20 +97,31 @@ def _comparison(model: Model, found: Assignment) -> Columns:
 def run_predict(
     job: Job, reading: ReadOptions, domain: int | None, every: bool, context: Path | None, level: float | None
 ) -> None:
-    model, table = _open(job, reading, context)
-    columns, targets = model_columns(table, model.roles), model.roles.target
-    context_columns = None
-    if context is not None:
-        context_table = open_table(context, reading)
-        context_table.resolve(targets)
-        context_columns = model_columns(context_table, model.roles)
-    tell(
+    with _open(job, reading, context) as (model, data):
+        context_columns = None
+        if context is not None:
+            context_table = open_table(context, reading)
+            context_table.resolve(model.roles.target)
+            context_columns = model_columns(context_table, model.roles)
+        results = data.answer(model, partial(_answer, model, domain, every, context_columns, level))
+        tell(results.notices)
+        write_lines(job.out, results.beside_rows(_lines))
+
+
+def _answer(
+    model: Model,
+    domain: int | None,
+    every: bool,
+    context: Columns | None,
+    level: float | None,
+    columns: Columns,
+) -> Answer:
+    notices = [
         f"There is no column {name!r}, so the answers are for {role} {NEUTRAL[role]:g}."
         for role, name in model.roles.exposures.items()
         if name not in columns
-    )
-    found = _predict(model, columns, domain, context_columns)
-    tell(found.notices)
+    ]
+    found = _predict(model, columns, domain, context)
     added = {} if every else prediction_columns(found, model)
     bounds = None if level is None else model.intervals(columns, level)
     if bounds is not None and not every:
@@ -101,16 +133,18 @@ def run_predict(
             added |= expected_columns(answers[:, k], model, f"_{k}")
             added |= {} if bounds is None else interval_columns(bounds[:, k], model, f"_{k}")
         added |= {f"domain_probability_{k}": values for k, values in enumerate(found.probabilities.T)}
-    write_csv(job.out, table.columns, added)
+    return Answer(added, [*notices, *found.notices])
 
 
 def _predict(model: Model, columns: Columns, domain: int | None, context: Columns | None) -> Prediction:
-    if domain is None and _has_targets(model, columns):
-        if context is None and model.roles.group in columns:
-            return model.assign(columns)
-        why = "the context file takes their place" if context else "there are no groups for them to inform"
-        tell([f"The data's own targets are not used: {why}. To assign rows by them, use deconfuse assign."])
-    return model.predict(columns, domain, context)
+    if domain is not None or not _has_targets(model, columns):
+        return model.predict(columns, domain, context)
+    if context is None and model.roles.group in columns:
+        return model.assign(columns)
+    why = "the context file takes their place" if context else "there are no groups for them to inform"
+    notice = f"The data's own targets are not used: {why}. To assign rows by them, use deconfuse assign."
+    found = model.predict(columns, domain, context)
+    return replace(found, notices=(notice, *found.notices))
 
 
 def _has_targets(model: Model, columns: Columns) -> bool:
@@ -118,9 +152,11 @@ def _has_targets(model: Model, columns: Columns) -> bool:
     return complete and bool(observe(columns, model.roles, model.classes).has_target.any())
 
 
-def _open(job: Job, reading: ReadOptions, context: Path | None = None) -> tuple[Model, Table]:
+@contextmanager
+def _open(job: Job, reading: ReadOptions, context: Path | None = None) -> Iterator[tuple[Model, Data]]:
     path = model_file(job.model)
     if job.out != STANDARD_OUTPUT:
         check_output(job.out, [path, job.data, context], job.overwrite)
-    model, table = load(path, device=job.device), open_table(job.data, reading)
-    return (model.grouped_by(*table.resolve([job.group])) if job.group else model), table
+    model = load(path, device=job.device)
+    with open_data(job.data, reading, job.scheduler, "--context" if context else None) as data:
+        yield (model.grouped_by(*data.table.resolve([job.group])) if job.group else model), data

@@ -113,6 +113,9 @@ _overwrite = click.option("--overwrite", is_flag=True, help="Replace earlier out
 _device = click.option(
     "--device", default=Options.device, metavar="auto|cpu|cuda|mps", help="Where networks and backbones run."
 )
+_scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Work on a Dask cluster, whose workers can read DATA."
+)
 _training = _together(
     click.option(
         "--published", type=click.Choice(list(PUBLISHED)), help="Networks: OSL's settings for these."
@@ -143,6 +146,7 @@ _applying = _together(
     ),
     _overwrite,
     _device,
+    _scheduler,
 )
 
 
@@ -152,7 +156,7 @@ def main() -> None:
     """Find the hidden functions in mixed data.
 
     DATA is CSV, TSV, JSON Lines, Parquet or xlsx, gzipped or not; - is standard input. It may also be a
-    folder of images, with a subfolder for each label.
+    folder of Parquet or CSV files, or of images with a subfolder for each label. Large tables are streamed.
     """
 
 
@@ -197,6 +201,7 @@ def demo(out: Path | None, overwrite: bool) -> None:
     "--backbone", metavar="NAME", help="Embeds images or text: a Hugging Face name, a folder or auto."
 )
 @_device
+@_scheduler
 @_training
 @click.option("--n-init", type=int, help="The number of starts.  [default: the solver's]")
 @click.option("--max-iter", type=int, help="The limit on iterations, or the epochs.  [default: the solver's]")
@@ -234,7 +239,7 @@ def fit(data: Path, published: str | None, **given: Any) -> None:
         raise click.UsageError("Missing option '--target'.")
     else:
         plan = Afresh(request, Options(**options))
-    if not run_fit(data, _take(ReadOptions, given), plan, to):
+    if not run_fit(data, _take(ReadOptions, given), plan, to, given["scheduler"]):
         ctx.exit(INTERRUPTED)
 
 

@@ -7,29 +7,36 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
-import numpy as np
-
 from deconfuse.bootstrap import bootstrap
-from deconfuse.cli.inputs import MODEL_FILE, open_table
-from deconfuse.cli.output import assignment_columns, check_output, write_csv
+from deconfuse.cli.data import Fitting, Results, open_data
+from deconfuse.cli.inputs import MODEL_FILE
+from deconfuse.cli.output import check_output, expected_names, write_csv
 from deconfuse.cli.plans import Afresh, FromModel
+from deconfuse.cli.rows import (
+    GROUPS_FILE,
+    MISFITS_FILE,
+    MOST_MISFITS,
+    ROWS_FILE,
+    Misfits,
+    describe,
+    write_rows,
+)
 from deconfuse.cli.selection import Selection
 from deconfuse.cli.terminal import progress_bar, say, tell
 from deconfuse.coefficients import coefficients
 from deconfuse.columns import Columns, counted
 from deconfuse.diagnostics import interrupted
 from deconfuse.encoding.images import is_image, is_path
-from deconfuse.explain import Explanation, explain, worst_first
+from deconfuse.explain import Explanation, explain
 from deconfuse.files import whole_folder
 from deconfuse.model import Assignment, Model
-from deconfuse.reading import ReadOptions, Table
+from deconfuse.reading import ReadOptions
 
-MISFITS_FILE = "misfits.csv"
 RUN_FILES = (
     MODEL_FILE,
     "summary.json",
-    "assignments.csv",
-    "groups.csv",
+    ROWS_FILE,
+    GROUPS_FILE,
     MISFITS_FILE,
     "coefficients.csv",
     "bootstrap.csv",
@@ -58,21 +65,29 @@ class Extras:
     page: bytes | None = None
 
 
-def run_fit(data: Path, reading: ReadOptions, plan: Afresh | FromModel, to: Destination) -> bool:
+def run_fit(
+    path: Path, reading: ReadOptions, plan: Afresh | FromModel, to: Destination, scheduler: str | None = None
+) -> bool:
     """Whether it ran to the end. After Ctrl-C, the best fit so far is written all the same."""
     for name in RUN_FILES:
-        check_output(to.out / name, [data, *plan.files], to.overwrite)
-    table = open_table(data, reading)
-    selection, columns, work = plan.prepare(table)
-    _show_roles(table, selection)
+        check_output(to.out / name, [path, *plan.files], to.overwrite)
+    held_for = "--init" if isinstance(plan, FromModel) else "--bootstrap" if to.bootstrap else None
+    with open_data(path, reading, scheduler, held_for) as data:
+        return _fit(data.fitting(plan, describe), to)
+
+
+def _fit(job: Fitting, to: Destination) -> bool:
+    selection, columns, _ = job.prepared
+    _show_roles(job.table.source, job.n_rows, selection)
     with progress_bar() as progress:
-        model, found = work(progress)
+        model, found, results = job.run(progress)
     summary = model.summary()
-    tell(notice for notice in found.notices if notice not in summary.remarks)
+    tell(notice for notice in results.notices if notice not in summary.remarks)
     stopped = interrupted(found.notices)
 
     extras = Extras()
-    steps = {"a report or explanations": partial(_extras, table, columns, model, found, to)}
+    found = replace(found, notices=tuple(results.notices))
+    steps = {"a report or explanations": partial(_extras, job, model, found, to)}
     if to.bootstrap and not stopped:
         steps["a bootstrap"] = partial(_bootstrap, model, columns, to.bootstrap)
     for what, step in steps.items():
@@ -88,24 +103,23 @@ def run_fit(data: Path, reading: ReadOptions, plan: Afresh | FromModel, to: Dest
         "left_out": selection.left_out,
         "explanations": [_brief(explanation) for explanation in extras.explanations],
     }
-    write = partial(_write_run, to.out, table, model, found, details, extras)
+    write = partial(_write_run, to.out, model, results, details, extras)
     try:
-        written = write()
+        written, misfits = write()
     except KeyboardInterrupt:
         tell(["Saving the fit first. Press Ctrl-C again to discard it."])
-        stopped, written = True, write()
+        stopped, (written, misfits) = True, write()
     say(f"{summary}\n")
     _show_extras(extras)
-    _show_misfits(table, model, found)
+    _show_misfits(misfits, model)
     say(f"Wrote {', '.join(written)} to {to.out}")
     if stopped:
         tell([f"Interrupted. The best fit so far is saved in {to.out}."])
     return not stopped
 
 
-def _extras(
-    table: Table, columns: Columns, model: Model, found: Assignment, to: Destination
-) -> dict[str, Any]:
+def _extras(job: Fitting, model: Model, found: Assignment, to: Destination) -> dict[str, Any]:
+    table, columns = job.table, job.prepared.columns
     unused = {name: values for name, values in table.columns.items() if name not in columns}
     targets = {name: columns[name] for name in model.roles.target}
     explanations = explain(unused, found.domain, found.group, targets, found.has_target)
@@ -116,7 +130,7 @@ def _extras(
 
         # Group ids are shown as they were typed.
         shown = columns | {name: table.columns[name] for name in [model.roles.group] if name is not None}
-        page = render(Study(model, shown, found), explanations, to.command)
+        page = render(Study(model, shown, found, job.places), explanations, to.command)
     return {"explanations": tuple(explanations), "page": page}
 
 
@@ -133,33 +147,19 @@ def _brief(explanation: Explanation) -> dict[str, object]:
 
 
 def _write_run(
-    out: Path, table: Table, model: Model, found: Assignment, details: dict[str, object], extras: Extras
-) -> list[str]:
+    out: Path, model: Model, results: Results, details: dict[str, object], extras: Extras
+) -> tuple[list[str], Misfits]:
     with whole_folder(out, replaces=RUN_FILES) as folder:
         model.save(folder / MODEL_FILE)
         (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
-        _write_rows(folder, table, model, found)
+        misfits = write_rows(folder, results, model.roles.group)
         if model.options.expert == "linear" and model.classes is None:
             write_csv(folder / "coefficients.csv", {}, coefficients(model))
         if extras.resampled is not None:
             write_csv(folder / "bootstrap.csv", {}, extras.resampled)
         if extras.page is not None:
             (folder / "report.html").write_bytes(extras.page)
-        return [name for name in RUN_FILES if (folder / name).exists()]
-
-
-def _write_rows(folder: Path, table: Table, model: Model, found: Assignment) -> None:
-    added = assignment_columns(found, model)
-    write_csv(folder / "assignments.csv", table.columns, added)
-    if (group := model.roles.group) is not None:
-        _write_groups(folder / "groups.csv", group, table.columns[group], found)
-    if len(rows := worst_first(found)):
-        added = {name: values for name, values in added.items() if name != "fits_no_domain"}
-        added |= {"outlier_score": found.outlier_score, "row_number": np.arange(table.n_rows) + 1}
-        own, added = (
-            {name: values[rows] for name, values in part.items()} for part in (table.columns, added)
-        )
-        write_csv(folder / MISFITS_FILE, own, added)
+        return [name for name in RUN_FILES if (folder / name).exists()], misfits
 
 
 def _show_extras(extras: Extras) -> None:
@@ -175,21 +175,23 @@ def _show_extras(extras: Extras) -> None:
         say("\n".join(fill(line, LINE_WIDTH) for line in lines) + "\n")
 
 
-def _show_misfits(table: Table, model: Model, found: Assignment) -> None:
-    rows = worst_first(found)[:MAX_PRINTED]
-    if not len(rows):
+def _show_misfits(misfits: Misfits, model: Model) -> None:
+    own, added = misfits
+    if not (count := len(added["row_number"])):
         return
-    say(f"The rows that fit no domain, worst first (all are in {MISFITS_FILE}):")
-    for row, answers in zip(rows, model.answers(found.expected[rows]).tolist(), strict=True):
-        cells = (table.columns[name][row] for name in model.roles.features)
+    listed = f"the worst {count:,}" if count == MOST_MISFITS else "all"
+    say(f"The rows that fit no domain, worst first ({listed} are in {MISFITS_FILE}):")
+    answers = zip(*(added[name][:MAX_PRINTED].tolist() for name in expected_names(model)), strict=True)
+    for row, answer in enumerate(answers):
+        cells = (own[name][row] for name in model.roles.features)
         files = "".join(f" ({cell})" for cell in cells if is_path(cell) and is_image(cell))
-        given = ", ".join(f"{name} is {table.columns[name][row]}" for name in model.roles.target)
-        expected = ", ".join(f"{a:.5g}" if isinstance(a, float) else str(a) for a in answers)
-        say(f"  row {row + 1}{files}: {given}, expected {expected}")
+        given = ", ".join(f"{name} is {own[name][row]}" for name in model.roles.target)
+        expected = ", ".join(f"{a:.5g}" if isinstance(a, float) else str(a) for a in answer)
+        say(f"  row {added['row_number'][row]}{files}: {given}, expected {expected}")
     say("")
 
 
-def _show_roles(table: Table, selection: Selection) -> None:
+def _show_roles(source: str, n_rows: int, selection: Selection) -> None:
     by_role: dict[str, list[str]] = {}
     for name, role in selection.roles.listed():
         role = "a gate input" if name in selection.gate_only else role
@@ -197,24 +199,10 @@ def _show_roles(table: Table, selection: Selection) -> None:
         by_role.setdefault(label, []).append(name)
     for name, reason in selection.left_out.items():
         by_role.setdefault(f"left out ({reason})", []).append(name)
-    say(f"{table.source}: {counted(table.n_rows, 'row')}")
+    say(f"{source}: {counted(n_rows, 'row')}")
     for label, names in by_role.items():
         line = f"{label}: {', '.join(names)}"
         say(fill(line, LINE_WIDTH, initial_indent="  ", subsequent_indent="      ", break_on_hyphens=False))
     for advice in selection.advice:
         say(advice)
     say("")
-
-
-def _write_groups(path: Path, name: str, ids: np.ndarray, found: Assignment) -> None:
-    """One row for each group, in order of first appearance."""
-    assert found.group is not None
-    first = np.sort(np.unique(found.group, return_index=True)[1])
-    codes = found.group[first]
-    added: Columns = {
-        "n_rows": np.bincount(found.group)[codes],
-        "domain": found.domain[first],
-        "domain_probability": found.domain_probability[first],
-        "n_rows_fitting_no_domain": np.bincount(found.group, found.fits_no_domain)[codes].astype(int),
-    }
-    write_csv(path, {name: ids[first]}, added)

@@ -31,13 +31,13 @@ def typed_labels(values: np.ndarray) -> np.ndarray:
     return values if numbers is None or (numbers % 1 > 0).any() else numbers
 
 
-def model_columns(table: Table, roles: Roles) -> Columns:
+def model_columns(table: Table, roles: Roles, quiet: bool = False) -> Columns:
     """The columns that have a role, under the model's names for them. The features must be there."""
     table.resolve(roles.features)
     columns = {name: table.columns[own] for name, _ in roles.listed() if (own := table.find(name))}
     if roles.group in columns and columns[roles.group].dtype.kind == "O":
         labels, notices = as_labels(roles.group, columns[roles.group])
-        tell(notices)
+        tell([] if quiet else notices)
         # In one case, so that a context file's ids meet the data's.
         columns[roles.group] = np.array([label and label.casefold() for label in labels], object)
     return columns

@@ -5,10 +5,11 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TextIO
+from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
 
@@ -18,15 +19,23 @@ from deconfuse.columns import Columns
 from deconfuse.encoding.cells import as_text
 from deconfuse.errors import InputError
 from deconfuse.files import whole_file
+from deconfuse.large.writing import csv_rows
 from deconfuse.model import Model
+from deconfuse.reading.folders import table_files
+
+# Python takes longer to write this many floats than DuckDB takes to start and write them.
+MANY_FLOATS = 200_000
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A dash for a gap, or a signed number with its marks, exponent, currency or unit.
 _HARMLESS = re.compile(r"-+|[-+]|[-+][$£¥€₹]?[\d.,'\s]+(?:[eE][-+]?\d+)?\s*(?:[%$£¥€₹]|°?[^\W\d_]*)\s*|-inf")
 
 
-def check_output(path: Path, inputs: Iterable[Path | None], overwrite: bool) -> None:
+def check_output(path: Path, inputs: Sequence[Path | None], overwrite: bool) -> None:
     """Refuse, before any work, a file that must not or cannot be written."""
+    for source in filter(None, inputs):
+        if source.is_dir() and path.resolve().is_relative_to(source.resolve()) and table_files(source):
+            raise InputError(f"{path} would become part of the data in {source}. Choose an --out outside it.")
     if path.is_file():
         if any(source and source.exists() and path.samefile(source) for source in inputs):
             raise InputError(f"{path} is an input of this command, and would be lost. Choose another --out.")
@@ -39,10 +48,13 @@ def check_output(path: Path, inputs: Iterable[Path | None], overwrite: bool) -> 
         raise InputError(f"Cannot write {path}: {nearest} is in the way or read-only. Choose another --out.")
 
 
-def expected_columns(expected: np.ndarray, model: Model, suffix: str = "") -> Columns:
+def expected_names(model: Model) -> list[str]:
     targets = model.roles.target
-    names = ["expected"] if len(targets) == 1 else [f"expected_{target}" for target in targets]
-    columns = dict(zip(names, model.answers(expected).T, strict=True))
+    return ["expected"] if len(targets) == 1 else [f"expected_{target}" for target in targets]
+
+
+def expected_columns(expected: np.ndarray, model: Model, suffix: str = "") -> Columns:
+    columns = dict(zip(expected_names(model), model.answers(expected).T, strict=True))
     if model.classes is not None:
         columns["expected_probability"] = expected.max(axis=1)
     return {name + suffix: values for name, values in columns.items()}
@@ -67,31 +79,49 @@ def assignment_columns(found: Assignment, model: Model) -> Columns:
     return prediction_columns(found, model) | {"fits_no_domain": found.fits_no_domain}
 
 
+class Lines(NamedTuple):
+    """Some rows as CSV: the user's columns and then ours."""
+
+    header: bytes
+    body: bytes
+    notices: list[str]
+
+    @classmethod
+    def of(cls, own: Columns, added: Columns) -> Self:
+        names = [_free(name, own, added) for name in own]
+        notices = [
+            f"The results have a column {old!r}, so the data's own is written as {new!r}."
+            for old, new in zip(own, names, strict=True)
+            if old != new
+        ] + [
+            f"Column {name!r} holds bytes, such as images, which have no place in CSV. It is left empty."
+            for name, values in own.items()
+            if values.dtype.kind == "O"
+            and isinstance(next(filter(None, values), None), bytes | bytearray | dict)
+        ]
+        header = _lines([[_inert(name) for name in (*names, *added)]])
+        return cls(header, _body([*own.values(), *added.values()]), notices)
+
+    def write(self, file: BinaryIO, with_header: bool) -> None:
+        if with_header:
+            tell(self.notices)
+            file.write(self.header)
+        file.write(self.body)
+
+
 def write_csv(path: Path, own: Columns, added: Columns) -> None:
-    """Write the user's columns and then ours, to a file or, for '-', to standard output."""
-    names = [_free(name, own, added) for name in own]
-    tell(
-        f"The results have a column {old!r}, so the data's own is written as {new!r}."
-        for old, new in zip(own, names, strict=True)
-        if old != new
-    )
-    tell(
-        f"Column {name!r} holds bytes, such as images, which have no place in a CSV file. It is left empty."
-        for name, values in own.items()
-        if values.dtype.kind == "O" and isinstance(next(filter(None, values), None), bytes | bytearray | dict)
-    )
-    columns = dict(zip(names, own.values(), strict=True)) | added
-    if str(path) == "-":
-        text = io.StringIO(newline="")
-        _write(text, columns)
-        sys.stdout.buffer.write(text.getvalue().encode(errors="backslashreplace"))
-        sys.stdout.buffer.flush()
-        return
-    with (
-        whole_file(path) as staged,
-        staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        _write(file, columns)
+    write_lines(path, [Lines.of(own, added)])
+
+
+def write_lines(path: Path, parts: Iterable[Lines]) -> None:
+    """To a file or, for '-', to standard output."""
+    with ExitStack() as stack:
+        file = sys.stdout.buffer
+        if str(path) != "-":
+            file = stack.enter_context(stack.enter_context(whole_file(path)).open("wb"))
+        for number, lines in enumerate(parts):
+            lines.write(file, with_header=not number)
+        file.flush()
 
 
 def _free(name: str, own: Columns, added: Columns) -> str:
@@ -101,18 +131,24 @@ def _free(name: str, own: Columns, added: Columns) -> str:
     return new
 
 
-def _write(file: TextIO, columns: Columns) -> None:
+def _body(columns: list[np.ndarray]) -> bytes:
+    if sum(len(values) for values in columns if values.dtype.kind == "f") < MANY_FLOATS:
+        return _lines(zip(*map(_texts, columns), strict=True))
+    return csv_rows([list(_texts(values)) if values.dtype.kind == "O" else values for values in columns])
+
+
+def _lines(rows: Iterable[Iterable[str]]) -> bytes:
     # The writer quotes a carriage return in a cell only if its lines end in one, so drop it afterwards.
-    writer = csv.writer(SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n")))
-    writer.writerow(map(_inert, columns))
-    writer.writerows(zip(*map(_texts, columns.values()), strict=True))
+    text = io.StringIO(newline="")
+    csv.writer(SimpleNamespace(write=lambda line: text.write(line[:-2] + "\n"))).writerows(rows)
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def _texts(values: np.ndarray) -> Iterable[str]:
     if values.dtype.kind == "b":
         return np.where(values, "true", "false").tolist()
     if values.dtype.kind != "O":
-        return map(as_text, values.tolist())
+        return map(str if values.dtype.kind == "i" else as_text, values.tolist())
     return (_inert(cell) if isinstance(cell, str) else "" for cell in values.tolist())
 
 

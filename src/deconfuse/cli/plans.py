@@ -14,7 +14,6 @@ from deconfuse.errors import InputError
 from deconfuse.model import Fit, Model, Options, fit, load
 from deconfuse.options import NAMING
 from deconfuse.reading import Table
-from deconfuse.settings import Progress
 
 # The roles that a refit may read from other columns. The others are what the model is.
 MOVABLE = ("group", "weight", "known")
@@ -23,7 +22,7 @@ MOVABLE = ("group", "weight", "known")
 class Prepared(NamedTuple):
     selection: Selection
     columns: Columns
-    work: Callable[[Progress | None], Fit]
+    work: Callable[..., Fit]  # from the progress and, for a fresh fit, all rows of a large table
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def tell(notices: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress | None]:
+def progress_bar(stage: str = "Encoding") -> Iterator[Progress | None]:
     """A bar on standard error that leaves no trace, if a person is there to see it."""
     if not sys.stderr.isatty():
         yield None
@@ -44,5 +44,5 @@ def progress_bar() -> Iterator[Progress | None]:
         console=Console(stderr=True),
         transient=True,
     ) as bar:
-        task = bar.add_task("Encoding", total=1.0)
+        task = bar.add_task(stage, total=1.0)
         yield lambda stage, done: bar.update(task, description=stage, completed=done)

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields, replace
+from inspect import signature
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -68,7 +69,8 @@ class BaseMixture(BaseEstimator):
         ----------
         X : array or table of shape (n, features)
             Numbers, categories, dates, images and text, with gaps or without. Images are a column of paths or
-            bytes, or a uint8 array of shape (n, height, width, 3).
+            bytes, or a uint8 array of shape (n, height, width, 3). A Dask data frame or array is fitted where
+            it lies, and the other arguments then have the same partitions.
         y : (n,), or for a regressor (n, outputs)
             A row with a gap is left out of the fit, and still has its entry in `labels_`.
         groups : (n,), optional
@@ -89,6 +91,13 @@ class BaseMixture(BaseEstimator):
             model = updating.with_effort(model, vars(self._options(layout)))
             return self._keep(updating.refit(model, columns, progress), layout)
         given = X, y, groups, sample_weight, known_domains, self.group_column, offset, trials
+        if hasattr(X, "__dask_graph__"):
+            from deconfuse.large import frames
+
+            arguments = signature(training_table).bind(*given).arguments
+            model, layout, labels, notices = frames.fit(training_table, arguments, self._options, progress)
+            self.__dict__.pop("_labels", None)
+            return self._finish(model, layout, labels, notices, depth=3)
         columns, roles, layout = training_table(*given)
         return self._keep(models.fit(columns, roles, self._options(layout), progress), layout)
 
@@ -243,7 +252,7 @@ class BaseMixture(BaseEstimator):
         elif hasattr(self, "_labels"):
             found = self._labels
         else:
-            raise InputError("A loaded model holds no rows. Give them: explain(other_columns, X, y, groups).")
+            raise InputError("This model holds no rows. Give them: explain(other_columns, X, y, groups).")
         targets = {} if y is None else new_targets(y, roles, len(found.domain))
         ranked = explain_others(as_columns(other_columns), targets, found)
         shown = ["column", "skill", "accuracy", "baseline", "telling", "rule"]
@@ -318,14 +327,26 @@ class BaseMixture(BaseEstimator):
 
     def _keep(self, fit: Fit, layout: Layout, stream: Any = None) -> Self:
         model, found = fit
-        self._adopt(model, layout)
-        self.labels_, self._stream = found.domain, stream
         self._labels = Labels(found.domain, found.group, found.has_target)
-        warn(found.notices, depth=4)
-        if not self.converged_ and not interrupted(found.notices):
+        return self._finish(model, layout, found.domain, found.notices, 4, stream)
+
+    def _finish(
+        self,
+        model: Model,
+        layout: Layout,
+        labels: Any,
+        notices: Sequence[str],
+        depth: int,
+        stream: Any = None,
+    ) -> Self:
+        """`depth` counts the calls up to the user's."""
+        self._adopt(model, layout)
+        self.labels_, self._stream = labels, stream
+        warn(notices, depth=depth + 1)
+        if not self.converged_ and not interrupted(notices):
             limit = model.options.max_iter or self.n_iter_
             message = f"The fit did not converge with max_iter={limit}. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=depth)
         return self
 
     def _adopt(self, model: Model, layout: Layout) -> None:

@@ -52,6 +52,7 @@ def render(study: Study, explanations: list[Explanation], command: str | None) -
         selection_plot=len(tried) > 1 and _picture(plot.selection, model, size=SMALL),
         sure=SURE,
         n_rows=int(study.counts.sum()),
+        sampled=study.places is not None,
         n_drawn=len(study.sample.rows),
         n_unsure=int(study.unsure.sum()),
         certainty_plot=len(unsure) > 0 and _picture(plot.certainty, study, size=SMALL),

@@ -51,6 +51,11 @@ class Study:
     model: Model
     columns: Columns
     found: Assignment
+    places: Ints | None = None  # where the table is a sample, those of its rows in the whole
+
+    def number(self, row: int) -> int:
+        """A row as the user counts it."""
+        return 1 + (row if self.places is None else int(self.places[row]))
 
     @cached_property
     def counts(self) -> Ints:

@@ -47,7 +47,7 @@ def row_table(study: Study, rows: Ints, score: str, scores: list[str]) -> Table:
         ["row", score, "domain", *names, "expected"],
         [
             [
-                Cell(f"{row + 1:,}"),
+                Cell(f"{study.number(row):,}"),
                 Cell(text),
                 Cell(domain=int(found.domain[row])),
                 *(_cell(study, name, row) for name in names),
@@ -98,7 +98,7 @@ def _cell(study: Study, name: str, row: int) -> Cell:
         return Cell(value_text(values[row]))
     from PIL import Image
 
-    source = str(values[row]) if images.is_path(values[row]) else f"row {row + 1}"
+    source = str(values[row]) if images.is_path(values[row]) else f"row {study.number(row)}"
     try:
         picture = Image.fromarray(images.decode(images.fetch(values[row], hint(values, "folder"))))
     except OSError:

@@ -1,0 +1,108 @@
+"""A command's DATA: held in memory, or streamed if it is large."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from deconfuse.cli.inputs import model_columns, open_table
+from deconfuse.cli.plans import Afresh, FromModel, Prepared
+from deconfuse.cli.terminal import tell
+from deconfuse.columns import Columns
+from deconfuse.errors import InputError
+from deconfuse.large.answer import Answer
+from deconfuse.model import Assignment, Model
+from deconfuse.reading import ReadOptions, Table
+from deconfuse.reading.pieces import is_large
+from deconfuse.rows import Ints
+from deconfuse.settings import Progress
+
+T = TypeVar("T")
+
+Describe = Callable[[Assignment, Model], Columns]
+
+
+class Results(Protocol):
+    """What was found for every row."""
+
+    @property
+    def notices(self) -> Sequence[str]: ...
+
+    @property
+    def totals(self) -> Sequence[Any]: ...
+
+    def beside_rows(self, function: Callable[[Columns, Columns, Ints], T]) -> Iterator[T]:
+        """Call `function` down the table, with some rows' own columns, their answers and their places."""
+
+
+class Fitting(NamedTuple):
+    """A fit that is ready to run."""
+
+    table: Table  # all rows, or the sample of a large table
+    places: Ints | None  # of a sample's rows in the whole
+    n_rows: int
+    prepared: Prepared
+    run: Callable[[Progress | None], tuple[Model, Assignment, Results]]  # the assignment is of `table`
+
+
+class Data(Protocol):
+    @property
+    def table(self) -> Table:
+        """All rows, or the first of them."""
+
+    def answer(self, model: Model, function: Callable[[Columns], Answer]) -> Results:
+        """`function` gets the model's columns for whole groups, and must pickle."""
+
+    def fitting(self, plan: Afresh | FromModel, describe: Describe) -> Fitting:
+        """`describe` gives the columns of the results."""
+
+
+@dataclass(frozen=True)
+class HeldResults:
+    table: Table
+    columns: Columns
+    notices: Sequence[str]
+    totals: Sequence[Any] = ()
+
+    def beside_rows(self, function: Callable[[Columns, Columns, Ints], T]) -> Iterator[T]:
+        yield function(self.table.columns, self.columns, np.arange(self.table.n_rows))
+
+
+@dataclass(frozen=True)
+class Held:
+    table: Table
+
+    def answer(self, model: Model, function: Callable[[Columns], Answer]) -> Results:
+        found = function(model_columns(self.table, model.roles))
+        return HeldResults(self.table, found.columns, found.notices, [found.totals])
+
+    def fitting(self, plan: Afresh | FromModel, describe: Describe) -> Fitting:
+        prepared = plan.prepare(self.table)
+
+        def run(progress: Progress | None) -> tuple[Model, Assignment, Results]:
+            model, found = prepared.work(progress)
+            return model, found, HeldResults(self.table, describe(found, model), found.notices)
+
+        return Fitting(self.table, None, self.table.n_rows, prepared, run)
+
+
+@contextmanager
+def open_data(
+    path: Path, reading: ReadOptions, scheduler: str | None, held_for: str | None = None
+) -> Iterator[Data]:
+    """`held_for` names an option that needs all rows at once."""
+    if held_for and scheduler:
+        raise InputError(f"{held_for} works on one machine. Leave out either it or --scheduler.")
+    large = bool(scheduler) or is_large(path)
+    if large and not held_for:
+        from deconfuse.cli.streaming import streamed  # it imports pandas
+
+        with streamed(path, reading, scheduler) as data:
+            yield data
+        return
+    if large:
+        tell([f"{path} is large, but {held_for} needs all of its rows in memory."])
+    yield Held(open_table(path, reading))

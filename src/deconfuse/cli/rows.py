@@ -1,0 +1,73 @@
+"""The files of a fit that list rows and groups, written down the table a part at a time."""
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from deconfuse.cli.data import Results
+from deconfuse.cli.output import Lines, assignment_columns, write_csv
+from deconfuse.columns import Columns
+from deconfuse.model import Assignment, Model
+from deconfuse.reading.table import stacked, taken
+from deconfuse.rows import Ints
+
+ROWS_FILE, GROUPS_FILE, MISFITS_FILE = "assignments.csv", "groups.csv", "misfits.csv"
+# They are sorted in memory, and nobody reads further down.
+MOST_MISFITS = 100_000
+
+_GROUP_COLUMNS = ("n_rows", "domain", "domain_probability", "n_rows_fitting_no_domain")
+_NOT_FOR_ROWS = ("outlier_score", "n_rows", "n_rows_fitting_no_domain")
+
+
+class Misfits(NamedTuple):
+    own: Columns
+    added: Columns
+
+    def worst(self) -> "Misfits":
+        rows = np.argsort(-self.added["outlier_score"], kind="stable")[:MOST_MISFITS]
+        return Misfits(taken(self.own, rows), taken(self.added, rows))
+
+
+def describe(found: Assignment, model: Model) -> Columns:
+    """All that the files say of each row. Only the first row of a group has its `n_rows`."""
+    columns = assignment_columns(found, model) | {"outlier_score": found.outlier_score}
+    if found.group is None:
+        return columns
+    _, first, sizes = np.unique(found.group, return_index=True, return_counts=True)
+    n_rows = np.zeros(len(found.group), int)
+    n_rows[first] = sizes
+    unfitted = np.bincount(found.group, found.fits_no_domain).astype(int)[found.group]
+    return columns | {"n_rows": n_rows, "n_rows_fitting_no_domain": unfitted}
+
+
+def write_rows(folder: Path, results: Results, group: str | None) -> Misfits:
+    """Groups come in order of first appearance, and misfits worst first."""
+    misfits: list[Misfits] = []
+    with ExitStack() as stack:
+        names = (ROWS_FILE,) if group is None else (ROWS_FILE, GROUPS_FILE)
+        files = [stack.enter_context((folder / name).open("wb")) for name in names]
+        for tables, unfitted in results.beside_rows(partial(_part, group)):
+            for file, lines in zip(files, tables, strict=True):
+                lines.write(file, with_header=not misfits)
+            misfits = [_joined([*misfits, unfitted])]
+    if len(misfits[0].added["domain"]):
+        write_csv(folder / MISFITS_FILE, *misfits[0])
+    return misfits[0]
+
+
+def _joined(parts: list[Misfits]) -> Misfits:
+    return Misfits(*(stacked(side) for side in zip(*parts, strict=True))).worst()
+
+
+def _part(group: str | None, own: Columns, found: Columns, places: Ints) -> tuple[list[Lines], Misfits]:
+    added = {name: values for name, values in found.items() if name not in _NOT_FOR_ROWS}
+    tables = [Lines.of(own, added)]
+    if group is not None:
+        sides = {group: own[group]}, {name: found[name] for name in _GROUP_COLUMNS}
+        tables.append(Lines.of(*(taken(side, found["n_rows"] > 0) for side in sides)))
+    rows = added.pop("fits_no_domain")
+    added |= {"outlier_score": found["outlier_score"], "row_number": places + 1}
+    return tables, Misfits(taken(own, rows), taken(added, rows))

@@ -1,0 +1,12 @@
+"""What is found for some whole groups of a table, whether or not they are all of it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from deconfuse.columns import Columns
+
+
+class Answer(NamedTuple):
+    columns: Columns  # an entry for each row
+    notices: Sequence[str]
+    totals: Any = None

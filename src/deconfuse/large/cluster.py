@@ -1,0 +1,83 @@
+"""Workers on a Dask cluster. All that they hold comes from tasks, so Dask redoes what a lost worker had."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from deconfuse.columns import Columns
+from deconfuse.errors import InputError, MissingExtraError
+from deconfuse.large.workers import TO, Workers
+from deconfuse.reading.table import stacked, taken
+
+try:
+    import distributed
+except ImportError:
+    raise MissingExtraError("A scheduler needs Dask. Run: pip install 'deconfuse[dask]'") from None
+
+T = TypeVar("T")
+
+# Rows are sent on in rounds of this many ways, so that tasks grow with the parts and not with their square.
+WAYS = 16
+# A scheduler that is up answers at once, while workers may still be starting.
+CONNECT_SECONDS, WORKER_SECONDS = 10, 120
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: Any
+
+    def map(self, function: Callable[..., T], *items: Sequence[Any]) -> Iterator[T]:
+        futures = deque(self.keep(function, *items))
+        while futures:
+            yield futures.popleft().result()
+
+    def gather(self, function: Callable[..., T], *items: Sequence[Any]) -> list[T]:
+        return self.client.gather(self.keep(function, *items))
+
+    def keep(self, function: Callable[..., Any], *items: Sequence[Any]) -> list[Any]:
+        return self.client.map(function, *items, pure=False)
+
+    def exchange(self, count: int, function: Callable[..., Columns], *items: Sequence[Any]) -> list[Any]:
+        return self._sent(self.keep(function, *items), 0, count)
+
+    def _sent(self, parts: list[Any], low: int, high: int) -> list[Any]:
+        """One part for each number from `low` up to `high`, which are all that the rows of `parts` have."""
+        if high - low == 1:
+            return self.keep(stacked, [parts])
+        sent = []
+        for a, b in pairwise(np.linspace(low, high, min(WAYS, high - low) + 1).astype(int).tolist()):
+            parcels = self.keep(_between, parts, [a] * len(parts), [b] * len(parts))
+            if b - a > 1:
+                parcels = self.keep(stacked, [parcels[i : i + WAYS] for i in range(0, len(parcels), WAYS)])
+            sent += self._sent(parcels, a, b)
+        return sent
+
+
+def _between(columns: Columns, low: int, high: int) -> Columns:
+    return taken(columns, np.flatnonzero((low <= columns[TO]) & (columns[TO] < high)))
+
+
+@contextmanager
+def cluster(address: str) -> Iterator[Workers]:
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach the scheduler at {address} ({error}). Check the address, such as "
+            "tcp://host:8786, or leave out --scheduler to work on this machine."
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except TimeoutError:
+            raise InputError(f"The scheduler at {address} has no workers. Start some.") from None
+        try:
+            yield Cluster(client)
+        except (CancelledError, distributed.KilledWorker, distributed.comm.CommClosedError) as error:
+            raise OSError(f"The cluster at {address} failed ({error}). See its logs.") from None

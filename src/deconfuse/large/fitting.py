@@ -1,0 +1,167 @@
+"""A fit that searches on a sample and ends on all rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from deconfuse import model as models
+from deconfuse.assignment import Assignment, assign
+from deconfuse.chunks import Chunk, add_up
+from deconfuse.columns import Columns, counted
+from deconfuse.diagnostics import Diagnostics
+from deconfuse.large.answer import Answer
+from deconfuse.large.messages import numbering
+from deconfuse.large.sample import Sample
+from deconfuse.large.shards import Answers, Pieces, Prepare, Shards
+from deconfuse.large.workers import Workers
+from deconfuse.mixture import Solution
+from deconfuse.model import Model, Options, Roles
+from deconfuse.reading.pieces import LARGE_CELLS
+from deconfuse.rows import Rows
+from deconfuse.settings import Progress
+from deconfuse.solvers.sample import weight_unit
+from deconfuse.solving import ends_on_all_rows
+
+# Three times the search's own pool, and enough for a report and to tell an id from a measurement.
+SAMPLE_ROWS = 100_000
+# A fit that sees only its sample gets as much as it can work through in minutes and hold in a few gigabytes.
+MOST_ROWS, MOST_CELLS = 1_000_000, 50_000_000
+# However wide the table, a sample has this many rows.
+LEAST_ROWS = 10_000
+# Shards are cut before the domains are counted, with room for this many.
+USUAL_DOMAINS = 8
+
+
+class Fit(NamedTuple):
+    model: Model  # with the diagnostics of all rows
+    assignment: Assignment  # of the sample
+    answers: Answers  # for all rows, with the notices of the fit
+
+
+class Tally(NamedTuple):
+    n_targets: int
+    diagnostics: Diagnostics | None  # None if no row counts
+    mass: np.ndarray  # (domains,) the weight of the rows in each
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The `Source` of a large table. Its shards were encoded once, into chunks."""
+
+    workers: Workers
+    parts: list[Any]
+    on_pass: Callable[[], None]
+
+    def map_sum(self, function: Callable[[Chunk], dict[Any, Any]]) -> dict[Any, Any]:
+        self.on_pass()
+        return add_up(filter(None, self.workers.gather(partial(_sum, function), self.parts)))
+
+
+def sample_size(options: Options, labelled: bool, n_columns: int) -> int:
+    rows, cells = (
+        (SAMPLE_ROWS, LARGE_CELLS) if ends_on_all_rows(options, labelled) else (MOST_ROWS, MOST_CELLS)
+    )
+    return min(rows, max(cells // n_columns, LEAST_ROWS))
+
+
+def width_of(model: Model) -> int:
+    answers = len(model.roles.target) if model.classes is None else len(model.classes)
+    return len(model.encoder.names) + model.n_domains * answers
+
+
+def fit(
+    pieces: Pieces,
+    sample: Sample,
+    prepare: Prepare,
+    roles: Roles,
+    work: Callable[..., models.Fit],
+    describe: Callable[[Assignment, Model], Columns],
+    progress: Progress | None = None,
+) -> Fit:
+    """`work` is `model.fit` on the sample, less its last two arguments.
+
+    `describe` gives the columns that are kept of each row's assignment.
+    """
+    report, passes = progress or (lambda stage, done: None), count(1)
+    shards: Shards | None = None
+
+    def everything(rows_of: Callable[[Columns], Rows], rows: Rows) -> Encoded:
+        nonlocal shards
+        report("Encoding all rows", 0.0)
+        shards = pieces.shards(prepare, roles.group, rows.x.shape[1] + USUAL_DOMAINS * rows.y.shape[1])
+        parts = shards.keep(
+            partial(_chunks, rows_of, 1.0 if rows.weight is None else weight_unit(rows.weight))
+        )
+        return Encoded(pieces.workers, parts, lambda: report(f"Fitting all rows, pass {next(passes)}", 0.8))
+
+    is_all = len(sample.rows) == pieces.n_rows
+    with numbering(sample.rows):
+        model, found = work(progress, None if is_all else everything)
+    report("Assigning all rows", 0.9)
+    on_sample = shards is None and not is_all
+    shards = shards or pieces.shards(prepare, roles.group, width_of(model))
+    answers = shards.answer(partial(_assign, model, describe))
+    diagnostics = _total(model.diagnostics, answers.totals, pieces.n_rows)
+    if on_sample:
+        notice = (
+            f"The model was fitted on a sample of {counted(model.diagnostics.n_rows, 'row')}, and then "
+            "assigned all rows. Only linear and smooth regressions are fitted on all rows of a large table."
+        )
+        diagnostics = replace(diagnostics, notices=[*diagnostics.notices, notice])
+    answers = replace(answers, notices=[*answers.notices, *diagnostics.notices])
+    return Fit(replace(model, diagnostics=diagnostics), found, answers)
+
+
+def _chunks(rows_of: Callable[[Columns], Rows], unit: float, columns: Columns) -> list[Chunk]:
+    rows = rows_of(columns)
+    if not len(rows.x):
+        return []
+    rows = rows if rows.weight is None else replace(rows, weight=rows.weight / unit)
+    order = slice(None) if rows.group is None else np.argsort(rows.group, kind="stable")
+    return [replace(chunk) for chunk in Chunk.of(rows, order).split()]
+
+
+def _sum(function: Callable[[Chunk], dict[Any, Any]], chunks: list[Chunk] | None) -> dict[Any, Any]:
+    # On a copy, since a chunk remembers its designs, and a worker keeps its chunks.
+    return add_up(function(replace(chunk)) for chunk in chunks) if chunks else {}
+
+
+def _assign(model: Model, describe: Callable[[Assignment, Model], Columns], columns: Columns) -> Answer:
+    x, seen = model.read(columns)
+    if seen.used.any():
+        parts = model.roles, model.options, model.encoder, model.classes, Solution(model.mixture, True, 0)
+        of_shard, found = models.conclude(*parts, x, seen)
+        diagnostics, notices = of_shard.diagnostics, found.notices
+    else:
+        found, diagnostics = assign(model.mixture, x, seen), None
+        notices = found.notices + models.left_out(int((~seen.has_target).sum()))
+    mass = np.bincount(found.domain, seen.fit_weight, model.n_domains)
+    return Answer(describe(found, model), notices, Tally(int(seen.has_target.sum()), diagnostics, mass))
+
+
+def _total(of_sample: Diagnostics, tallies: list[Tally], n_rows: int) -> Diagnostics:
+    """What the rows say comes from all of them, and what the search says from the sample."""
+    parts = [tally.diagnostics for tally in tallies if tally.diagnostics]
+    mass = np.array([tally.mass for tally in tallies if tally.diagnostics])
+    total, n_targets = reduce(Diagnostics.followed_by, parts), sum(tally.n_targets for tally in tallies)
+    shares = np.average([part.shares for part in parts], 0, mass.sum(axis=1)).tolist()
+    means = [
+        np.average([part.means[k] for part in parts if part.counts[k]], 0, own[own > 0]).tolist()
+        if own.any()
+        else None
+        for k, own in enumerate(mass.T)
+    ]
+    added = ("n_rows", "n_rows_fitting_no_domain", "n_groups", "counts", "log_likelihood", "ranges")
+    return replace(
+        of_sample,
+        **{name: getattr(total, name) for name in added},
+        n_rows_without_target=n_rows - n_targets,
+        n_rows_without_weight=n_targets - total.n_rows,
+        shares=shares,
+        group_shares=shares if total.n_groups is None else total.group_shares,
+        means=means,
+    )

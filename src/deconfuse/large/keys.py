@@ -1,0 +1,56 @@
+"""A pseudo-random number for each cell, which follows from its content alone."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas import isna
+from pandas.util import hash_array
+
+from deconfuse.encoding.cells import GAP_WORDS, Cells
+
+Keys = NDArray[np.uint64]
+
+_GAPS = np.unique(
+    hash_array(np.array([f(word) for word in GAP_WORDS for f in (str, str.upper, str.title)], object))
+)
+# The usual spellings of a gap have the keys below this, so they come first in any order by key.
+FIRST_VALUE = len(_GAPS) + 1
+
+_WHOLE = re.compile(r"-?[0-9]{1,20}")
+
+
+def mixed(numbers: np.ndarray) -> Keys:
+    # The hash of 0 is 0, which is a gap's key.
+    return hash_array(numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15))
+
+
+def cell_keys(values: np.ndarray) -> Keys:
+    """Text counts as typed. Numbers count by value, since a gap turns a part's whole numbers into floats."""
+    gaps = isna(values)
+    if values.dtype.kind == "O":
+        keys = hash_array(np.where(gaps, "", values), categorize=False)
+        spelt = np.isin(keys, _GAPS)
+        keys[spelt] = np.searchsorted(_GAPS, keys[spelt]) + 1
+    else:
+        exact = values.astype("datetime64[us]") if values.dtype.kind == "M" else values.astype(float) + 0.0
+        keys = mixed(exact.view(np.uint64))
+    keys[gaps] = 0
+    return keys
+
+
+def group_keys(ids: np.ndarray, alone: Keys) -> Keys:
+    """The same for all ids that may be one group, whatever their type or case. Gaps take `alone`."""
+    if ids.dtype.kind == "O":
+        cells = Cells.of(ids)
+        keys = hash_array(np.array([text.casefold() for text in cells.texts], object), categorize=False)
+        whole = [i for i, text in enumerate(cells.texts) if _WHOLE.fullmatch(text)]
+        keys[whole] = mixed(np.array([int(cells.texts[i]) % 2**64 for i in whole], np.uint64))
+        return np.where(cells.present[cells.index], keys[cells.index], alone)
+    if ids.dtype.kind in "iub":
+        return mixed(ids)
+    keys = cell_keys(ids)
+    if ids.dtype.kind == "f":
+        exact = (np.floor(ids) == ids) & (np.abs(ids) < 2**63)
+        keys[exact] = mixed(ids[exact].astype(np.int64))
+    return np.where(isna(ids), alone, keys)

@@ -1,0 +1,182 @@
+"""From a table's pieces to shards of whole groups, and from what is found there back to the table's order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from operator import methodcaller
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from deconfuse.columns import Columns
+from deconfuse.errors import InputError
+from deconfuse.large.answer import Answer
+from deconfuse.large.keys import group_keys, mixed
+from deconfuse.large.messages import merged, numbering, renumbered
+from deconfuse.large.workers import TO, Workers
+from deconfuse.reading.table import Table, taken
+from deconfuse.rows import Ints
+
+T = TypeVar("T")
+
+# Of encoded inputs and answers: a shard and all that is computed from it take a few hundred megabytes.
+SHARD_CELLS = 8_000_000
+# What is computed for a row beside its inputs and its domains' answers, in columns.
+OTHER_COLUMNS = 12
+
+ROW = "\0row"  # the column of each row's place in the whole table
+
+# From a piece's table to the columns that a model takes.
+Prepare = Callable[[Table], Columns]
+
+
+class Readable(Protocol):
+    def read(self) -> Table: ...
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some rows of a piece."""
+
+    start: int
+    stop: int
+    first: int  # the place of the first of them in the whole table
+
+    @property
+    def places(self) -> Ints:
+        return np.arange(self.first, self.first + self.stop - self.start)
+
+    def of(self, piece: Readable) -> Table:
+        table = piece.read()
+        if table.n_rows < self.stop:
+            raise InputError(f"{table.source} changed while it was being read. Run the command again.")
+        return Table(table.source, taken(table.columns, slice(self.start, self.stop)), [])
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A table whose pieces have been counted."""
+
+    workers: Workers
+    pieces: list[Any]  # each is `Readable`, or a handle of one
+    counts: list[int]
+    notices: list[str]
+
+    @classmethod
+    def of(cls, workers: Workers, pieces: Sequence[Any], counts: list[int], notices: Sequence[str]) -> Self:
+        if not any(counts):
+            raise InputError("The data have no rows. Give a table with at least two.")
+        filled = [piece for piece, count in zip(pieces, counts, strict=True) if count]
+        return cls(workers, filled, [count for count in counts if count], merged(notices))
+
+    @classmethod
+    def counted(cls, workers: Workers, pieces: Sequence[Any]) -> Self:
+        found = workers.gather(methodcaller("count"), pieces)
+        return cls.of(
+            workers, pieces, [n for n, _ in found], [notice for _, told in found for notice in told]
+        )
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.counts)
+
+    def shards(self, prepare: Prepare, group: str | None, width: int) -> "Shards":
+        """`group` is among the prepared columns, and `width` counts the numbers computed for a row."""
+        step, pieces, spans, first = SHARD_CELLS // (width + OTHER_COLUMNS), [], [], 0
+        for piece, count in zip(self.pieces, self.counts, strict=True):
+            edges = np.linspace(0, count, -(-count // step) + 1).astype(int).tolist()
+            spans += [Span(a, b, first + a) for a, b in pairwise(edges)]
+            pieces += [piece] * (len(edges) - 1)
+            first += count
+        if group is None:
+            return Shards(
+                self.workers, pieces, spans, self.workers.keep(partial(_read, prepare), pieces, spans)
+            )
+        count = -(-self.n_rows // step)
+        parts = self.workers.exchange(count, partial(_by_group, prepare, group, count), pieces, spans)
+        return Shards(self.workers, pieces, spans, parts, regrouped=True)
+
+
+@dataclass(frozen=True)
+class Shards:
+    workers: Workers
+    pieces: list[Any]  # one for each span
+    spans: list[Span]
+    parts: list[Any]  # handles of columns, whose rows are in the table's order
+    regrouped: bool = False
+
+    def keep(self, function: Callable[[Columns], Any]) -> list[Any]:
+        """Handles of the results, which are None for a shard without rows."""
+        return self.workers.keep(partial(_apply, function), self.parts)
+
+    def answer(self, function: Callable[[Columns], Answer]) -> "Answers":
+        found = self.workers.keep(partial(_answer, function), self.parts)
+        remarks = self.workers.gather(_remarks, found)
+        firsts = np.array([span.first for span in self.spans])
+        if self.regrouped:
+            placed = [answer for answer, remark in zip(found, remarks, strict=True) if remark is not None]
+            parts = self.workers.exchange(len(firsts), partial(_by_span, firsts), placed)
+        else:
+            parts = self.workers.keep(partial(_by_span, firsts), found)
+        notices = merged(notice for remark in remarks if remark for notice in remark.notices)
+        totals = [remark.totals for remark in remarks if remark]
+        return Answers(self.workers, self.pieces, self.spans, parts, notices, totals)
+
+
+@dataclass(frozen=True)
+class Answers:
+    workers: Workers
+    pieces: list[Any]
+    spans: list[Span]
+    parts: list[Any]  # for each span, a handle of what was found for its rows
+    notices: list[str]
+    totals: list[Any]  # of each shard
+
+    def beside_rows(self, function: Callable[[Columns, Columns, Ints], T]) -> Iterator[T]:
+        """Call `function` down the table, with some rows' own columns, their answers and their places."""
+        return self.workers.map(partial(_beside, function), self.pieces, self.spans, self.parts)
+
+
+def in_order(columns: Columns) -> Columns:
+    return taken(_plain(columns), np.argsort(columns[ROW]))
+
+
+def _plain(columns: Columns) -> Columns:
+    return {name: values for name, values in columns.items() if name not in (ROW, TO)}
+
+
+def _read(prepare: Prepare, piece: Readable, span: Span) -> Columns:
+    return prepare(span.of(piece)) | {ROW: span.places}
+
+
+def _by_group(prepare: Prepare, group: str, count: int, piece: Readable, span: Span) -> Columns:
+    columns = _read(prepare, piece, span)
+    keys = group_keys(columns[group], alone=mixed(columns[ROW]))
+    return columns | {TO: (keys % count).astype(np.int32)}
+
+
+def _apply(function: Callable[[Columns], T], columns: Columns) -> T | None:
+    with numbering(columns[ROW]):
+        return function(_plain(columns)) if len(columns[ROW]) else None
+
+
+def _answer(function: Callable[[Columns], Answer], columns: Columns) -> Answer | None:
+    if (found := _apply(function, columns)) is None:
+        return None
+    notices = [renumbered(notice, columns[ROW]) for notice in found.notices]
+    return Answer(found.columns | {ROW: columns[ROW]}, notices, found.totals)
+
+
+def _remarks(found: Answer | None) -> Answer | None:
+    return found and found._replace(columns={})
+
+
+def _by_span(firsts: Ints, found: Answer) -> Columns:
+    return found.columns | {TO: (np.searchsorted(firsts, found.columns[ROW], "right") - 1).astype(np.int32)}
+
+
+def _beside(
+    function: Callable[[Columns, Columns, Ints], T], piece: Readable, span: Span, found: Columns
+) -> T:
+    return function(span.of(piece).columns, in_order(found), span.places)
