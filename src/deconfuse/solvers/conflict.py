@@ -182,7 +182,7 @@ def _gaps(data: Chunk, run: Run) -> list[_Gap]:
 
 
 def _local_steps(y: Floats, z: Floats) -> Floats:
-    """Where y lies on an uneven grid, as the log of a count does: each row's distance in z to the next value."""
+    """On an uneven grid of y, such as the log of a count: each row's distance in z to the next value."""
     _, first, place, counts = np.unique(y, return_index=True, return_inverse=True, return_counts=True)
     on_grid = (counts[1:] > 1) & (counts[:-1] > 1)
     gaps = np.r_[np.inf, np.where(on_grid, np.abs(np.diff(z[first])), 0), np.inf]
