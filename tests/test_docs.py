@@ -35,6 +35,13 @@ def test_the_analysts_examples_find_two_domains(page):
     assert run_examples(page)["model"].n_domains_ == 2
 
 
+@pytest.mark.parametrize(
+    "page", ["docs/streams.md", "docs/estimators-as-experts.md", "docs/classification.md"]
+)
+def test_the_other_examples_find_several_domains(page):
+    assert run_examples(page)["model"].n_domains_ > 1
+
+
 def test_networks_find_the_curves_and_a_users_own_loop_finds_the_tasks():
     torch = pytest.importorskip("torch")
     names = run_examples("docs/networks.md")
