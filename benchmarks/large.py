@@ -125,7 +125,7 @@ def cluster(given):
                 return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
             def measure(source, function, run):
-                client.gather(source.workers.keep(len, source.parts))
+                source.workers.gather(len, source.parts)  # the shards are ready
                 before, totals = moved(), run()
                 out, back = (len(pickle.dumps(part)) for part in (function, totals))
                 print(

@@ -89,8 +89,9 @@ def test_a_frame_gives_one_fit_on_any_partitions_and_with_a_worker_killed(cluste
         assert killed[0] not in client.nthreads()
 
 
-def test_a_frame_that_is_its_own_sample_is_fitted_as_in_memory(frame):
-    lazy, held = fitted(dd.from_pandas(frame[:1400], npartitions=3)), fitted(frame[:1400])
+def test_a_frame_that_is_its_own_sample_is_fitted_as_in_memory(frame, write_parts, tmp_path):
+    write_parts(frame[:1400], count=10)
+    lazy, held = fitted(dd.read_parquet(tmp_path / "data")), fitted(frame[:1400])
     pd.testing.assert_frame_equal(lazy.coefficients(), held.coefficients())
 
 

@@ -78,7 +78,8 @@ def _partitions(name: str, value: Any) -> list[Any]:
         raise InputError(f"X is a Dask collection and {name} is not. Take both from one Dask data frame.")
     if isinstance(value, dask.array.Array):
         return value.rechunk(dict.fromkeys(range(1, value.ndim), -1)).to_delayed().ravel().tolist()
-    return value.to_delayed()
+    # Optimised one by one, the frames of one table would have their files joined into unlike partitions.
+    return value.to_delayed(optimize_graph=False)
 
 
 @contextmanager
@@ -115,6 +116,7 @@ def _labels(answers: Answers) -> Any:
     workers = answers.workers
     if isinstance(workers, Threads):
         return dask.array.concatenate(list(map(dask.array.from_array, workers.map(_in_order, answers.parts))))
-    block = partial(dask.array.from_delayed, dtype=np.int8)
-    kept = zip(workers.keep(_in_order, answers.parts), answers.spans, strict=True)
-    return dask.array.concatenate([block(part, (span.stop - span.start,)) for part, span in kept])
+    kept = workers.keep(_in_order, answers.parts)
+    sizes = workers.gather(len, kept)  # this also waits, so that the fit leaves no work running
+    blocks = [dask.array.from_delayed(part, (size,), np.int8) for part, size in zip(kept, sizes, strict=True)]
+    return dask.array.concatenate(blocks)
