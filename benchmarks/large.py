@@ -130,7 +130,7 @@ def cluster(given):
                 out, back = (len(pickle.dumps(part)) for part in (function, totals))
                 print(
                     f"  a pass: {len(source.parts)} shards, each sent {out:,} bytes and returning {back:,}; "
-                    f"{moved() - before:,} bytes between workers"
+                    f"{moved() - before:,} bytes left the workers"
                 )
                 return totals
 

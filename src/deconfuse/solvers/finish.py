@@ -7,6 +7,7 @@ import numpy as np
 
 from deconfuse.chunks import Chunk, InMemory, Source
 from deconfuse.errors import InputError
+from deconfuse.experts.basis import Inputs
 from deconfuse.experts.penalised import design
 from deconfuse.mixture import Mixture, Solution
 from deconfuse.rows import Ints, Rows
@@ -68,7 +69,23 @@ def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, 
         everything = InMemory(
             chunks, len(everything.x) * _cells(mixture.experts.mean.basis.size) < KEPT_CELLS
         )
-    return em.run(everything, mixture, settings.max_iter, tol, smooth, frozen)
+        return em.run(everything, mixture, settings.max_iter, tol, smooth, frozen)
+    # The mixture may travel to every shard in every pass, and unused splines would be nearly all of it.
+    bases = [surface.basis for surface in mixture.surfaces().values()]
+    used = {source for basis in bases for term in basis.terms for source, band in term if band}
+    light = {
+        inputs: replace(inputs, splines={s: spline for s, spline in inputs.splines.items() if s in used})
+        for inputs in {basis.inputs for basis in bases}
+    }
+    run = em.run(everything, _with_inputs(mixture, light), settings.max_iter, tol, smooth, frozen)
+    return replace(run, mixture=_with_inputs(run.mixture, {new: old for old, new in light.items()}))
+
+
+def _with_inputs(mixture: Mixture, swaps: dict[Inputs, Inputs]) -> Mixture:
+    for name, surface in mixture.surfaces().items():
+        basis = replace(surface.basis, inputs=swaps[surface.basis.inputs])
+        mixture = mixture.with_surface(name, replace(surface, basis=basis))
+    return mixture
 
 
 def _penalised(data: Data, mixture: Mixture, settings: Settings) -> bool:
