@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 from deconfuse.experiments import splits
@@ -39,4 +41,6 @@ def test_a_group_of_gas_readings_has_one_mixture():
 
 
 def test_the_digest_tells_splits_apart():
+    split = splits.curves(0)
+    assert replace(split, train=replace(split.train, y=split.train.y[:, None])).digest != split.digest
     assert splits.curves(0).digest == splits.curves(0).digest != splits.curves(1).digest

@@ -42,6 +42,7 @@ class Split:
     def digest(self) -> str:
         digest = hashlib.sha256()
         for array in (*vars(self.train).values(), *vars(self.test).values()):
+            digest.update(repr(np.shape(array)).encode())
             digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
