@@ -10,13 +10,17 @@ import numpy as np
 BUSY_SECONDS = 60  # how long to wait while another process writes
 
 
+def cache_folder() -> Path:
+    from platformdirs import user_cache_dir  # here, so that a table never loads it
+
+    return Path(os.environ.get("DECONFUSE_CACHE") or user_cache_dir("deconfuse"))
+
+
 class Cache:
     """The vectors of one way of embedding, by the digest of what was embedded."""
 
     def __init__(self, name: str) -> None:
-        from platformdirs import user_cache_dir
-
-        folder = Path(os.environ.get("DECONFUSE_CACHE") or user_cache_dir("deconfuse"))
+        folder = cache_folder()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             path = folder / f"{name}.sqlite"

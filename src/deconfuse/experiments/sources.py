@@ -1,7 +1,6 @@
 """Finding a data set's files: in the user's folder, in the cache, or where its makers publish it."""
 
 import csv
-import os
 import shutil
 import tarfile
 import zipfile
@@ -15,7 +14,8 @@ from typing import Generic, TypeVar
 from urllib.parse import quote
 from urllib.request import urlopen
 
-from deconfuse.errors import InputError, MissingExtraError
+from deconfuse.encoding.cache import cache_folder
+from deconfuse.errors import InputError
 from deconfuse.files import whole_file
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ class Source(Generic[T]):
     def _download(self, notify: Callable[[str], None]) -> Path:
         if self.address is None:
             raise InputError(f"{self.title} can be downloaded only after signing in. {self._by_hand}")
-        folder = _cache_folder()
+        folder = cache_folder() / "data"
         for name in next(iter(self.layouts)):
             if not (folder / name).exists():
                 url = self.address + quote(name, safe="+")
@@ -87,18 +87,6 @@ def _under(folder: Path, name: str) -> Path | None:
     """The nearest file whose path ends in `name`, which may begin with the name of `folder` itself."""
     paths = [path for path in folder.absolute().rglob(Path(name).name) if path.match(name) and path.is_file()]
     return min(paths, key=lambda path: (len(path.parts), path), default=None)
-
-
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("DECONFUSE_CACHE"):
-        return Path(chosen, "data")
-    try:
-        from platformdirs import user_cache_path
-    except ImportError:
-        raise MissingExtraError(
-            "Downloads need a cache folder. Set DECONFUSE_CACHE, or run: pip install 'deconfuse[backbones]'"
-        ) from None
-    return user_cache_path("deconfuse") / "data"
 
 
 def _fetch(url: str, path: Path) -> None:
