@@ -32,8 +32,8 @@ def as_columns(X: Any) -> Columns:
             "Images are a uint8 array of shape (n, height, width, 3)."
         )
     # One transposition costs less than striding through the whole array for each column, again and again.
-    columns = np.ascontiguousarray(array.T) if array.ndim == 2 else array[None]
-    return {f"x{i}": _column(values) for i, values in enumerate(columns)}
+    transposed = np.ascontiguousarray(array.T) if array.ndim == 2 else array[None]
+    return {f"x{i}": _column(values) for i, values in enumerate(transposed)}
 
 
 def require(columns: Collection[str], names: Iterable[str], where: str) -> None:

@@ -11,7 +11,6 @@ from deconfuse.errors import InputError, MissingExtraError
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 pytest.importorskip("PIL")
-pytest.importorskip("platformdirs")
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 12, 12, 3), dtype=np.uint8)
 WORDS = ["good", "bad", "film", "phone", "very", "a"]
