@@ -149,24 +149,23 @@ def cluster(given):
 def scaling(given):
     """The same pass with two workers, and after one has handed its shards to the other."""
     with tempfile.TemporaryDirectory() as name, workers(2) as client:
-        write_planes(data := Path(name, "data"), (given.rows or [5_000_000])[0])
+        write_planes(data := Path(name, "data"), (given.rows or [4_500_000])[0])
 
-        def seconds(run):
-            times = []
-            for _ in range(6):
-                start = time.perf_counter()
+        def seconds(run, repeats=5):
+            """Of the clock, and of each worker's processor."""
+            run()
+            start, before = time.perf_counter(), client.run(time.process_time)
+            for _ in range(repeats):
                 run()
-                times.append(time.perf_counter() - start)
-            return np.median(times[1:])
+            wall, after = (time.perf_counter() - start) / repeats, client.run(time.process_time)
+            busy = [round((after[worker] - before[worker]) / repeats, 2) for worker in after]
+            print(f"workers: {len(busy)}, a pass: {wall:.2f} s, CPU of each: {busy} s")
+            return wall
 
         def compare(source, function, run):
             two = seconds(run)
             client.retire_workers(list(client.nthreads())[:1])
-            one = seconds(run)
-            print(
-                f"a pass over {len(source.parts)} shards: {one:.2f} s with one worker, {two:.2f} s with two"
-            )
-            print(f"ratio {one / two:.2f}")
+            print(f"{len(source.parts)} shards, speed-up {seconds(run) / two:.2f}")
             sys.exit()
 
         with watched(compare):
