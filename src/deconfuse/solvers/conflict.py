@@ -154,7 +154,13 @@ class _Gap:
         if np.where(self.expected[apart] > 0.5, share[0], share[1]).sum() < OVERLAP * share.sum(axis=1).min():
             return False
         ours = share.sum(axis=0) > 0.5 * share.sum(axis=0).mean()
-        return _interleaved(self._points(True)[apart][ours], share[1, ours] > share[0, ours], 2 * OVERLAP)
+        points, second = self._points(True)[apart][ours], share[1, ours] > share[0, ours]
+        return _interleaved(points, second, 2 * OVERLAP, self._jumps(np.flatnonzero(apart)[ours]))
+
+    def _jumps(self, rows: np.ndarray) -> Floats | None:
+        if self.data.sizes is not None or len(self.gap) > 1:
+            return None
+        return np.vstack([self.experts.target(self.data).z, self.gap])[:, rows]
 
     def _is_step(self) -> bool:
         """Whether the experts part on few rows, whose inputs tell their side better than the gate."""
@@ -171,7 +177,7 @@ class _Gap:
             return True
         expected = self.data.to_rows(self.expected)[zone]
         by_chance = (1 - expected[second]).mean() if second.mean() < 0.5 else expected[~second].mean()
-        return not _interleaved(self._points(False)[zone], second, BY_CHANCE * by_chance)
+        return not _interleaved(self._points(False)[zone], second, BY_CHANCE * by_chance, self._jumps(zone))
 
 
 def _gaps(data: Chunk, run: Run) -> list[_Gap]:
@@ -244,15 +250,21 @@ def _dips(
     return False
 
 
-def _interleaved(points: Floats, second: np.ndarray, least: float) -> bool:
-    """Whether this share of the rarer kind of points have a nearest neighbour of the other kind."""
+def _interleaved(points: Floats, second: np.ndarray, least: float, jumps: Floats | None = None) -> bool:
+    """Whether this share of the rarer kind of points have a nearest neighbour of the other kind.
+
+    `jumps` (2, points) holds y and the gap. Then a neighbour counts only if y really jumps to it: steep
+    experts can cross between two rows that lie on one surface.
+    """
     if points.shape[1] == 0 or second.all() or not second.any():
         return points.shape[1] == 0
     fewer = second == (second.mean() < 0.5)
-    if points.shape[1] > NEAR_DIMENSIONS:
-        kept = np.argsort(~fewer, kind="stable")[:: 1 + min(len(points) // QUERIES, fewer.sum() // 30)]
-        points, fewer = points[kept], fewer[kept]
-    asked = points[fewer][:: 1 + fewer.sum() // QUERIES]
-    trees = (cKDTree(points[side], balanced_tree=False) for side in (fewer, ~fewer))
-    own, other = (tree.query(asked, [k])[0] for tree, k in zip(trees, (2, 1), strict=True))
-    return bool((other <= own).mean() >= least)
+    every = 1 + min(len(points) // QUERIES, fewer.sum() // 30) * (points.shape[1] > NEAR_DIMENSIONS)
+    ours, theirs = np.flatnonzero(fewer)[::every], np.flatnonzero(~fewer)[::every]
+    asked = ours[:: 1 + len(ours) // QUERIES]
+    own = cKDTree(points[ours], balanced_tree=False).query(points[asked], [2])[0][:, 0]
+    other, nearest = cKDTree(points[theirs], balanced_tree=False).query(points[asked])
+    mixed = other <= own
+    if jumps is not None:
+        mixed &= np.abs(jumps[0, asked] - jumps[0, theirs[nearest]]) > np.abs(jumps[1, asked]) / 2
+    return bool(mixed.mean() >= least)
