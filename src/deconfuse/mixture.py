@@ -24,6 +24,7 @@ else:
 
 # A row fits no domain when it is as unlikely under each as a Gaussian residual of this many deviations.
 OUTLYING = 4.0
+INTERRUPTED = "Interrupted: this is the best fit so far, and its number of domains is not final."
 
 
 class Posterior(NamedTuple):

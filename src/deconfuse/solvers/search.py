@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfuse.chunks import Source
 from deconfuse.experts.scale import has_bound
-from deconfuse.mixture import Solution
+from deconfuse.mixture import INTERRUPTED, Solution
 from deconfuse.rows import Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.solvers import moves, noise
@@ -26,7 +26,6 @@ from deconfuse.threads import one_blas_thread
 FIRST_LIMIT = 8
 # Before one function is the finding, this many layers are tried: enough to part a dozen parallel ones.
 LAYERS = 20
-INTERRUPTED = "Interrupted: this is the best fit so far, and its number of domains is not final."
 
 
 def fit(

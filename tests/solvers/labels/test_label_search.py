@@ -194,3 +194,14 @@ def test_wrong_labels_are_not_learned_by_heart_from_many_columns():
     x = 0.4 * rng.normal(size=(3, 300))[truth] + rng.normal(size=(400, 300))
     rows = one_task(x, np.where(np.arange(400) < 5, (truth + 1) % 3, truth))
     assert np.flatnonzero(solve(rows).mixture.posterior(rows).fits_no_domain).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_an_interruption_gives_the_tasks_found_so_far():
+    def interrupt(stage, done):
+        if stage == "Fitting all rows":
+            raise KeyboardInterrupt
+
+    solution = fit(mixed(SEPARATE)[0], np.arange(6), Settings(), interrupt, n_classes=7)
+    assert accuracy(solution, SEPARATE) > 0.85
+    assert not solution.converged
+    assert solution.notices[0].startswith("Interrupted")

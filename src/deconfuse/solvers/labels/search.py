@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.categorical import Features
-from deconfuse.mixture import Mixture, Solution, constant_gate
+from deconfuse.mixture import INTERRUPTED, Mixture, Solution, constant_gate
 from deconfuse.rows import Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.solvers.labels import splits, starts
@@ -21,6 +21,7 @@ WAVES = 768  # more gain little on tables, and their principal axes take long to
 TOL = 1e-6  # of the last fit, in log-likelihood for each row
 # Two tasks of equal share that always disagree leave one model half right. Above this there is no such pair.
 DOUBTFUL_ACCURACY = 0.6
+HASTY_ITERATIONS = 20  # of the last fit after an interruption, when the user is waiting
 
 
 def fit(
@@ -39,14 +40,22 @@ def fit(
     jury = Jury(choices[-1].leading(n_classes), settings.max_iter, settings.seed)
     single, graph = starts.survey(jury, n_classes)
 
-    report("Finding the tasks", 0.25)
-    first = starts.first_domains(jury, single, graph, allowed)
-    grouped = graph.grouped and data.sizes is not None
-    reachable = allowed if grouped else (max(min(allowed), first.n_domains),)
-    trial, tried = _grow(jury, first, single, reachable, rng)
+    trial = single
+    try:
+        report("Finding the tasks", 0.25)
+        trial = first = starts.first_domains(jury, single, graph, allowed)
+        grouped = graph.grouped and data.sizes is not None
+        reachable = allowed if grouped else (max(min(allowed), first.n_domains),)
+        trial, tried = _grow(jury, first, single, reachable, rng)
 
-    report("Fitting all rows", 0.6)
-    mixture, heads = _finish(choices, jury, trial, settings)
+        report("Fitting all rows", 0.6)
+        mixture, heads = _finish(choices, jury, trial, settings)
+    except KeyboardInterrupt:
+        if trial.n_domains < n_known:
+            raise
+        heads = replace(jury, data=choices[-1].data, max_iter=HASTY_ITERATIONS).refit(trial)
+        mixture = Mixture(choices[-1].experts(heads, *calibrate(jury, trial)), constant_gate(heads.shares))
+        return Solution(mixture.domains(_numbering(data, trial, n_known)), False, 0, notices=(INTERRUPTED,))
     order = _numbering(data, trial, n_known)
     pairs = np.sort(order.argsort()[np.array(splits.agreeing(jury, trial), int).reshape(-1, 2)])
     return Solution(
