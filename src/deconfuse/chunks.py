@@ -48,6 +48,11 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.x)
 
+    @property
+    def n_known(self) -> int:
+        """Domains below this number are the user's."""
+        return 0 if self.known is None else int(self.known.max()) + 1
+
     @cached_property
     def starts(self) -> Ints:
         return np.arange(len(self)) if self.sizes is None else np.cumsum(self.sizes) - self.sizes

@@ -15,7 +15,7 @@ DEFAULTS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all
 
 # Settings, vocabularies and weights. Pickles and code are never fetched, since loading them would run them.
 FILES = ("*.json", "*.txt", "*.model", "model*.safetensors")
-LIBRARIES = ("torch", "transformers", "PIL", "platformdirs", "tqdm")
+LIBRARIES = ("torch", "transformers", "PIL", "tqdm")
 
 BAR_SECONDS = 2  # quicker work needs no progress bar
 USUAL_SIDE = 224

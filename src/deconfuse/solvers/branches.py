@@ -40,8 +40,8 @@ def _grow_branches(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
     while (strays := np.flatnonzero(rung.run.inlier[0].min(axis=0) < 0.5)).size >= LEAST_STRAYS:
         among = replace(bench, data=bench.data.take(strays), record=Record())
         found = explore(among, among.settle(_cleared(single.mixture, [0])), 4)
-        level = found.mixture.experts.log_variance.coef[0, :, :, 0].mean(axis=1) / 2
-        tightness = single.mixture.experts.log_variance.coef[0, 0, :, 0].mean() / 2 - level
+        level = found.mixture.experts.level[0, :, :, 0].mean(axis=1) / 2
+        tightness = single.mixture.experts.level[0, 0, :, 0].mean() / 2 - level
         best = np.argmax(found.rows[0] * tightness)
         if tightness[best] < 0:  # noisier than the trunk: scatter, and no function
             break

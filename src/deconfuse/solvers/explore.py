@@ -66,7 +66,7 @@ def _grow_without_effects(bench: Workbench, run: Run, most: int) -> Run:
 def _are_clear_lines(bench: Workbench, run: Run) -> bool:
     """Straight lines with like noise that all conflict: none is pieced together from others."""
     experts = run.mixture.experts
-    level = experts.log_variance.coef[0, :, 0, 0] / 2
+    level = experts.level[0, :, 0, 0] / 2
     straight = set(experts.describe()["shape"]) <= {"line", "constant"}
     even = len(level) > 1 and np.ptp(level) < np.log(NOISY)
     return straight and even and all(pair.conflict for pair in conflict.pairs(bench.data, run))
@@ -75,7 +75,7 @@ def _are_clear_lines(bench: Workbench, run: Run) -> bool:
 def _mend_noisy(bench: Workbench, run: Run, most: int) -> Run:
     """Try again on domains that are much noisier than the rest, which may be two functions."""
     for attempt in range(2):
-        level = run.mixture.experts.log_variance.coef[0, :, 0, 0] / 2
+        level = run.mixture.experts.level[0, :, 0, 0] / 2
         clean = np.flatnonzero(level < level.min() + np.log(NOISY))
         if len(clean) < len(level):
             tried = _prune(bench, peel(bench, run, list(clean), most) if attempt else _grow(bench, run, most))
@@ -90,14 +90,14 @@ def _peel_repeatedly(bench: Workbench, run: Run, most: int) -> Run:
         return bench.ended(run)  # more effort would only go into the shape of the noise
     run = better(*(bench.ended(_improve(bench, rival, most)) for rival in rivals if rival.score > least))
     # Where both ways end level, a third is unlikely to do better.
-    confirmed = len(bench.data) > CHEAP_ROWS and bench.record.agreement(run.mixture.n_domains)[0] > 1
+    confirmed = len(bench.data) > CHEAP_ROWS and bench.agreement(run.mixture.n_domains)[0] > 1
     failures = PATIENCE * confirmed
     for _ in range(MOST_PEELS):
         count = run.mixture.n_domains
         if bench.spent or failures >= min(2 * (count - 1), PATIENCE):
             break
         # A domain that is pieced together from several functions is noisy, or costs many coefficients.
-        flaws = run.mixture.experts.log_variance.coef[0, :, 0, 0] / 2 + run.cost[0] / (run.rows[0] + 1)
+        flaws = run.mixture.experts.level[0, :, 0, 0] / 2 + run.cost[0] / (run.rows[0] + 1)
         kept = list(np.argsort(flaws)[: bench.rng.integers(count - 1)])
         tried = _prune(bench, peel(bench, run, kept, most))
         if abs(tried.score - run.score) > bench.margin and tried.score > run.score - CONTENDER * len(

@@ -46,7 +46,7 @@ def likeliest(bench: Workbench, run: Run, count: int) -> Mixture:
     mixture = bench.restart(mixture, (lots <= size * groups / len(data)) + 1e-3 / groups, np.ones(1))
     found = em.run(data, mixture, min(30, bench.settings.max_iter), ROUGH, penalised=False)
     # The likelihood has no bound: an expert can close in on a few rows that happen to lie in a line.
-    level = found.mixture.experts.log_variance.coef[..., 0] / 2
+    level = found.mixture.experts.level[..., 0] / 2
     sound = (found.rows.min(axis=1) > size + 3) & (np.ptp(level, axis=1).max(axis=1) < np.log(2 * DIFFUSE))
     return found.mixture.starts([int(np.lexsort((found.log_likelihood, sound))[-1])])
 
@@ -123,12 +123,11 @@ def _halves(bench: Workbench, run: Run) -> tuple[np.ndarray, Floats]:
 def melt(bench: Workbench, run: Run) -> Run:
     """Anneal from a wider noise, so that an expert can reach rows that it had given up as strays."""
     mixture = pooled(run.mixture)
+    precision = mixture.experts.mean.precision
     for widening in MELTING:
         wide = run.mixture.experts.log_variance.shifted(2 * np.log(widening))
         mixture = bench.run(mixture.with_experts(log_variance=wide), 1).mixture
-        mixture = mixture.with_experts(
-            mean=replace(mixture.experts.mean, precision=pooled(run.mixture).experts.mean.precision)
-        )
+        mixture = mixture.with_experts(mean=replace(mixture.experts.mean, precision=precision))
     return bench.settle(mixture, rounds=2)
 
 

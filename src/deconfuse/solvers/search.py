@@ -82,7 +82,7 @@ def _solve(data: Data, sources: Ints, bench: Workbench, single: Run, report: Pro
     rank = np.argsort(order).tolist()
     duplicates = sorted((min(rank[p.a], rank[p.b]), max(rank[p.a], rank[p.b])) for p in chosen.agreeing)
     final = replace(final, converged=final.converged and not bench.record.cut_short)
-    starts = bench.record.agreement(chosen.count)
+    starts = bench.agreement(chosen.count)
     return solution(data, final, order, settings, selection=selection, duplicates=duplicates, starts=starts)
 
 
@@ -105,9 +105,7 @@ def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
         # Lines have few local optima: random starts that agree on conflicting domains have found the fit.
         own = replace(bench, rng=np.random.default_rng(settings.seed + 1))
         rivals = [enriched(moves.scatter(own, single, allowed[0]))]
-        if not rivals[0].agreeing and bench.record.agreement(allowed[0])[0] >= min(
-            moves.QUORUM, settings.n_init
-        ):
+        if not rivals[0].agreeing and bench.agreement(allowed[0])[0] >= min(moves.QUORUM, settings.n_init):
             return rich, rivals[0]
     most, run = max(FIRST_LIMIT, min(allowed) + 2), single
     while True:

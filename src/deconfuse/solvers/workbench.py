@@ -40,13 +40,7 @@ class Record:
     best: Run | None = None
     cut_short: bool = False  # whether `max_iter` stopped a stage
     ends: list[tuple[int, float]] = field(default_factory=list)  # each fresh start's domains and evidence
-    margin: float = CLEAR
     work: float = 0  # multiplications, roughly
-
-    def agreement(self, count: int) -> tuple[int, int]:
-        """How many fresh starts came level with the best one that has this many domains, and of how many."""
-        best = max((score for domains, score in self.ends if domains == count), default=np.inf)
-        return sum(k == count and score > best - self.margin for k, score in self.ends), len(self.ends)
 
 
 @dataclass(frozen=True)
@@ -65,7 +59,7 @@ class Workbench:
     @property
     def n_known(self) -> int:
         """Domains below this number are the user's, and are never removed or renumbered."""
-        return 0 if self.data.known is None else int(self.data.known.max()) + 1
+        return self.data.n_known
 
     @property
     def margin(self) -> float:
@@ -122,8 +116,13 @@ class Workbench:
     def ended(self, run: Run) -> Run:
         """Count the starts of a run as fresh starts that went as far as they could."""
         self.record.ends += [(run.mixture.n_domains, score) for score in run.evidence.tolist()]
-        self.record.margin = self.margin
         return run
+
+    def agreement(self, count: int) -> tuple[int, int]:
+        """How many fresh starts came level with the best one that has this many domains, and of how many."""
+        ends, margin = self.record.ends, self.margin
+        best = max((score for domains, score in ends if domains == count), default=np.inf)
+        return sum(k == count and score > best - margin for k, score in ends), len(ends)
 
     def race(self, mixture: Mixture, steps: int) -> Run:
         """Run all starts a little, the better third further, and return the best."""

@@ -44,7 +44,7 @@ def fit(rows: Rows, sources: Ints, estimator: Any, settings: Settings, report: P
     trainer = Trainer(Folds.of(some, estimator, settings), sources, settings, scales)
 
     report("Comparing numbers of functions", 0.2)
-    n_known = 0 if data.known is None else int(data.known.max()) + 1
+    n_known = data.n_known
     allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
     ladder = Ladder(trainer, allowed, n_known, _proba(smooth, some))
     chosen = final = ladder.climb()

@@ -36,7 +36,7 @@ def fit(
         before, proba = proba, bayes(joint, data)[0][0]
         if converged := bool(np.abs(proba - before).sum(axis=0).mean() / 2 < MOVED):
             break
-    n_known = 0 if data.known is None else int(data.known.max()) + 1
+    n_known = data.n_known
     order = np.r_[:n_known, n_known + np.argsort(-data.to_rows(proba[n_known:]) @ data.copies, kind="stable")]
     duplicates = sorted(
         (a, b)

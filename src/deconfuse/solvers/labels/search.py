@@ -29,7 +29,7 @@ def fit(
 ) -> Solution:
     report = progress or (lambda stage, done: None)
     data, rng = canonical(rows), np.random.default_rng(settings.seed)
-    n_known = 0 if data.known is None else int(data.known.max()) + 1
+    n_known = data.n_known
     allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
 
     report("Fitting one classifier", 0.0)
