@@ -4,14 +4,13 @@ python benchmarks/analysis.py classics DATA_FOLDER | families | speed | coverage
 """
 
 import argparse
-import subprocess
-import tempfile
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from flexmix import in_r
 from scipy.special import expit
 
 from deconfuse import MixtureRegressor
@@ -38,16 +37,6 @@ SPEED = """
 used <- system.time(m <- flexmix({model}, data = d, k = 2))
 cat(used[["user.self"]] + used[["sys.self"]], format(m@logLik, digits = 12))
 """
-
-
-def in_r(table, script, seed):
-    with tempfile.TemporaryDirectory() as folder:
-        table.to_csv(path := Path(folder, "table.csv"), index=False)
-        start = f"suppressMessages(library(flexmix)); set.seed({seed}); d <- read.csv('{path.as_posix()}')"
-        done = subprocess.run(
-            ["Rscript", "-"], input=start + script, text=True, capture_output=True, check=True
-        )
-    return done.stdout.splitlines()
 
 
 def draw(family, n, seed, inputs=2, flag=False):

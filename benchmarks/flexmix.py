@@ -5,8 +5,7 @@ import tempfile
 from pathlib import Path
 
 SCRIPT = """
-suppressMessages({{library(flexmix); library(splines)}})
-d <- read.csv("{path}")
+library(splines)
 for (seed in 1:{repeats}) {{
   set.seed(seed)
   invisible(capture.output(time <- system.time(m <- {call})))
@@ -16,10 +15,18 @@ for (seed in 1:{repeats}) {{
 """
 
 
-def run(table, call, repeats=1):
-    """For each repeat of an R call on the data frame `d`: seconds, components and log-likelihood."""
+def in_r(table, script, seed=1):
+    """The lines that an R script prints, with flexmix loaded and the table as `d`."""
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(path := Path(folder, "table.csv"), index=False)
-        script = SCRIPT.format(path=path.as_posix(), call=call, repeats=repeats)
-        printed = subprocess.run(["Rscript", "-"], input=script, text=True, capture_output=True, check=True)
-    return [tuple(map(float, line.split())) for line in printed.stdout.splitlines()]
+        start = f"suppressMessages(library(flexmix)); set.seed({seed}); d <- read.csv('{path.as_posix()}')"
+        done = subprocess.run(
+            ["Rscript", "-"], input=start + script, text=True, capture_output=True, check=True
+        )
+    return done.stdout.splitlines()
+
+
+def run(table, call, repeats=1):
+    """For each repeat of an R call on the data frame `d`: seconds, components and log-likelihood."""
+    lines = in_r(table, SCRIPT.format(call=call, repeats=repeats))
+    return [tuple(map(float, line.split())) for line in lines]
