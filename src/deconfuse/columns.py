@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def hinted(values: np.ndarray, **hints: Any) -> np.ndarray:
 
     Hints live in the dtype, so they follow the column through any selection of rows.
     """
-    return values.astype(np.dtype("O", metadata=hints))
+    return values.view(np.dtype(values.dtype.str, metadata=hints))
 
 
 def hint(values: np.ndarray, key: str) -> Any:
@@ -147,7 +148,9 @@ def _column(values: Any) -> np.ndarray:
         return array / np.timedelta64(1, "s")
     if array.dtype.kind != "O" or array.ndim != 1 or array.dtype.metadata:
         return array
-    cells = [None if _is_gap(cell) else cell for cell in array]
+    cells = array.tolist()
+    if not set(map(type, cells)) <= {str, NoneType}:
+        cells = [None if _is_gap(cell) else cell for cell in cells]
     if all(cell is None or _fits_a_float(cell) for cell in cells):
         return np.array(cells, float)
     return np.fromiter(cells, object, len(cells))

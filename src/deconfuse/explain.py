@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from deconfuse.columns import Columns, listing
+from deconfuse.columns import Columns, hinted, listing
 from deconfuse.encoding import as_labels, medium_of
 from deconfuse.encoding.coders import WEEKDAYS
+from deconfuse.encoding.dates import weekdays
 from deconfuse.errors import InputError
 from deconfuse.leaks import leaks
 from deconfuse.observations import Mask, from_zero, observe
@@ -171,7 +172,7 @@ def _readable(name: str, values: np.ndarray) -> Profile:
     try:
         _ = profile.numbers
     except InputError:
-        return Profile(name, values.astype(np.dtype("O", metadata={"category": True})))
+        return Profile(name, hinted(values.astype(object), category=True))
     return profile
 
 
@@ -185,8 +186,9 @@ def _views(profile: Profile) -> Iterator[_View]:
         return
     yield from _cuts(name, numbers, dated=profile.kind == "date")
     if profile.kind == "date":
-        weekday = (np.floor(numbers) + WEEKDAYS.index("Thursday")) % 7  # 1 January 1970
-        yield _View(f"{name} (weekday)", np.nan_to_num(weekday, nan=7).astype(np.intp), list(WEEKDAYS))
+        yield _View(
+            f"{name} (weekday)", np.nan_to_num(weekdays(numbers), nan=7).astype(np.intp), list(WEEKDAYS)
+        )
         yield from _cuts(f"{name} (hour of day)", np.floor((numbers % 1 * 24).round(6)))
 
 

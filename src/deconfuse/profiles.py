@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from deconfuse.encoding import as_labels, as_numbers
+from deconfuse.encoding import as_numbers
 from deconfuse.encoding.dates import read_days
 from deconfuse.encoding.kinds import Kind, kind_of
+from deconfuse.encoding.labels import coded_labels
 
 # Whole numbers that chance would have repeated this often, yet are all different, were handed out.
 MISSED_REPEATS = 8
-YEARS = (1800, 2100)
+YEARS = (1800, 2100)  # a row for each year is a time series
 
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid)(?:$|[\W_\d]))|[a-z](?:Id|ID)$|#$")
 
@@ -31,9 +32,8 @@ class Profile:
         """Numbers, days or the codes of labels, with NaN gaps."""
         if self.kind != "category":
             return (as_numbers if self.kind == "number" else read_days)(self.name, self.values)[0]
-        codes: dict[str | None, float] = {None: np.nan}
-        labels, _ = as_labels(self.name, self.values)
-        return np.array([codes.setdefault(label, len(codes)) for label in labels], float)
+        _, codes, _ = coded_labels(self.name, self.values)
+        return np.where(codes < 0, np.nan, codes + 1)
 
     @cached_property
     def present(self) -> np.ndarray:

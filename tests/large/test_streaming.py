@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from deconfuse.cli import output
+from deconfuse.cli import lines
 from deconfuse.model import load
 
 TEXTBOOK = "--n-domains 2 --expert linear --family gaussian --gate constant --random-effects none --tol 1e-13"
@@ -83,9 +83,9 @@ def test_duckdb_writes_the_same_bytes_as_python(monkeypatch):
         "whole": np.arange(6) + 2**60,
     }
     added = {"flag": np.arange(6) > 2, "empty": np.full(6, None)}
-    plain = output.Lines.of(own, added)
-    monkeypatch.setattr(output, "MANY_FLOATS", 1)
-    assert output.Lines.of(own, added) == plain
+    plain = lines.Lines.of(own, added)
+    monkeypatch.setattr(lines, "MANY_FLOATS", 1)
+    assert lines.Lines.of(own, added) == plain
 
 
 def test_the_default_fit_finds_the_domains_and_reports_on_its_sample(frame, shrink, run):

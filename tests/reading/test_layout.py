@@ -1,6 +1,7 @@
 import pytest
 
 from deconfuse.errors import InputError
+from deconfuse.reading.grid import Grid
 from deconfuse.reading.layout import find_table
 
 HEADER = "shop,x,y\n"
@@ -9,7 +10,7 @@ CLEAN = {"shop": ["a", "b", "c", "d"], "x": ["1", "2", "3", "4"], "y": ["10", "2
 
 
 def find(text, header_row=None):
-    columns, notices = find_table([line.split(",") for line in text.splitlines()], header_row)
+    columns, notices = find_table(Grid.of(line.split(",") for line in text.splitlines()), header_row)
     return {name: values.tolist() for name, values in columns.items()}, " ".join(notices)
 
 

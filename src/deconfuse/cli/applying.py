@@ -10,17 +10,10 @@ import numpy as np
 
 from deconfuse.assignment import Prediction, of_domain
 from deconfuse.cli.data import Data, open_data
-from deconfuse.cli.inputs import model_columns, model_file, open_table
-from deconfuse.cli.output import (
-    Lines,
-    assignment_columns,
-    check_output,
-    expected_columns,
-    interval_columns,
-    prediction_columns,
-    write_csv,
-    write_lines,
-)
+from deconfuse.cli.inputs import Reader, model_columns, model_file, open_table
+from deconfuse.cli.lines import Lines
+from deconfuse.cli.output import STANDARD_OUTPUT, check_output, write_csv, write_lines
+from deconfuse.cli.results import assignment_columns, expected_columns, interval_columns, prediction_columns
 from deconfuse.cli.terminal import tell
 from deconfuse.columns import Columns
 from deconfuse.errors import InputError
@@ -31,7 +24,6 @@ from deconfuse.observations import observe
 from deconfuse.reading import ReadOptions
 from deconfuse.rows import Ints
 
-STANDARD_OUTPUT = Path("-")
 SHARE_DIGITS = 4  # enough to read; the counts beside them are exact
 
 
@@ -50,7 +42,7 @@ def run_assign(job: Job, reading: ReadOptions, summary: bool, max_unfitted: floa
     """Whether few enough rows fit no domain."""
     with _open(job, reading) as (model, data):
         data.table.resolve(model.roles.target)
-        results = data.answer(model, partial(_assign, model))
+        results = data.answer(model, _reader(model), partial(_assign, model))
         counts = np.sum(results.totals, axis=0)
         if not counts.any():
             raise InputError(
@@ -66,6 +58,11 @@ def run_assign(job: Job, reading: ReadOptions, summary: bool, max_unfitted: floa
         tell([f"{unfitted:.2%} of the rows fit no domain, and --max-unfitted allows {max_unfitted:.2%}."])
         return False
     return True
+
+
+def _reader(model: Model, uses_targets: bool = True) -> Reader:
+    coders = (item.coder for item in model.encoder.inputs)
+    return Reader.of(model.roles, coders, uses_targets and model.classes is None)
 
 
 def _assign(model: Model, columns: Columns) -> Answer:
@@ -103,7 +100,8 @@ def run_predict(
             context_table = open_table(context, reading)
             context_table.resolve(model.roles.target)
             context_columns = model_columns(context_table, model.roles)
-        results = data.answer(model, partial(_answer, model, domain, every, context_columns, level))
+        answer = partial(_answer, model, domain, every, context_columns, level)
+        results = data.answer(model, _reader(model, uses_targets=domain is None), answer)
         tell(results.notices)
         write_lines(job.out, results.beside_rows(_lines))
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from deconfuse.cli.inputs import model_columns, open_table
+from deconfuse.cli.inputs import Reader, open_table
 from deconfuse.cli.plans import Afresh, FromModel, Prepared
 from deconfuse.cli.terminal import tell
 from deconfuse.columns import Columns
@@ -17,10 +17,14 @@ from deconfuse.large.answer import Answer
 from deconfuse.model import Assignment, Model
 from deconfuse.reading import ReadOptions, Table
 from deconfuse.reading.pieces import is_large
+from deconfuse.reading.table import taken
 from deconfuse.rows import Ints
 from deconfuse.settings import Progress
 
 T = TypeVar("T")
+
+# Rows are written in parts, so that their text is never all in memory beside the table.
+WRITTEN_CELLS = 1_000_000
 
 Describe = Callable[[Assignment, Model], Columns]
 
@@ -53,8 +57,8 @@ class Data(Protocol):
     def table(self) -> Table:
         """All rows, or the first of them."""
 
-    def answer(self, model: Model, function: Callable[[Columns], Answer]) -> Results:
-        """`function` gets the model's columns for whole groups, and must pickle."""
+    def answer(self, model: Model, reader: Reader, function: Callable[[Columns], Answer]) -> Results:
+        """`function` gets the reader's columns for whole groups, and must pickle."""
 
     def fitting(self, plan: Afresh | FromModel, describe: Describe) -> Fitting:
         """`describe` gives the columns of the results."""
@@ -68,16 +72,19 @@ class HeldResults:
     totals: Sequence[Any] = ()
 
     def beside_rows(self, function: Callable[[Columns, Columns, Ints], T]) -> Iterator[T]:
-        yield function(self.table.columns, self.columns, np.arange(self.table.n_rows))
+        places, step = np.arange(self.table.n_rows), WRITTEN_CELLS // len(self.table.columns)
+        for rows in (slice(start, start + step) for start in range(0, len(places), step)):
+            yield function(taken(self.table.columns, rows), taken(self.columns, rows), places[rows])
 
 
 @dataclass(frozen=True)
 class Held:
     table: Table
 
-    def answer(self, model: Model, function: Callable[[Columns], Answer]) -> Results:
-        found = function(model_columns(self.table, model.roles))
-        return HeldResults(self.table, found.columns, found.notices, [found.totals])
+    def answer(self, model: Model, reader: Reader, function: Callable[[Columns], Answer]) -> Results:
+        columns, notices = reader(self.table, quiet=False)
+        found = function(columns)
+        return HeldResults(self.table, found.columns, [*notices, *found.notices], [found.totals])
 
     def fitting(self, plan: Afresh | FromModel, describe: Describe) -> Fitting:
         prepared = plan.prepare(self.table)

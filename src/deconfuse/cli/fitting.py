@@ -10,8 +10,9 @@ from typing import Any
 from deconfuse.bootstrap import bootstrap
 from deconfuse.cli.data import Fitting, Results, open_data
 from deconfuse.cli.inputs import MODEL_FILE
-from deconfuse.cli.output import check_output, expected_names, write_csv
+from deconfuse.cli.output import check_output, write_csv
 from deconfuse.cli.plans import Afresh, FromModel
+from deconfuse.cli.results import expected_names
 from deconfuse.cli.rows import (
     GROUPS_FILE,
     MISFITS_FILE,
@@ -128,8 +129,7 @@ def _extras(job: Fitting, model: Model, found: Assignment, to: Destination) -> d
         from deconfuse.report.render import render
         from deconfuse.report.summarise import Study
 
-        # Group ids are shown as they were typed.
-        shown = columns | {name: table.columns[name] for name in [model.roles.group] if name is not None}
+        shown = columns | {name: table.columns[name] for name in columns.keys() & table.columns}  # as typed
         page = render(Study(model, shown, found, job.places), explanations, to.command)
     return {"explanations": tuple(explanations), "page": page}
 

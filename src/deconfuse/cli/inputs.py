@@ -1,14 +1,19 @@
 """A file's columns as a model takes them."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from deconfuse.cli.terminal import tell
 from deconfuse.columns import Columns
-from deconfuse.encoding import as_labels
+from deconfuse.encoding.coders import DateCoder, NumberCoder
 from deconfuse.encoding.kinds import kind_of
-from deconfuse.encoding.numbers import plain_numbers
+from deconfuse.encoding.labels import coded_labels
+from deconfuse.encoding.numbers import has_fractions, plain_numbers, whole_if_exact
+from deconfuse.encoding.parsing import Parser, parse
 from deconfuse.reading import ReadOptions, Table, read_table
 from deconfuse.roles import Roles
 
@@ -27,17 +32,46 @@ def open_table(path: Path, options: ReadOptions) -> Table:
 
 def typed_labels(values: np.ndarray) -> np.ndarray:
     """Labels that are all whole numbers become numbers, as Python would have been given them."""
-    numbers = plain_numbers(values) if kind_of(values) == "number" else None
-    return values if numbers is None or (numbers % 1 > 0).any() else numbers
+    if kind_of(values) != "number" or not (plain := plain_numbers(values)):
+        return values
+    numbers, words = plain
+    return values if len(words) or has_fractions(numbers) else numbers
 
 
 def model_columns(table: Table, roles: Roles, quiet: bool = False) -> Columns:
     """The columns that have a role, under the model's names for them. The features must be there."""
     table.resolve(roles.features)
     columns = {name: table.columns[own] for name, _ in roles.listed() if (own := table.find(name))}
-    if roles.group in columns and columns[roles.group].dtype.kind == "O":
-        labels, notices = as_labels(roles.group, columns[roles.group])
+    if roles.group in columns:
+        columns[roles.group], notices = _ids(roles.group, columns[roles.group])
         tell([] if quiet else notices)
-        # In one case, so that a context file's ids meet the data's.
-        columns[roles.group] = np.array([label and label.casefold() for label in labels], object)
     return columns
+
+
+def _ids(name: str, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    if (values := whole_if_exact(values)).dtype.kind != "O":
+        return values, []
+    labels, codes, notices = coded_labels(name, values)
+    # In one case, so that a context file's ids meet the data's.
+    return np.array([*map(str.casefold, labels), None], object)[codes], notices
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`model_columns`, with numbers and dates parsed once and for all, and the notices of that."""
+
+    roles: Roles
+    parsers: Sequence[Parser]
+
+    @classmethod
+    def of(cls, roles: Roles, coders: Iterable[object], numeric_targets: bool) -> Self:
+        inputs = [c for c in coders if isinstance(c, NumberCoder | DateCoder) and c.name in roles.features]
+        return cls(roles, [*inputs, *(NumberCoder(name, None) for name in roles.target if numeric_targets)])
+
+    def __call__(self, table: Table, quiet: bool = True) -> tuple[Columns, list[str]]:
+        columns, notices = model_columns(table, self.roles, quiet), list[str]()
+        for parser in self.parsers:
+            if parser.name in columns:
+                columns[parser.name], more = parse(parser, columns[parser.name])
+                notices += more
+        return columns, notices

@@ -41,7 +41,7 @@ class Afresh:
         options = replace(self.options, **named)
         selection = select(table, self.request, sum(options.columns.values(), ()))
         roles = selection.roles
-        columns = model_columns(table, roles)
+        columns = model_columns(table, roles) | selection.parsed
         if options.kind == "classification":
             columns |= {name: typed_labels(columns[name]) for name in roles.target}
         work = partial(fit, columns, roles, options)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from deconfuse.cli.data import Results
-from deconfuse.cli.output import Lines, assignment_columns, write_csv
+from deconfuse.cli.lines import Lines
+from deconfuse.cli.output import write_csv
+from deconfuse.cli.results import assignment_columns
 from deconfuse.columns import Columns
 from deconfuse.model import Assignment, Model
 from deconfuse.reading.table import stacked, taken

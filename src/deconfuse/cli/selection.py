@@ -2,13 +2,14 @@
 
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from deconfuse.columns import listing
+from deconfuse.columns import Columns, listing
 from deconfuse.encoding import as_numbers
 from deconfuse.encoding.media import medium_of
+from deconfuse.encoding.parsing import parsed_if_clean
 from deconfuse.errors import InputError
 from deconfuse.leaks import leaks, renamings
 from deconfuse.model import classifies
@@ -43,6 +44,7 @@ class Selection:
     left_out: dict[str, str]  # with the reason
     advice: list[str]
     gate_only: tuple[str, ...] = ()
+    parsed: Columns = field(default_factory=dict)  # features and targets, as far as choosing them took them
 
 
 def select(table: Table, request: Request, needed: tuple[str, ...] = ()) -> Selection:
@@ -54,9 +56,12 @@ def select(table: Table, request: Request, needed: tuple[str, ...] = ()) -> Sele
     if both := [name for name in ignored if name in taken or name in named + needed]:
         raise InputError(f"Column {both[0]!r} has a role, and is also in --ignore. Take it out of one.")
     others = [name for name in table.columns if name not in taken and name not in ignored]
-    media = {name: medium for name in named or others if (medium := medium_of(table.columns[name]))}
-    profiles = {name: Profile(name, table.columns[name]) for name in named or others if name not in media}
+    inputs = {name: parsed_if_clean(name, table.columns[name]) for name in named or others}
+    media = {name: medium for name, values in inputs.items() if (medium := medium_of(values))}
+    profiles = {name: Profile(name, values) for name, values in inputs.items() if name not in media}
     targets = {name: table.columns[name] for name in target}
+    if request.kind != "classification":
+        targets = {name: _numbers_if_clean(name, values) for name, values in targets.items()}
     labelled = classifies(request.kind, targets)
     numbers = {n: Profile(n, v).numbers if labelled else as_numbers(n, v)[0] for n, v in targets.items()}
 
@@ -79,7 +84,14 @@ def select(table: Table, request: Request, needed: tuple[str, ...] = ()) -> Sele
             f"function, pass --group {shlex.quote(likely.name)}"
         )
     kinds: dict[str, str] = {name: media.get(name) or profiles[name].kind for name in features}
-    return Selection(roles, kinds, left_out, advice)
+    return Selection(
+        roles, kinds, left_out, advice, parsed={name: inputs[name] for name in features} | targets
+    )
+
+
+def _numbers_if_clean(name: str, values: np.ndarray) -> np.ndarray:
+    parsed = parsed_if_clean(name, values)
+    return values if parsed.dtype.kind == "M" else parsed
 
 
 def names(table: Table, entries: Iterable[str]) -> tuple[str, ...]:

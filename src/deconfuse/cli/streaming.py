@@ -9,16 +9,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from deconfuse.cli.data import Data, Describe, Fitting, Held, Results
-from deconfuse.cli.inputs import model_columns
-from deconfuse.cli.plans import Afresh, FromModel
+from deconfuse.cli.inputs import Reader
+from deconfuse.cli.plans import Afresh, FromModel, Prepared
 from deconfuse.cli.selection import names
 from deconfuse.cli.terminal import progress_bar, tell
 from deconfuse.columns import Columns
+from deconfuse.encoding.coders import CODERS, NumberCoder
+from deconfuse.encoding.kinds import kind_of
 from deconfuse.large import fitting
 from deconfuse.large.answer import Answer
 from deconfuse.large.messages import numbering
-from deconfuse.large.sample import Plan, survey
+from deconfuse.large.sample import Plan, Sample, survey
 from deconfuse.large.shards import Pieces
 from deconfuse.large.workers import Workers, scratch_folder, threads
 from deconfuse.model import Model, classifies
@@ -32,27 +36,44 @@ class Streamed:
     workers: Workers
     pieces: list[Piece]
 
-    def answer(self, model: Model, function: Callable[[Columns], Answer]) -> Results:
-        group = model.roles.group if model.roles.group in model_columns(self.table, model.roles) else None
-        pieces = Pieces.counted(self.workers, self.pieces)
+    def answer(self, model: Model, reader: Reader, function: Callable[[Columns], Answer]) -> Results:
+        self.table.resolve(model.roles.features)
+        group = model.roles.group if model.roles.group and self.table.find(model.roles.group) else None
+        numbers = {
+            self.table.find(parser.name) for parser in reader.parsers if isinstance(parser, NumberCoder)
+        }
+        others = {self.table.find(name) for name, _ in model.roles.listed()} - numbers
+        pieces = Pieces.counted(self.workers, self._parsing_all_but(others))
         tell(pieces.notices)
-        prepare = partial(model_columns, roles=model.roles, quiet=True)
-        return pieces.shards(prepare, group, fitting.width_of(model)).answer(function)
+        return pieces.shards(reader, group, fitting.width_of(model)).answer(function)
 
     def fitting(self, plan: Afresh | FromModel, describe: Describe) -> Fitting:
         assert isinstance(plan, Afresh)
         with progress_bar("Drawing a sample"):
-            pieces, sample = survey(self.workers, self.pieces, self._sampling(plan))
-        tell(pieces.notices)
+            counted, sample = self._survey(self._sampling(plan))
+        tell(counted.notices)
         table = replace(self.table, columns=sample.columns)
         with numbering(sample.rows):
             prepared = plan.prepare(table)
-        roles = prepared.selection.roles
-        prepare = partial(model_columns, roles=roles, quiet=True)
-        run = partial(fitting.fit, pieces, sample, prepare, roles, prepared.work, describe)
+            reader = _reader(prepared, plan.request.kind)
+        run = partial(fitting.fit, counted, sample, reader, reader.roles, prepared.work, describe)
         return Fitting(
-            table, None if table.n_rows == pieces.n_rows else sample.rows, pieces.n_rows, prepared, run
+            table, None if table.n_rows == counted.n_rows else sample.rows, counted.n_rows, prepared, run
         )
+
+    def _survey(self, plan: Plan) -> tuple[Pieces, Sample]:
+        counted, sample = survey(self.workers, self._parsing_all_but({plan.group, *plan.labels}), plan)
+        # Codes such as 250.10 and V45.1 may look like numbers in some pieces, but their spelling counts.
+        mixed = (name for name in (*plan.target, *plan.others) if _is_partly_parsed(sample.columns[name]))
+        if codes := [
+            name for name in mixed if name not in plan.labels and kind_of(sample.columns[name]) == "category"
+        ]:
+            return self._survey(replace(plan, labels=(*plan.labels, *codes)))
+        return counted, sample
+
+    def _parsing_all_but(self, labels: set[str | None]) -> list[Piece]:
+        names = self.table.columns.keys() - labels
+        return [piece.parsing(names) for piece in self.pieces]
 
     def _sampling(self, plan: Afresh) -> Plan:
         table, request = self.table, plan.request
@@ -70,6 +91,20 @@ class Streamed:
         labelled = classifies(request.kind, {name: table.columns[name] for name in target})
         size = fitting.sample_size(plan.options, labelled, len(table.columns))
         return Plan(size, target, next(iter(group), None), others, known + (target if labelled else ()))
+
+
+def _is_partly_parsed(values: np.ndarray) -> bool:
+    return values.dtype.kind == "O" and float in map(type, values.tolist())
+
+
+def _reader(prepared: Prepared, kind: str) -> Reader:
+    """It parses all rows by the conventions of the sample, as the model's encoder will."""
+    selection, columns, _ = prepared
+    targets = {name: columns[name] for name in selection.roles.target}
+    used = np.ones(len(columns[selection.roles.target[0]]), bool)
+    kinds = {name: own for name, own in selection.kinds.items() if own in ("number", "date")}
+    coders = (CODERS[own].fit(name, columns[name], used) for name, own in kinds.items())
+    return Reader.of(selection.roles, coders, not classifies(kind, targets))
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """A column as its distinct texts, so that each is parsed once."""
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,16 @@ from deconfuse.errors import InputError
 GAP_WORDS = frozenset(
     ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "\\n", "<na>", "na", "n.a.", "n/a", "nan", "nat")
 ) | {"null", "(null)", "none", "missing", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"}
+USUAL_GAPS = frozenset(case(word) for word in GAP_WORDS for case in (str, str.upper, str.title))
 
 # A column is of a kind if this share of its cells, or of its distinct values, are. The rest are slips.
 KIND_SHARE = 0.8
 
-MAX_NAMED_CELLS = 3
+MAX_NAMED_CELLS = 3  # enough to see the pattern
+
+# A text's value under each of two conventions, such as the decimal marks.
+Pair = tuple[float, float]
+NEITHER: Pair = (np.nan, np.nan)
 
 
 @dataclass(frozen=True)
@@ -30,16 +37,19 @@ class Cells:
     @classmethod
     def of(cls, values: np.ndarray) -> "Cells":
         cells = (values.astype("datetime64[us]") if values.dtype.kind == "M" else values).tolist()
-        codes: dict[str, int] = {}
-        typed = (cell if type(cell) is str else as_text(cell) for cell in cells)
-        index = np.fromiter((codes.setdefault(text, len(codes)) for text in typed), np.intp, len(cells))
-        texts = [tidy(text) for text in codes]
+        typed = cells if set(map(type, cells)) <= {str} else map(as_text, cells)
+        codes: dict[str, int] = defaultdict(count().__next__)
+        index = np.fromiter(map(codes.__getitem__, typed), np.intp, len(cells))
+        texts = _all_tidy(list(codes))
         return cls(texts, index, np.array([text.casefold() not in GAP_WORDS for text in texts], bool))
 
-    def parse(self, parser: Callable[[str], float]) -> np.ndarray:
-        """One number for each text, NaN where `parser` gives NaN or the text is a gap."""
-        pairs = zip(self.texts, self.present, strict=True)
-        return np.array([parser(text) if present else np.nan for text, present in pairs], float)
+    def readings(self, conventions: Sequence[str], parser: Callable[[str], Pair]) -> dict[str, np.ndarray]:
+        """Under each convention one number for each text, NaN where `parser` gives NaN or it is a gap."""
+        pairs = [
+            parser(text) if present else NEITHER
+            for text, present in zip(self.texts, self.present, strict=True)
+        ]
+        return dict(zip(conventions, np.array(pairs, float).reshape(-1, 2).T, strict=True))
 
     def mostly(self, readable: np.ndarray, weight: np.ndarray | None = None) -> bool:
         """Whether the texts marked `readable` are enough to give the column its kind."""
@@ -48,18 +58,37 @@ class Cells:
             size[readable].sum() >= KIND_SHARE * size[self.present].sum() for size in (rows, self.present)
         )
 
-    def spread(self, name: str, parsed: np.ndarray, kind: str) -> tuple[np.ndarray, list[str]]:
-        """Give each row its parsed value, and name the cells that are not a `kind`."""
+    def spread(
+        self, name: str, values: np.ndarray, parsed: np.ndarray, kind: str
+    ) -> tuple[np.ndarray, list[str]]:
+        """Give each row of `values` its parsed value, and name the cells that are not a `kind`."""
         bad = np.flatnonzero((np.isnan(parsed) & self.present)[self.index])
-        if not len(bad):
-            return parsed[self.index], []
-        named = ", ".join(f"{self.texts[self.index[i]][:40]!r} in row {i + 1}" for i in bad[:MAX_NAMED_CELLS])
         if 2 * len(bad) > self.present[self.index].sum() and not self.mostly(~np.isnan(parsed)):
             raise InputError(
-                f"Column {name!r} must hold {kind}s, but has {named}. Correct it, or use another column."
+                f"Column {name!r} must hold {kind}s, but has {_named(values, bad)}. "
+                "Correct it, or use another column."
             )
-        notice = f"Column {name!r}: {counted(len(bad), 'cell')} without a {kind}, read as missing: {named}."
-        return parsed[self.index], [notice]
+        return parsed[self.index], slips(name, values, bad, kind)
+
+
+def slips(name: str, values: np.ndarray, bad: np.ndarray, kind: str) -> list[str]:
+    """The notice for the rows `bad`, if there are any."""
+    what = f"{counted(len(bad), 'cell')} without a {kind}"
+    return [f"Column {name!r}: {what}, read as missing: {_named(values, bad)}."] if len(bad) else []
+
+
+def _named(values: np.ndarray, rows: np.ndarray) -> str:
+    cells = Cells.of(values[rows[:MAX_NAMED_CELLS]])
+    return ", ".join(
+        f"{cells.texts[i][:40]!r} in row {row + 1}" for i, row in zip(cells.index, rows, strict=False)
+    )
+
+
+def _all_tidy(texts: list[str]) -> list[str]:
+    joined = f" {' '.join(filter(None, texts))} "
+    return (
+        texts if joined.isascii() and joined.isprintable() and "  " not in joined else list(map(tidy, texts))
+    )
 
 
 def tidy(text: str) -> str:
@@ -69,6 +98,8 @@ def tidy(text: str) -> str:
 
 def as_text(cell: Any) -> str:
     """The text of a cell, such that 7, 7.0 and '7' agree."""
+    if type(cell) is str:
+        return cell
     if cell is None or cell != cell:
         return ""
     return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)

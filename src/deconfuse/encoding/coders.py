@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 
 from deconfuse.columns import counted, listing
-from deconfuse.encoding.dates import read_days
-from deconfuse.encoding.labels import as_labels
+from deconfuse.encoding.dates import read_days, weekdays
+from deconfuse.encoding.labels import coded_labels
 from deconfuse.encoding.numbers import read_numbers
 from deconfuse.errors import InputError
 
@@ -53,7 +53,7 @@ class CategoryCoder:
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray, used: np.ndarray) -> Self:
-        levels = sorted(set(as_labels(name, values[used])[0]) - {None}, key=str.casefold)
+        levels = sorted(coded_labels(name, values[used])[0], key=str.casefold)
         if len(levels) > MAX_LEVELS:
             raise InputError(
                 f"Column {name!r} has {len(levels):,} different labels, and the limit is {MAX_LEVELS:,}. "
@@ -65,12 +65,11 @@ class CategoryCoder:
         return [[f"{self.name}={level}" for level in self.levels[1:]]]
 
     def encode(self, values: np.ndarray) -> Block:
-        labels, notices = as_labels(self.name, values)
+        labels, places, notices = coded_labels(self.name, values)
         known = {level.casefold(): code for code, level in enumerate(self.levels)}
-        found = {label: known.get(label.casefold(), np.nan) for label in set(labels) - {None}}
-        codes = np.array([found.get(label, np.nan) for label in labels], float)
-        gaps = np.array([label is None for label in labels], bool)
-        if unseen := sorted(label for label, code in found.items() if np.isnan(code)):
+        codes = np.array([*(known.get(label.casefold(), np.nan) for label in labels), np.nan])[places]
+        gaps = places < 0
+        if unseen := sorted(label for label in labels if label.casefold() not in known):
             notices.append(
                 f"Column {self.name!r}: {listing(unseen)} did not occur in training, so the average "
                 f"category stands in for {counted(np.isnan(codes[~gaps]).sum(), 'row')}."
@@ -99,7 +98,7 @@ class DateCoder:
         days, _, notices = read_days(self.name, values, self.order)
         parts = {
             "hour": days % 1 * 24,
-            "weekday": _dummies((np.floor(days) + WEEKDAYS.index("Thursday")) % 7, 7),  # 1 January 1970
+            "weekday": _dummies(weekdays(days), 7),
             "season": days % CYCLE_DAYS["season"],
         }
         return Block(np.column_stack([days, *(parts[c] for c in self.cycles)]), np.isnan(days), notices)

@@ -1,19 +1,25 @@
 """Dates, as people write them, in days since 1970."""
 
+import math
 import re
-from datetime import UTC, datetime
-from functools import partial
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 
 from deconfuse.columns import hint
-from deconfuse.encoding.cells import Cells, settle
+from deconfuse.encoding.cells import NEITHER, Cells, Pair, settle
 
 DATE_ORDERS = ("dmy", "mdy")  # a year of four digits, or a month's name, shows its own place
 
 SECONDS_PER_DAY = 86_400
 CENTURY_PIVOT = 69  # as in POSIX: 68 is 2068, and 69 is 1969
+# Many different moments share their day or their time. This has room for each second of a day.
+REMEMBERED = 2**17
 
+_MICRO = 1_000_000
+_EPOCH = date(1970, 1, 1)
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
 _FIELD = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
@@ -32,7 +38,7 @@ def read_days(
     """
     if values.dtype.kind == "M":
         seconds = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
-        return seconds / SECONDS_PER_DAY, order, []
+        return seconds / SECONDS_PER_DAY, hint(values, "date_order") or order, []
     cells = Cells.of(values)
     parsed, order = settle(
         cells,
@@ -41,31 +47,62 @@ def read_days(
         f"Column {name!r} has {{}}, which may put the day or the month first. "
         "Pass --date-order dmy or --date-order mdy to the command, or convert the column to dates.",
     )
-    days, notices = cells.spread(name, parsed, "date")
+    days, notices = cells.spread(name, values, parsed, "date")
     return days, order, notices
+
+
+def as_moments(days: np.ndarray) -> np.ndarray:
+    """As datetime64, to the microsecond."""
+    return (days * SECONDS_PER_DAY * _MICRO).round().astype("datetime64[us]")
+
+
+def weekdays(days: np.ndarray) -> np.ndarray:
+    """From 0 for Monday."""
+    return (np.floor(days) + _EPOCH.weekday()) % 7
 
 
 def date_readings(cells: Cells) -> dict[str, np.ndarray]:
     """Each text's day under each order."""
-    return {order: cells.parse(partial(_parse, order=order)) for order in DATE_ORDERS}
+    return {
+        order: micro / _MICRO / SECONDS_PER_DAY
+        for order, micro in cells.readings(DATE_ORDERS, _parse).items()
+    }
 
 
 def is_date(text: str) -> bool:
-    return any(not np.isnan(_parse(text.strip(), order)) for order in DATE_ORDERS)
+    return not all(map(math.isnan, _parse(text.strip())))
 
 
-def _parse(text: str, order: str) -> float:
-    match = _DATE.fullmatch(text.casefold())
-    if not match:
-        return np.nan
-    first, second, third, hour, minutes, half, zone = match.groups("")
+def _parse(text: str) -> Pair:
+    """In microseconds since 1970."""
+    if not (match := _DATE.fullmatch(text.casefold())):
+        return NEITHER
+    fields = match.groups("")
+    day_first, month_first = _midnights(*fields[:3])
+    clock = _clock(*fields[3:])
+    return day_first + clock, month_first + clock
+
+
+@lru_cache(REMEMBERED)
+def _midnights(first: str, second: str, third: str) -> list[float]:
+    found = [np.nan, np.nan]
+    for place, order in enumerate(DATE_ORDERS):
+        with suppress(ValueError):
+            found[place] = (
+                date(*_calendar_day(first, second, third, order)) - _EPOCH
+            ) // timedelta.resolution
+    return found
+
+
+@lru_cache(REMEMBERED)
+def _clock(hour: str, minutes: str, half: str, zone: str) -> float:
+    """From midnight in UTC."""
+    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
     try:
-        year, month, day = _calendar_day(first, second, third, order)
-        hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
-        moment = datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{hours:02}{minutes}{zone}")
+        moment = datetime.fromisoformat(f"{_EPOCH}T{hours:02}{minutes}{zone}")
     except ValueError:
         return np.nan
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+    return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * _MICRO)
 
 
 def _calendar_day(first: str, second: str, third: str, order: str) -> tuple[int, int, int]:

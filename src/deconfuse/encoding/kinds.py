@@ -15,7 +15,7 @@ Kind = Literal["number", "date", "category"]
 SAMPLE_TEXTS = 1_000  # distinct ones: plenty to tell a kind by
 
 # 007 and 02134 are codes. Two digits, as in 07, are more often an hour or a month.
-_CODE = re.compile(r"0\d{2,}")
+_CODE = re.compile(r"\x000\d{2,}\x00")
 
 
 def kind_of(values: np.ndarray, weight: np.ndarray | None = None) -> Kind:
@@ -23,22 +23,21 @@ def kind_of(values: np.ndarray, weight: np.ndarray | None = None) -> Kind:
         return "date" if values.dtype.kind == "M" else "number"
     if hint(values, "category"):
         return "category"
-    if plain_numbers(values) is not None:
-        return "category" if _are_codes(values.tolist()) else "number"
+    if plain_numbers(values):
+        return "category" if are_codes(values.tolist()) else "number"
     cells = Cells.of(values)
     if len(cells.texts) > 2 * SAMPLE_TEXTS:  # sampled in sorted order, so that row order has no say
-        sample = sorted(range(len(cells.texts)), key=cells.texts.__getitem__)[
-            :: len(cells.texts) // SAMPLE_TEXTS
-        ]
-        rows = np.isin(cells.index, sample)
+        order = sorted(range(len(cells.texts)), key=cells.texts.__getitem__)
+        rows = np.isin(cells.index, order[:: len(order) // SAMPLE_TEXTS])
         cells, weight = Cells.of(values[rows]), None if weight is None else weight[rows]
     if any(cells.mostly(~np.isnan(parsed), weight) for parsed in number_readings(cells).values()):
-        return "category" if _are_codes(cells.texts) else "number"
+        return "category" if are_codes(cells.texts) else "number"
     if any(cells.mostly(~np.isnan(parsed), weight) for parsed in date_readings(cells).values()):
         return "date"
     return "category"
 
 
-def _are_codes(cells: list) -> bool:
-    has_marks = any("." in text or "," in text for text in map(str, cells))
-    return not has_marks and any(map(_CODE.fullmatch, map(str, cells)))
+def are_codes(cells: list) -> bool:
+    """Whether texts that read as numbers are better taken as labels."""
+    joined = "\0".join(["", *map(str, cells), ""])
+    return "." not in joined and "," not in joined and bool(_CODE.search(joined))

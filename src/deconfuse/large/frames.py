@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from operator import attrgetter, methodcaller
+from operator import methodcaller
 from typing import Any, Self
 
 import dask
@@ -69,7 +69,7 @@ def fit(
         size = fitting.sample_size(options, labelled, len(roles.listed()))
         pieces, sample = survey(workers, partitions, Plan(size, roles.target, roles.group, others, labels))
         work = partial(models.fit, sample.columns, roles, options)
-        model, _, answers = fitting.fit(pieces, sample, attrgetter("columns"), roles, work, _domain, progress)
+        model, _, answers = fitting.fit(pieces, sample, _as_given, roles, work, _domain, progress)
         return model, layout, _labels(answers), answers.notices
 
 
@@ -101,6 +101,10 @@ def _placed(tables: Sequence[Any]) -> Iterator[tuple[Workers, list[Any]]]:
 
 def _roles(partition: Partition) -> tuple[Roles, Any]:
     return partition.roles, partition.layout
+
+
+def _as_given(table: Table) -> tuple[Columns, list[str]]:
+    return table.columns, []
 
 
 def _domain(found: Assignment, model: Model) -> Columns:

@@ -7,13 +7,12 @@ from numpy.typing import NDArray
 from pandas import isna
 from pandas.util import hash_array
 
-from deconfuse.encoding.cells import GAP_WORDS, Cells
+from deconfuse.encoding.cells import USUAL_GAPS, Cells
+from deconfuse.encoding.numbers import plain_numbers, whole_if_exact
 
 Keys = NDArray[np.uint64]
 
-_GAPS = np.unique(
-    hash_array(np.array([f(word) for word in GAP_WORDS for f in (str, str.upper, str.title)], object))
-)
+_GAPS = np.unique(hash_array(np.array(list(USUAL_GAPS), object)))
 # The usual spellings of a gap have the keys below this, so they come first in any order by key.
 FIRST_VALUE = len(_GAPS) + 1
 
@@ -26,22 +25,25 @@ def mixed(numbers: np.ndarray) -> Keys:
 
 
 def cell_keys(values: np.ndarray) -> Keys:
-    """Text counts as typed. Numbers count by value, since a gap turns a part's whole numbers into floats."""
-    gaps = isna(values)
+    """Text counts as typed. Numbers count by value, since only some parts may hold them as floats."""
+    if plain := plain_numbers(values):
+        numbers, words = plain
+        keys = cell_keys(numbers)
+        keys[words] = hash_array(values[words], categorize=False)
+        return keys
     if values.dtype.kind == "O":
-        keys = hash_array(np.where(gaps, "", values), categorize=False)
-        spelt = np.isin(keys, _GAPS)
-        keys[spelt] = np.searchsorted(_GAPS, keys[spelt]) + 1
-    else:
-        exact = values.astype("datetime64[us]") if values.dtype.kind == "M" else values.astype(float) + 0.0
-        keys = mixed(exact.view(np.uint64))
-    keys[gaps] = 0
-    return keys
+        keys = hash_array(values, categorize=False)
+        # None is hashed as the word.
+        spelt = np.flatnonzero(np.isin(keys, _GAPS))
+        keys[spelt] = np.where(isna(values[spelt]), 0, np.searchsorted(_GAPS, keys[spelt]) + 1)
+        return keys
+    exact = values.astype("datetime64[us]") if values.dtype.kind == "M" else values.astype(float) + 0.0
+    return np.where(isna(values), 0, mixed(exact.view(np.uint64)))
 
 
 def group_keys(ids: np.ndarray, alone: Keys) -> Keys:
     """The same for all ids that may be one group, whatever their type or case. Gaps take `alone`."""
-    if ids.dtype.kind == "O":
+    if (ids := whole_if_exact(ids)).dtype.kind == "O":
         cells = Cells.of(ids)
         keys = hash_array(np.array([text.casefold() for text in cells.texts], object), categorize=False)
         whole = [i for i, text in enumerate(cells.texts) if _WHOLE.fullmatch(text)]

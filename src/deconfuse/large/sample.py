@@ -15,6 +15,7 @@ import pandas as pd
 from deconfuse.columns import Columns
 from deconfuse.encoding.coders import MAX_LEVELS
 from deconfuse.encoding.kinds import kind_of
+from deconfuse.encoding.numbers import has_fractions
 from deconfuse.large.keys import FIRST_VALUE, Keys, cell_keys, group_keys, mixed
 from deconfuse.large.shards import Pieces, Readable
 from deconfuse.large.workers import Workers
@@ -48,7 +49,8 @@ class Sample:
 
 def survey(workers: Workers, pieces: Sequence[Any], plan: Plan) -> tuple[Pieces, Sample]:
     """A table of no more than `plan.size` rows is its own sample."""
-    [most] = workers.gather(partial(_witnesses_wanted, plan), pieces[:1])
+    varied = set().union(*workers.gather(partial(_varied, plan), pieces[:2]))  # the first may be short
+    most = {name: FEW if name in varied else MANY for name in (*plan.target, *plan.others)}
     counts: list[int] = []
     notices: list[str] = []
     fair: list[Columns] = []
@@ -83,10 +85,13 @@ def _columns(piece: Readable) -> Columns:
     return piece.read().columns
 
 
-def _witnesses_wanted(plan: Plan, piece: Readable) -> dict[str, int]:
-    columns = piece.read().columns
-    varied = {name for name, values in columns.items() if len(pd.unique(cell_keys(values))) > MANY}
-    return {name: FEW if name in varied else MANY for name in (*plan.target, *plan.others)}
+def _varied(plan: Plan, piece: Readable) -> set[str]:
+    """The columns that cannot be labels."""
+    return {
+        name
+        for name, values in piece.read().columns.items()
+        if (name not in plan.labels and has_fractions(values)) or len(pd.unique(cell_keys(values))) > MANY
+    }
 
 
 def _draw_from(

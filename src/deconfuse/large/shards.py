@@ -15,6 +15,7 @@ from deconfuse.large.answer import Answer
 from deconfuse.large.keys import group_keys, mixed
 from deconfuse.large.messages import merged, numbering, renumbered
 from deconfuse.large.workers import TO, Workers
+from deconfuse.reading.pieces import Piece
 from deconfuse.reading.table import Table, taken
 from deconfuse.rows import Ints
 
@@ -26,9 +27,10 @@ SHARD_CELLS = 8_000_000
 OTHER_COLUMNS = 12
 
 ROW = "\0row"  # the column of each row's place in the whole table
+NOTES = "\0notes"  # the column in which a span's first row carries the notices of preparing it
 
-# From a piece's table to the columns that a model takes.
-Prepare = Callable[[Table], Columns]
+# From a piece's table to the columns that a model takes, and notices.
+Prepare = Callable[[Table], tuple[Columns, list[str]]]
 
 
 class Readable(Protocol):
@@ -143,11 +145,16 @@ def in_order(columns: Columns) -> Columns:
 
 
 def _plain(columns: Columns) -> Columns:
-    return {name: values for name, values in columns.items() if name not in (ROW, TO)}
+    return {name: values for name, values in columns.items() if name not in (ROW, NOTES, TO)}
 
 
 def _read(prepare: Prepare, piece: Readable, span: Span) -> Columns:
-    return prepare(span.of(piece)) | {ROW: span.places}
+    table, places = span.of(piece), span.places
+    with numbering(places):
+        columns, notices = prepare(table)
+    notes = np.full(len(places), None)
+    notes[0] = [renumbered(notice, places) for notice in notices]
+    return columns | {ROW: places, NOTES: notes}
 
 
 def _by_group(prepare: Prepare, group: str, count: int, piece: Readable, span: Span) -> Columns:
@@ -164,7 +171,8 @@ def _apply(function: Callable[[Columns], T], columns: Columns) -> T | None:
 def _answer(function: Callable[[Columns], Answer], columns: Columns) -> Answer | None:
     if (found := _apply(function, columns)) is None:
         return None
-    notices = [renumbered(notice, columns[ROW]) for notice in found.notices]
+    notices = [notice for notes in filter(None, columns[NOTES].tolist()) for notice in notes]
+    notices += [renumbered(notice, columns[ROW]) for notice in found.notices]
     return Answer(found.columns | {ROW: columns[ROW]}, notices, found.totals)
 
 
@@ -176,7 +184,5 @@ def _by_span(firsts: Ints, found: Answer) -> Columns:
     return found.columns | {TO: (np.searchsorted(firsts, found.columns[ROW], "right") - 1).astype(np.int32)}
 
 
-def _beside(
-    function: Callable[[Columns, Columns, Ints], T], piece: Readable, span: Span, found: Columns
-) -> T:
-    return function(span.of(piece).columns, in_order(found), span.places)
+def _beside(function: Callable[[Columns, Columns, Ints], T], piece: Piece, span: Span, found: Columns) -> T:
+    return function(span.of(piece.parsing(())).columns, in_order(found), span.places)

@@ -19,8 +19,9 @@ from deconfuse.columns import Columns, hinted, listing
 from deconfuse.encoding.cells import Cells, as_text, best_readings
 from deconfuse.encoding.numbers import number_readings
 from deconfuse.errors import InputError
-from deconfuse.reading.delimited import split_rows
+from deconfuse.reading.delimited import find_separator, split_rows
 from deconfuse.reading.folders import read_folder, table_files, with_partitions
+from deconfuse.reading.grid import Grid
 from deconfuse.reading.layout import find_table
 from deconfuse.reading.parquet import read_parquet
 from deconfuse.reading.table import ReadOptions, Table, stacked
@@ -108,8 +109,7 @@ def as_table(
     text = {name: values for name, values in columns.items() if values.dtype.kind == "O"}
     hints = {"decimal": options.decimal or _decimal_mark(text) or decimal, "date_order": options.date_order}
     hints["folder"] = str(path.absolute().parent)
-    text = {name: hinted(values, **hints) for name, values in text.items()}
-    return Table(_source(path), columns | text, notices)
+    return Table(_source(path), columns | {name: hinted(v, **hints) for name, v in text.items()}, notices)
 
 
 def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[str], str | None]:
@@ -120,13 +120,13 @@ def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[str], str | 
         return _parquet(data), [], None
     if format_of(data) == "workbook":
         rows, notices = _sheet(data, options.sheet)
-        columns, more = find_table(rows, options.header_row)
+        columns, more = find_table(Grid.of(rows), options.header_row)
         return columns, notices + more, None
     text, notices = decode(data, options.encoding)
     if JSON_OBJECT.match(text):
         return _json_records(text), notices, None
-    rows, separator = split_rows(text, options.separator)
-    columns, more = find_table(rows, options.header_row)
+    separator = find_separator(text, options.separator)
+    columns, more = find_table(split_rows(text, separator), options.header_row)
     return columns, notices + more, suggested_decimal(separator)
 
 

@@ -13,14 +13,14 @@ from deconfuse.encoding.cells import GAP_WORDS, Cells
 from deconfuse.encoding.dates import is_date
 from deconfuse.encoding.numbers import is_number, number_readings
 from deconfuse.errors import InputError
+from deconfuse.reading.grid import Grid, Row
 from deconfuse.reading.table import distinct_names
-
-Row = list[str]
+from deconfuse.rows import Ints
 
 SAMPLE_ROWS = 100  # the header is looked for among these
 HEAD_ROWS = 10_000  # room for any notes above those
 DATA_RUN = 3  # this many rows of values, one after another, are past any details above the table
-SURE_TOTAL_ROWS = 10
+SURE_TOTAL_ROWS = 10  # in fewer, one sum can be chance, as in 1, 2, 3, 4, 10
 TOTAL_TOLERANCE = 1e-3  # a total may be rounded, or be the sum of cells that were
 
 _TOTAL = re.compile(
@@ -67,22 +67,22 @@ class Head:
     notices: list[str]
 
 
-def find_table(rows: list[Row], header_row: int | None) -> tuple[Columns, list[str]]:
+def find_table(rows: Grid, header_row: int | None) -> tuple[Columns, list[str]]:
     """The table's columns as typed, and notices of all that was left out. Rows are numbered from 1."""
     head = find_head(rows, header_row)
     return ({}, []) if head is None else find_body(rows, head)
 
 
-def find_head(rows: list[Row], header_row: int | None) -> Head | None:
-    filled = list(islice((i for i, row in enumerate(rows) if "".join(row).strip()), HEAD_ROWS))
+def find_head(rows: Grid, header_row: int | None) -> Head | None:
+    filled = rows.filled[:HEAD_ROWS].tolist()
     if not filled:
         return None
     shape = Shape.of([rows[i] for i in filled[:SAMPLE_ROWS]])
     if header_row is not None and header_row > len(rows):
         raise InputError(f"--header-row is {header_row}, but it has only {counted(len(rows), 'row')}.")
     header, start = _find_header(rows, filled, shape) if header_row is None else (header_row - 1, header_row)
-    names = rows[header] if header >= 0 else [""] * max(len(row) for row in rows[start:] if _filled(row))
-    above = [row for i, row in enumerate(rows[:start]) if i != header and _filled(row)]
+    names = rows[header] if header >= 0 else [""] * rows.widths[rows.filled[rows.filled >= start]].max()
+    above = [rows[i] for i in rows.filled[rows.filled < start] if i != header]
     notices = _left_out(above, "above the data (--header-row changes this)")
     if header < 0 and header_row is None:
         notices.append(
@@ -92,10 +92,11 @@ def find_head(rows: list[Row], header_row: int | None) -> Head | None:
     return Head(names, shape, start, notices)
 
 
-def find_body(rows: list[Row], head: Head, n_above: int = 0, last: bool = True) -> tuple[Columns, list[str]]:
+def find_body(rows: Grid, head: Head, n_above: int = 0, last: bool = True) -> tuple[Columns, list[str]]:
     """The data among the rows of a file that follow its first `n_above`. Only the `last` have a footer."""
-    filled = [i for i in range(max(head.start - n_above, 0), len(rows)) if "".join(rows[i]).strip()]
-    body = [i for i in filled if rows[i] != head.names]
+    filled = rows.filled[rows.filled >= head.start - n_above]
+    alike = np.flatnonzero(rows.column(filled, 0) == "".join(head.names[:1]))
+    body = np.delete(filled, [i for i in alike.tolist() if rows[filled[i]] == head.names])
     end = _find_end(rows, body, head.shape, len(head.names)) if last else len(body)
     notices = [
         *([] if n_above else head.notices),
@@ -103,7 +104,7 @@ def find_body(rows: list[Row], head: Head, n_above: int = 0, last: bool = True) 
         *_left_out([rows[i] for i in body[end:]], "below the data, as notes or totals"),
     ]
     body = body[:end]
-    if body and (n_empty := body[-1] - body[0] + 1 - sum(body[0] <= i <= body[-1] for i in filled)):
+    if end and (n_empty := body[-1] - body[0] - np.ptp(np.searchsorted(filled, body[[0, -1]]))):
         notices.append(f"Left out {counted(n_empty, 'empty row')}.")
     columns, more = _columns(rows, body, head.names, n_above)
     return columns, notices + more
@@ -113,7 +114,7 @@ def _left_out(rows: list[Row], why: str) -> list[str]:
     return [f"Left out {counted(len(rows), 'row')} {why}: {listing(map(_excerpt, rows))}."] if rows else []
 
 
-def _find_header(rows: list[Row], filled: list[int], shape: Shape) -> tuple[int, int]:
+def _find_header(rows: Grid, filled: list[int], shape: Shape) -> tuple[int, int]:
     """The index of the header, or -1, and of the first row of data."""
     wide = list(islice((i for i in filled if shape.is_wide(rows[i])), SAMPLE_ROWS))
     header, run = -1, 0
@@ -135,67 +136,76 @@ def _find_header(rows: list[Row], filled: list[int], shape: Shape) -> tuple[int,
     return header, header + 1 + has_units
 
 
-def _outranks(rows: list[Row], filled: list[int], later: int, earlier: int) -> bool:
+def _outranks(rows: Grid, filled: list[int], later: int, earlier: int) -> bool:
     after_a_break = filled.index(later) - filled.index(earlier) < later - earlier
     return rows[later] != rows[earlier] and _variety(rows[later]) + after_a_break > _variety(rows[earlier])
 
 
-def _find_end(rows: list[Row], body: list[int], shape: Shape, width: int) -> int:
+def _find_end(rows: Grid, body: Ints, shape: Shape, width: int) -> int:
     """How many of the rows in `body` come before the footer."""
     end = len(body)
     while end > 1:
         row, after_a_break = rows[body[end - 1]], body[end - 1] - body[end - 2] > 1
         is_text = not shape.count(row)[0] and (shape.is_words(row) or len(row) < width or after_a_break)
         is_note = is_text and 2 * len(_filled(row)) <= width
-        if not is_note and not _is_total(row, [rows[i] for i in body[: end - 1]], shape):
+        if not is_note and not _is_total(rows, body[:end], shape):
             break
         end -= 1
     return end
 
 
-def _is_total(row: Row, above: list[Row], shape: Shape) -> bool:
-    for i, cell in enumerate(row):
-        if _TOTAL.fullmatch(cell) and not any(other[i : i + 1] == [cell] for other in above):
-            return True
+def _is_total(rows: Grid, body: Ints, shape: Shape) -> bool:
+    """Whether the last row of `body` is."""
+    row, above = rows[body[-1]], body[:-1]
+    if any(_TOTAL.fullmatch(cell) and cell not in rows.column(above, i) for i, cell in enumerate(row)):
+        return True
     values, _ = shape.count(row)
-    rows = [*above, row]
-    n_sums = sum(_ends_in_sum(rows, i) for i in shape.valued)
-    # In a few rows one sum can be chance, as in 1, 2, 3, 4, 10.
+    n_sums = sum(_ends_in_sum(rows, body, i) for i in shape.valued)
     return 2 * n_sums > values and (n_sums > 1 or len(above) >= SURE_TOTAL_ROWS)
 
 
-def _ends_in_sum(rows: list[Row], column: int) -> bool:
-    def readings(rows: list[Row]) -> list[np.ndarray]:
-        cells = Cells.of(np.array(["".join(row[column : column + 1]) for row in rows], object))
+def _ends_in_sum(rows: Grid, body: Ints, column: int) -> bool:
+    def readings(body: Ints) -> list[np.ndarray]:
+        cells = Cells.of(rows.column(body, column))
         return [
             np.nan_to_num(parsed[cells.index], posinf=0, neginf=0)
             for parsed in number_readings(cells).values()
         ]
 
     # In a long table a sum stands out, so most files are spared a reading of the whole column.
-    stands_out = (abs(x[-1]) > 2 * abs(x[:-1]).max() for x in readings(rows[-SAMPLE_ROWS:]))
-    return (len(rows) <= SAMPLE_ROWS or any(stands_out)) and any(
+    stands_out = (abs(x[-1]) > 2 * abs(x[:-1]).max() for x in readings(body[-SAMPLE_ROWS:]))
+    return (len(body) <= SAMPLE_ROWS or any(stands_out)) and any(
         x[-1] and np.count_nonzero(x) > DATA_RUN and np.isclose(x[:-1].sum(), x[-1], TOTAL_TOLERANCE, 0)
-        for x in readings(rows)
+        for x in readings(body)
     )
 
 
-def _columns(rows: list[Row], body: list[int], header: Row, n_above: int) -> tuple[Columns, list[str]]:
+def _columns(rows: Grid, body: Ints, header: Row, n_above: int) -> tuple[Columns, list[str]]:
     width = len(header)
-    ragged = [i for i in body if len(rows[i]) != width]
-    for i in ragged:
+    for i in body[rows.widths[body] > width].tolist():
         if _filled(rows[i][width:]):
             raise InputError(
                 f"Row {n_above + i + 1} has {len(rows[i])} cells and the header has {width}: "
                 f"{_excerpt(rows[i])!r}. "
                 "Put quotes around any cell that holds the separator, or pass --separator or --header-row."
             )
-    grid = np.array([(rows[i] + [""] * width)[:width] if ragged else rows[i] for i in body], object)
-    names, notices = distinct_names(header)
-    used = [j for j in range(width) if body and (header[j].strip() or "".join(grid[:, j]).strip())]
-    if short := [n_above + i + 1 for i in ragged if used and len(rows[i]) <= used[-1]]:
+    columns = list(rows.block(body, np.arange(width)).T) if len(body) else []
+    used = _used(header, columns)
+    short = (n_above + 1 + body[rows.widths[body] <= max(used, default=-1)]).tolist()
+    named, notices = named_columns(header, columns)
+    if short:
         notices.append(f"{counted(len(short), 'row')} ended early, and got empty cells: {listing(short)}.")
-    return {names[j]: grid[:, j] for j in used}, notices
+    return named, notices
+
+
+def named_columns(header: Row, columns: list[np.ndarray]) -> tuple[Columns, list[str]]:
+    names, notices = distinct_names(header)
+    return {names[j]: columns[j] for j in _used(header, columns)}, notices
+
+
+def _used(header: Row, columns: list[np.ndarray]) -> list[int]:
+    """The columns that have a name or any cell."""
+    return [j for j, cells in enumerate(columns) if header[j].strip() or any(str(c).strip() for c in cells)]
 
 
 def _filled(row: Row) -> list[str]:

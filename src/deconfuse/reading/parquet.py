@@ -1,6 +1,5 @@
 """Parquet files, whole or a range of their rows."""
 
-import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,18 +9,10 @@ import numpy as np
 
 from deconfuse.columns import Columns, as_columns
 from deconfuse.errors import InputError
+from deconfuse.reading.database import connect, literal
 
 # Numbers and bytes stay as they are, and so do the images of Hugging Face data sets. The rest becomes text.
 _KEPT = ("FLOAT", "DOUBLE", "INTEGER", "BIGINT", "BLOB", "STRUCT(bytes BLOB, path VARCHAR)")
-
-
-def connect(threads: int | None = None) -> Any:
-    """A DuckDB database that stays off the network and the terminal."""
-    import duckdb
-
-    config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config={**config, **({"threads": threads} if threads else {})})
-    return database.execute("SET enable_progress_bar = false")
 
 
 def read_parquet(path: Path, rows: range | None = None) -> Columns:
@@ -51,11 +42,9 @@ def _unmasked(array: np.ndarray) -> np.ndarray:
 def _opened(path: Path, threads: int | None) -> Iterator[Any]:
     import duckdb
 
-    # DuckDB would take the user's name for a pattern or an address.
-    name = glob.escape(str(path.absolute()))
     with connect(threads) as database:
         try:
-            yield database.read_parquet(name, hive_partitioning=False)
+            yield database.read_parquet(literal(path), hive_partitioning=False)
         except duckdb.Error as error:
             path.open("rb").close()  # a file that is missing or forbidden is not damaged
             reason = str(error).replace(str(path.absolute()), "").splitlines()[0]

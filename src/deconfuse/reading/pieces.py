@@ -4,12 +4,15 @@ import gzip
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from deconfuse.columns import hint
+import numpy as np
+
+from deconfuse.columns import Columns, hint, hinted
+from deconfuse.encoding.numbers import has_fractions, plain_numbers
 from deconfuse.errors import InputError
 from deconfuse.reading.delimited import SEPARATORS, find_separator, split_rows, whole_rows
 from deconfuse.reading.folders import table_files, with_partitions
@@ -23,15 +26,18 @@ from deconfuse.reading.formats import (
     require_rows,
     suggested_decimal,
 )
-from deconfuse.reading.layout import Head, find_body, find_head
+from deconfuse.reading.layout import SAMPLE_ROWS, Head, find_body, find_head, named_columns
 from deconfuse.reading.parquet import parquet_shape, read_parquet
-from deconfuse.reading.table import ReadOptions, Table
+from deconfuse.reading.regular import regular_columns
+from deconfuse.reading.table import ReadOptions, Table, distinct_names
 
 # Held whole, a table of this many cells takes about a gigabyte: as text in CSV, or in the arrays of a fit.
 LARGE_CELLS = 10_000_000
 # A piece takes some tens of megabytes once it is read, and its work far outweighs the cost of handing it out.
 PIECE_CELLS = 2_500_000
 PIECE_BYTES = 4_000_000
+# The first and last pieces of CSV hold the header and the footer. They are read slowly, so they are shorter.
+END_SHARE = 1 / 8
 # A file of fewer bytes is one piece, and is not opened to be measured.
 SMALL_BYTES = 200_000
 
@@ -57,6 +63,10 @@ class Piece:
         table = self.read()
         return table.n_rows, table.notices
 
+    def parsing(self, names: Collection[str]) -> "Piece":
+        """It may then give these columns as numbers where that is quicker, and gives the others as typed."""
+        return self
+
     def _read(self) -> Table:
         return read_file(self.path, self.options)
 
@@ -76,22 +86,45 @@ class ParquetRows(Piece):
 
 @dataclass(frozen=True, kw_only=True)
 class TextRows(Piece):
-    """The options hold the encoding, the separator and the decimal mark of the whole file."""
+    """The options hold the encoding and the decimal mark of the whole file."""
 
     stored: Path
+    separator: str
     span: range  # of bytes
-    n_above: int
+    rows: range  # their places among all rows of the file
     last: bool
     head: Head
     notices: list[str]
+    fractions: frozenset[str]  # the columns whose first rows hold plain numbers with a decimal point
+    numbers: frozenset[str] = frozenset()
+
+    def parsing(self, names: Collection[str]) -> Piece:
+        return replace(self, numbers=self.fractions.intersection(names))
 
     def _read(self) -> Table:
         with naming(self.path):
             text, _ = decode(_bytes(self.stored, self.span), self.options.encoding)
-            rows, separator = split_rows(text, self.options.separator, self.n_above)
-            columns, notices = find_body(rows, self.head, self.n_above, self.last)
-            notices = notices if self.n_above else self.notices + notices
-            return as_table(self.path, columns, notices, suggested_decimal(separator), self.options)
+            columns, notices = self._regular(text) or find_body(
+                split_rows(text, self.separator, self.rows.start), self.head, self.rows.start, self.last
+            )
+            columns |= {name: _floats(columns[name]) for name in self.numbers & columns.keys()}
+            notices = notices if self.rows.start else self.notices + notices
+            return as_table(self.path, columns, notices, suggested_decimal(self.separator), self.options)
+
+    def _regular(self, text: str) -> tuple[Columns, list[str]] | None:
+        if not self.numbers or self.last or self.rows.start < max(self.head.start, 1):
+            return None
+        names, _ = distinct_names(self.head.names)
+        places = {place for place, name in enumerate(names) if name in self.numbers}
+        columns = regular_columns(text, self.separator, len(self.rows), len(names), places)
+        return None if columns is None else named_columns(self.head.names, columns)
+
+
+def _floats(values: np.ndarray) -> np.ndarray:
+    """Text stays text unless it holds only plain numbers and gaps."""
+    if (plain := plain_numbers(values)) and not len(plain[1]):
+        values = plain[0]
+    return hinted(values, decimal=".")
 
 
 def is_large(path: Path) -> bool:
@@ -169,32 +202,50 @@ def _text_pieces(whole: Piece, stored: Path) -> list[Piece]:
     if JSON_OBJECT.match(text):
         return [whole]
     separator, notices, spans = find_separator(text, options.separator), list[str](), []
-    for span, n_above, data in _spans(stored, separator):
-        spans.append((span, n_above))
+    for span, places, data in _spans(stored, separator):
+        spans.append((span, places))
         if not (options.encoding or notices or data.isascii()):
             _, notices = decode(data, None)
     encoding = options.encoding or ("cp1252" if notices else "utf-8")
-    rows, _ = split_rows(decode(_bytes(stored, spans[0][0]), encoding)[0], separator)
+    # Long notes or very long rows may push the header out of the first piece.
+    n_spans = 1 if len(spans[0][1]) > SAMPLE_ROWS + (options.header_row or 0) else 2
+    rows = split_rows(decode(_bytes(stored, range(spans[:n_spans][-1][0].stop)), encoding)[0], separator)
     if (head := find_head(rows, options.header_row)) is None:
         return [whole]
-    columns, _ = find_body(rows[: head.start + len(rows) // 10], head, last=False)
+    columns, _ = find_body(rows, head, last=False)
     first = as_table(whole.path, columns, [], suggested_decimal(separator), options)
     decimal = next((hint(values, "decimal") for values in first.columns.values()), options.decimal)
-    whole = replace(whole, options=replace(options, encoding=encoding, separator=separator, decimal=decimal))
-    piece = partial(TextRows, **vars(whole), stored=stored, head=head, notices=notices)
-    return [piece(span=span, n_above=n_above, last=span is spans[-1][0]) for span, n_above in spans]
+    # Whole numbers may be ids or codes, whose spelling counts.
+    fractions = frozenset(
+        name for name, values in columns.items() if decimal == "." and has_fractions(_floats(values))
+    )
+    whole = replace(whole, options=replace(options, encoding=encoding, decimal=decimal))
+    piece = partial(
+        TextRows,
+        **vars(whole),
+        stored=stored,
+        separator=separator,
+        head=head,
+        notices=notices,
+        fractions=fractions,
+    )
+    return [piece(span=span, rows=places, last=span is spans[-1][0]) for span, places in spans]
 
 
-def _spans(path: Path, separator: str) -> Iterator[tuple[range, int, bytes]]:
-    """Runs of whole rows, each with the number of rows before it and its bytes."""
-    start, n_above, size = 0, 0, path.stat().st_size
-    # The last run is never short, so that it holds all of a footer and some rows to compare it with.
-    while size - start > 1.5 * PIECE_BYTES:
-        data = _bytes(path, range(start, start + PIECE_BYTES))
-        length, n_rows = whole_rows(data, separator)
+def _spans(path: Path, separator: str) -> Iterator[tuple[range, range, bytes]]:
+    """Runs of whole rows: the places of their bytes and rows, and the bytes. The last is not counted."""
+    start, n_above, size, end = 0, 0, path.stat().st_size, int(END_SHARE * PIECE_BYTES)
+    # The last run is never tiny, so that it holds all of a footer and some rows to compare it with.
+    while size - start > 2 * end:
+        data = _bytes(path, range(start, min(start + PIECE_BYTES, size - end)))
+        length, n_rows = (0, 0) if start else whole_rows(data[:end], separator)
+        if not length:
+            length, n_rows = whole_rows(data, separator)
+        if not length and len(data) < PIECE_BYTES:
+            break
         if not length:
             split_rows(data.decode("latin-1"), separator, n_above)  # a stray quote is the likely cause
             raise InputError(f"Row {n_above + 1} has over {PIECE_BYTES:,} bytes. Save the table as Parquet.")
-        yield range(start, start + length), n_above, data[:length]
+        yield range(start, start + length), range(n_above, n_above + n_rows), data[:length]
         start, n_above = start + length, n_above + n_rows
-    yield range(start, size), n_above, _bytes(path, range(start, size))
+    yield range(start, size), range(n_above, n_above), _bytes(path, range(start, size))

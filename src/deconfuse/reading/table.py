@@ -69,14 +69,12 @@ def stacked(parts: Sequence[Columns]) -> Columns:
 def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
     arrays = [array for array in arrays if len(array)] or arrays
     kinds = {array.dtype.kind for array in arrays}
-    if len(kinds) == 1 and kinds != {"O"}:
-        return np.concatenate(arrays)
     # Gaps turn whole numbers into floats in some parts only, and floats would round the long ids of others.
-    cells = np.concatenate(arrays, dtype=object)
+    cells = np.concatenate(arrays, dtype=object if len(kinds) > 1 else None)
     if len(kinds) > 1:
         cells = as_columns({"": np.array(cells.tolist(), object)})[""]
-    hints = next((array.dtype.metadata for array in arrays if array.dtype.metadata), None)
-    return hinted(cells, **hints) if hints and cells.dtype.kind == "O" else cells
+    hints = {key: value for array in arrays[::-1] for key, value in (array.dtype.metadata or {}).items()}
+    return hinted(cells, **hints) if hints else cells
 
 
 def distinct_names(names: Iterable[str]) -> tuple[list[str], list[str]]:

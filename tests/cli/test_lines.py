@@ -13,7 +13,7 @@ def written(tmp_path, own, added):
 
 def test_cells_come_back_as_typed(tmp_path):
     cells = ["007", "1.50", "-3", "-1.234,5", "+2e-3", "-5%", "-2 kg", "-", 'a "b",\nc', "a\rb", "", "Süd"]
-    assert [cell for (cell,) in written(tmp_path, {"a": cells}, {})[1:]] == cells
+    assert [cell for cell, _ in written(tmp_path, {"a": cells, "b": cells}, {})[1:]] == cells
 
 
 def test_formulas_become_text(tmp_path):

@@ -1,0 +1,43 @@
+"""The middle of a long CSV file, read by DuckDB without a Python string for each number."""
+
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from deconfuse.encoding.cells import USUAL_GAPS
+from deconfuse.reading.database import connect, literal
+
+_QUERY = """
+SELECT {} FROM read_csv($path, auto_detect = false, header = false, compression = 'none',
+    hive_partitioning = false, sep = $separator, quote = '"', escape = '"', columns = $types)
+"""
+# The reader's own list of gaps would apply to labels too. Asking only after a failure saves most of the time.
+_NUMBER = "coalesce(try_cast({0} AS DOUBLE), CASE WHEN NOT list_contains($gaps, {0}) THEN {0}::DOUBLE END)"
+
+
+def regular_columns(
+    text: str, separator: str, n_rows: int, width: int, numbers: Collection[int]
+) -> list[np.ndarray] | None:
+    """Floats at the places `numbers`, and text elsewhere. None if any row or cell needs a closer look."""
+    import duckdb
+
+    # DuckDB keeps the spaces after a separator, which may hide a quote, and it reads '+-1' as a number.
+    if separator == " " or ' "' in text or "+-" in text:
+        return None
+    types = {f"c{place}": "VARCHAR" for place in range(width)}
+    cells = (f"{_NUMBER.format(name)} AS {name}" if i in numbers else name for i, name in enumerate(types))
+    query, given = (
+        _QUERY.format(", ".join(cells)),
+        {"separator": separator, "types": types, "gaps": list(USUAL_GAPS)},
+    )
+    with tempfile.TemporaryDirectory(prefix="deconfuse-") as folder, connect(threads=1) as database:
+        (path := Path(folder, "rows.csv")).write_bytes(text.encode(errors="surrogatepass"))
+        try:
+            found = database.execute(query, given | {"path": literal(path)}).fetchnumpy().values()
+        except duckdb.Error:
+            return None
+    columns = [np.ma.filled(values, np.nan if place in numbers else "") for place, values in enumerate(found)]
+    maybe_empty = np.all([np.isnan(columns[place]) for place in numbers], axis=0)
+    return columns if len(columns[0]) == n_rows and not maybe_empty.any() else None
