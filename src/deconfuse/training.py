@@ -40,6 +40,8 @@ class Training:
         Whether networks see inputs and targets with mean 0 and spread 1, or as given (pixels from 0 to 1).
     deconfusing_loss : "cross_entropy" or "squared"
         CSL publishes "squared", which hardly corrects the deconfusing net where it is sure and wrong.
+    mixed_precision : bool, optional
+        Whether training on CUDA computes in bfloat16. By default, only a module of your own on images does.
     """
 
     episodes_per_step: int | None = None
@@ -53,6 +55,7 @@ class Training:
     hidden: Sequence[int] | None = None
     standardise: bool = True
     deconfusing_loss: str = "cross_entropy"
+    mixed_precision: bool | None = None
 
     def __post_init__(self) -> None:
         check_choice("optimizer", self.optimizer, OPTIMIZERS)
@@ -68,7 +71,7 @@ class Training:
             "weight_decay": number,
             **dict.fromkeys(("anneal", "momentum", "cool_down"), lambda name, v: number(name, v, below=1)),
             "hidden": lambda name, widths: tuple(whole("A hidden width", width) for width in widths),
-            "standardise": lambda name, value: bool(value),
+            **dict.fromkeys(("standardise", "mixed_precision"), lambda name, value: bool(value)),
         }
         for name, check in checks.items():
             if (value := getattr(self, name)) is not None or getattr(Training, name) is not None:

@@ -43,9 +43,9 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-def encode(X, backbone):
+def encode(X, backbone, device="cpu"):
     columns = as_columns(X)
-    encoder = Encoder.fit(columns, backbone=backbone and str(backbone), device="cpu")
+    encoder = Encoder.fit(columns, backbone=backbone and str(backbone), device=device)
     return encoder, *encoder.transform(columns)
 
 
@@ -56,6 +56,15 @@ def test_a_saved_encoder_gives_a_lone_row_the_same_vector_without_the_cache(mode
     shutil.rmtree(cache)
     loaded = Encoder.from_state(json.loads(json.dumps(encoder.state())))
     assert loaded.transform(as_columns(X[5:6]))[0][0] == pytest.approx(x[5], abs=0.03)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize(("name", "X"), [("dino", PIXELS), ("resnet", PIXELS), ("bert", TEXTS)])
+def test_cuda_gives_the_vectors_of_a_processor(models, cache, name, X):
+    on_gpu = encode(X, models / name, "cuda")[1]
+    shutil.rmtree(cache)
+    on_cpu = encode(X, models / name)[1]
+    assert np.linalg.norm(on_gpu - on_cpu) < 0.02 * np.linalg.norm(on_cpu)
 
 
 def test_a_stopped_run_resumes_where_it_stopped(models, monkeypatch):

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,6 @@ from deconfuse.encoding.cache import Cache
 from deconfuse.encoding.cells import Cells
 from deconfuse.encoding.coders import Block
 
-BATCH = 16  # on a processor larger batches are no faster
 RECIPE = 1  # of decoding and pooling; a new number leaves earlier caches unread
 
 # A row, the digest of its content, and that content as the backbone takes it, or None if it is in the cache.
@@ -80,14 +80,15 @@ class EmbeddingCoder:
         """Embed what the cache lacks, a batch at a time, and return each row's key."""
         from tqdm import tqdm
 
-        keys, waiting = {}, {}
+        keys, waiting, full = {}, {}, 0
         for row, (key, content) in tqdm(
             items, f"Embedding {self.name}", total, False, delay=BAR_SECONDS, disable=None
         ):
             keys[row] = key
-            if content is not None:
-                waiting[key] = content
-            if len(waiting) == BATCH:
+            if content is None:
+                continue
+            waiting[key], full = content, full or _pretrained().batch_size(device)
+            if len(waiting) == full:
                 cache.put(waiting, self._run(list(waiting.values()), device))
                 waiting.clear()
         if waiting:
@@ -95,7 +96,10 @@ class EmbeddingCoder:
         return keys
 
     def _run(self, batch: list[Any], device: str) -> np.ndarray:
-        from deconfuse.encoding import pretrained  # only now, since what is cached needs no torch
-
-        embed = pretrained.embed_images if self.size else pretrained.embed_texts
+        embed = _pretrained().embed_images if self.size else _pretrained().embed_texts
         return embed(self.backbone, device, batch)
+
+
+def _pretrained() -> Any:
+    # Imported on use, since what is cached needs no torch.
+    return import_module("deconfuse.encoding.pretrained")

@@ -13,10 +13,16 @@ from transformers import AutoModel, AutoTokenizer, logging
 
 from deconfuse.encoding.backbones import Backbone
 from deconfuse.errors import InputError
-from deconfuse.networks.devices import find_device
+from deconfuse.networks.devices import CPU, find_device, has_bfloat16
 
 IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 MAX_TOKENS = 512
+# On a processor larger batches are no faster. A GPU needs them to outweigh the launch of its kernels.
+CPU_BATCH, GPU_BATCH = 16, 64
+
+
+def batch_size(device: str) -> int:
+    return CPU_BATCH if find_device(device) == CPU else GPU_BATCH
 
 
 @torch.inference_mode()
@@ -27,8 +33,9 @@ def embed_images(backbone: Backbone, device: str, images: Sequence[Any]) -> np.n
     """
     model = _model(backbone.folder(), device)
     processor = IMAGENET | backbone.settings("preprocessor_config")
-    pixels = (np.stack(images) / 255 - processor["image_mean"]) / processor["image_std"]
-    batch = torch.from_numpy(pixels).permute(0, 3, 1, 2).to(model.device, model.dtype)
+    mean, spread = (torch.tensor(processor[name], device=model.device) for name in IMAGENET)
+    pixels = torch.from_numpy(np.stack(images)).to(model.device)  # as bytes, which are the least to send
+    batch = (pixels / 255).sub_(mean).div_(spread).permute(0, 3, 1, 2).to(model.dtype)
     output = getattr(model, "vision_model", model)(pixel_values=batch, output_hidden_states=True)
     last, early = output.last_hidden_state, output.hidden_states[max(len(output.hidden_states) // 3, 1)]
     parts = [_average(last), _average(early)]
@@ -60,17 +67,13 @@ def _average(layer: torch.Tensor) -> torch.Tensor:
 @lru_cache(maxsize=2)
 def _model(folder: Path, device: str) -> Any:
     place = find_device(device)
-    # Where a processor has instructions for it, half precision is three times as fast and as accurate.
-    abilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
-    halved = place.type == "cpu" and abilities.get("avx512_bf16")
-    halved = halved or (place.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False))
     try:
         with _quietly():
             model, loading = AutoModel.from_pretrained(
                 folder,
                 use_safetensors=True,
                 trust_remote_code=False,
-                dtype=torch.bfloat16 if halved else torch.float32,
+                dtype=torch.bfloat16 if has_bfloat16(place) else torch.float32,
                 output_loading_info=True,
             )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:

@@ -7,14 +7,16 @@ import numpy as np
 import torch
 
 from deconfuse.chunks import Chunk
+from deconfuse.diagnostics import interrupted
 from deconfuse.estimators import MixtureClassifier, MixtureRegressor
 from deconfuse.experiments.description import Arrays, Fitted
 from deconfuse.experiments.splits import GRID, Part, Split
 from deconfuse.networks.assigners import DeconfusingNet, LeastLoss
-from deconfuse.networks.devices import find_device, seeded
+from deconfuse.networks.devices import seeded
 from deconfuse.networks.experts import Networks
 from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.solvers import csl, osl
+from deconfuse.solvers.conclusion import uninterrupted
 from deconfuse.solvers.course import Course
 from deconfuse.training import Recipe, Training
 
@@ -63,7 +65,7 @@ def last_hidden(networks: Networks, x: np.ndarray, which: int = 0) -> Floats:
     torch.nn.utils.vector_to_parameters(torch.tensor(networks.weights[0, which]), module.parameters())
     passes = np.array_split(x.reshape(len(x), -1), len(x) // PASS_ROWS + 1)
     with torch.no_grad():
-        return np.vstack([module[:-1](networks.coding.inputs(rows, torch.device("cpu"))) for rows in passes])
+        return np.vstack([module[:-1](networks.coding.inputs(rows)) for rows in passes])
 
 
 def default(split: Split, seed: int, epochs: int | None = None) -> Fitted:
@@ -72,6 +74,8 @@ def default(split: Split, seed: int, epochs: int | None = None) -> Fitted:
     model = estimator(random_state=seed, max_iter=epochs)
     with warnings.catch_warnings(action="ignore"):  # the table shows how it did
         model.fit(split.train.x, split.train.y, split.train.groups)
+    if interrupted(model.model_.diagnostics.notices):  # or it would be kept as a finished run
+        raise KeyboardInterrupt
 
     def answer(test: Part) -> Arrays:
         known = np.isin(test.y, model.classes_).all() if split.classes else True
@@ -113,7 +117,7 @@ def csl_on_all_labels(split: Split, seed: int, budget: Budget) -> Fitted:
 def osl_in_stages(split: Split, seed: int, budget: Budget) -> Fitted:
     """One start of OSL on the curves, with its networks' answers at each of `STAGES`."""
     recipe, stages = replace(budget.recipe(split, len(split.tasks), seed), n_init=1), list[torch.Tensor]()
-    with seeded(seed, find_device(recipe.device)):
+    with seeded(seed, recipe.device):
         course = Course(as_rows(split.train), recipe, None, osl.PACE)
         coding, grid = course.coding, course.coding.inputs(GRID, course.device)
         for step in course.steps():
@@ -128,7 +132,7 @@ def osl_in_stages(split: Split, seed: int, budget: Budget) -> Fitted:
 def _networks(split: Split, seed: int, budget: Budget, solver: str, k: int, known: Ints | None) -> Fitted:
     # Below the estimators, like the baselines, so that no method's time includes reading a table.
     fit = {"osl": osl.fit, "csl": csl.fit}[solver]
-    mixture = fit(as_rows(split.train, known), budget.recipe(split, k, seed)).mixture
+    mixture = uninterrupted(fit(as_rows(split.train, known), budget.recipe(split, k, seed))).mixture
     experts, assigner = mixture.experts, mixture.assigner
     assert isinstance(assigner, LeastLoss | DeconfusingNet)
 

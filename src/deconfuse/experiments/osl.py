@@ -60,6 +60,8 @@ TABLE_3 = {
     SUBJECTIVE_ERROR.name: {"OSL": (5.37, 5.37), "Full-T": (0, 0)},
     MODEL_ERROR.name: {"Vanilla": (49.5, 50.5), "OSL": (7.4, 9.65), "Full-T": (7.14, 6.53)},
 }
+# The paper gives no lengths of training, so these are ours. SINGLE_EPOCHS are of one episode per step.
+SINGLE_EPOCHS, MAML_STEPS, MODULAR_STEPS, GAS_EPOCHS = 40, 600, 3_000, 40
 # The paper does not give n for these two. With two labels, a group must outvote a network's own slips.
 SHIFT_GROUP, GAS_GROUP = 4, 8
 GAS_ROWS = 50_000  # of each mixture: at 100 readings a second, the other four million nearly repeat these
@@ -69,7 +71,7 @@ GAS_NEAR = 1.1  # the paper's OSL has 1.08 times the oracle's error
 def curves(setup: Setup) -> Experiment:
     pairs, fours = splits.curves, partial(splits.curves, group_size=meta.EPISODE_ROWS)
     budget = Budget(epochs=setup.size(None, 5))
-    as_published = Budget(PUBLISHED["curves"], setup.size(40, 1))
+    as_published = Budget(PUBLISHED["curves"], setup.size(SINGLE_EPOCHS, 1))
     with_adam = replace(as_published, training=Training(episodes_per_step=1))
 
     def osl(label: str, split: Callable[[int], Split] = pairs, budget: Budget = budget, **more: Any) -> Row:
@@ -77,8 +79,8 @@ def curves(setup: Setup) -> Experiment:
 
     rows = [
         Row("Vanilla", pairs, partial(methods.vanilla, budget=budget)),
-        Row("MAML", fours, partial(meta.maml, steps=setup.size(600, 5))),
-        Row("Modular", fours, partial(meta.modular, steps=setup.size(3_000, 20))),
+        Row("MAML", fours, partial(meta.maml, steps=setup.size(MAML_STEPS, 5))),
+        Row("Modular", fours, partial(meta.modular, steps=setup.size(MODULAR_STEPS, 20))),
         *(osl(f"OSL, K = {k}", n_domains=k) for k in (2, 3, 4)),
         osl("Algorithm 1, published SGD", budget=as_published),
         osl("Algorithm 1, Adam, K = 4", budget=with_adam, n_domains=4),
@@ -155,7 +157,7 @@ def concept_shift(setup: Setup) -> Experiment:
 def gas(setup: Setup) -> Experiment:
     recordings = data.GAS.load(setup.data, setup.notify)
     split = partial(splits.deal_gases, recordings, group_size=GAS_GROUP, most=setup.size(GAS_ROWS, 200))
-    budget = Budget(epochs=setup.size(40, 3))
+    budget = Budget(epochs=setup.size(GAS_EPOCHS, 3))
     bench = Bench(split, budget, budget)
     rows = [
         bench.row("Vanilla", methods.vanilla),

@@ -19,9 +19,7 @@ NEVER = -1e9
 class LeastLoss:
     """OSL's subjective function: a group goes wholly to the network with the least loss on it."""
 
-    idle: list[int] = field(
-        default_factory=list
-    )  # domains that were given no rows in training, and so get none
+    idle: list[int] = field(default_factory=list)  # domains that had no rows in training, and so get none
 
     def log_odds(self, experts: NetworkExperts, chunk: Chunk) -> Floats:
         losses = chunk.total(experts.losses(chunk))
@@ -49,7 +47,7 @@ class DeconfusingNet:
 
     def log_odds(self, experts: NetworkExperts, chunk: Chunk) -> Floats:
         outputs = torch.from_numpy(self.net.outputs(chunk)).mT
-        targets = self.net.coding.targets(chunk.y, torch.device("cpu"))
+        targets = self.net.coding.targets(chunk.y)
         log_odds = chunk.total(task_logits(outputs, targets)[0].numpy().T[self.order])
         log_odds[self.idle] = log_odds.min(axis=0) + NEVER
         return log_odds

@@ -14,7 +14,7 @@ from deconfuse.errors import InputError
 from deconfuse.experts.protocol import Verdict
 from deconfuse.networks.blueprint import Blueprint
 from deconfuse.networks.coding import Coding
-from deconfuse.networks.devices import find_device, seeded
+from deconfuse.networks.devices import device_for, is_present, seeded
 from deconfuse.networks.stack import Stack
 from deconfuse.rows import Floats, Ints
 
@@ -52,7 +52,8 @@ class Networks:
             stack = self._stack
             # Chunks run in threads, and a module that is not dense holds a network's weights while it runs.
             stack = stack if stack.is_dense else replace(stack, template=deepcopy(stack.template))
-            return self.coding.in_passes(stack.to(find_device(self.device)), chunk.x, lambda out, rows: out)
+            device = device_for(self.device, self.blueprint.shape, stack.weights.numel())
+            return self.coding.in_passes(stack.to(device), chunk.x, lambda outputs, rows: outputs)
 
         return chunk.remember(self, run).swapaxes(1, 2)
 
@@ -69,22 +70,21 @@ class Networks:
     def from_state(cls, state: dict[str, Any]) -> Self:
         """`state` may also hold the `factory` and the `device`, which are not saved."""
         blueprint = Blueprint(**state["blueprint"], factory=state.get("factory"))
-        networks = cls(
-            blueprint,
-            Coding(**state["coding"]),
-            state["weights"],
-            state["fixed"],
-            state.get("device", "auto"),
-        )
+        coding, device = Coding(**state["coding"]), state.get("device", "auto")
+        networks = cls(blueprint, coding, state["weights"], state["fixed"], device)
         networks._stack  # noqa: B018 - a module of another shape is refused now, and not at the first prediction
         return networks
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_stack"}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle may be opened on a machine that lacks the device."""
+        vars(self).update(state if is_present(state["device"]) else state | {"device": "auto"})
+
     @cached_property
     def _stack(self) -> Stack:
-        with seeded(0, torch.device("cpu")):
+        with seeded(0, "cpu"):
             blank = Stack.new(self.blueprint, 1)
         fixed = {name: torch.tensor(array[0]) for name, array in self.fixed.items()}
         stack = replace(blank, weights=torch.tensor(self.weights[0]), fixed=fixed)
@@ -106,6 +106,12 @@ class NetworkExperts:
     spread: Floats  # (starts, domains, outputs) in the units of y; classifiers have no outputs here
     uses: np.ndarray  # (starts, domains, classes) the labels of each domain; regressors have no classes
     heads: Ints | None = None  # (starts, domains, classes) the output for each label that a domain uses
+
+    @classmethod
+    def of(cls, networks: Networks) -> Self:
+        """One network for each domain, whose noise or labels are yet to be measured."""
+        nothing = np.empty((*networks.weights.shape[:2], 0))
+        return cls(networks, nothing, nothing.astype(bool))
 
     def map(self, change: Callable[[np.ndarray], np.ndarray], shared: bool) -> Self:
         if self.heads is not None:

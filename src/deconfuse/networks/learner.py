@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from deconfuse.networks.devices import has_bfloat16
 from deconfuse.networks.stack import Stack
-from deconfuse.rows import Floats
 from deconfuse.training import Training
 
 # Adam's usual constants.
@@ -21,6 +21,8 @@ class Learner:
         self.stack, self.training = stack, training
         self.velocity, self.squares = torch.zeros_like(stack.weights), torch.zeros_like(stack.weights)
         self.steps = stack.weights.new_zeros(len(stack), 1)
+        device = stack.weights.device
+        self._halved = bool(training.mixed_precision) and device.type == "cuda" and has_bfloat16(device)
         self._looked: tuple[Tensor, Tensor] | None = None
 
     def keep(self, which: list[int]) -> None:
@@ -30,21 +32,29 @@ class Learner:
     def look(self, x: Tensor) -> Tensor:
         """(networks, rows, outputs). Dense networks keep this pass for the next `learn`, which saves one."""
         with torch.set_grad_enabled(self.stack.is_dense):
-            outputs = self.stack(x)
+            outputs = self._run(x)
         self._looked = (x, outputs) if self.stack.is_dense else None
         return outputs.detach()
 
-    def learn(self, x: Tensor, loss: Callable[[Tensor], Tensor], weight: Floats, rate: float) -> None:
+    def learn(self, x: Tensor, loss: Callable[[Tensor], Tensor], weight: Tensor, rate: float) -> None:
         """One step down `loss`, which turns outputs into (networks, rows), with weights of that shape."""
         weights = self.stack.weights.requires_grad_()
-        row_weight = torch.as_tensor(weight, dtype=torch.float32, device=x.device)
-        reads = row_weight > 0
+        weight = weight.float()
+        reads = weight > 0
         looked, self._looked = self._looked, None
         with torch.enable_grad():
-            outputs = looked[1] if looked and looked[0] is x else self.stack(x, training=True, reads=reads)
-            total = (loss(outputs) * row_weight).sum()
+            # To pick out each network's rows, the host would have to wait for a GPU, so there all read all.
+            picked = reads if x.is_cpu else None
+            outputs = looked[1] if looked and looked[0] is x else self._run(x, training=True, reads=picked)
+            total = (loss(outputs) * weight).sum()
         gradient = self.stack.gradient(total)
         self._step(weights.detach(), gradient, reads.any(dim=1, keepdim=True).float(), rate)
+
+    def _run(self, x: Tensor, training: bool = False, reads: Tensor | None = None) -> Tensor:
+        if not self._halved:
+            return self.stack(x, training, reads)
+        with torch.autocast("cuda", torch.bfloat16):
+            return self.stack(x, training, reads).float()
 
     def _step(self, weights: Tensor, gradient: Tensor, active: Tensor, rate: float) -> None:
         """`active` is (networks, 1), of 0 and 1."""
@@ -59,7 +69,11 @@ class Learner:
         steps = self.steps.clamp(min=1)
         self.velocity.lerp_(gradient, active * (1 - momentum))
         self.squares.lerp_(gradient.square_(), active * (1 - SECOND_BETA))
-        spread = torch.div(self.squares, 1 - SECOND_BETA**steps, out=gradient).sqrt_().add_(EPSILON)
-        weights.addcmul_(
-            torch.div(self.velocity, spread, out=spread), active / (1 - momentum**steps), value=-rate
-        )
+        spread = torch.div(self.squares, _filled(SECOND_BETA, steps), out=gradient).sqrt_().add_(EPSILON)
+        direction = torch.div(self.velocity, spread, out=spread)
+        weights.addcmul_(direction, active / _filled(momentum, steps), value=-rate)
+
+
+def _filled(beta: float, steps: Tensor) -> Tensor:
+    """The share of a running mean that is no longer the 0 at which it began."""
+    return torch.rsub(torch.pow(beta, steps), 1)

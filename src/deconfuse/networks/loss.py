@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from deconfuse.checks import check_choice
 from deconfuse.errors import InputError
+from deconfuse.networks.devices import send
 
 
 class MixtureLoss(nn.Module):
@@ -69,12 +70,16 @@ class MixtureLoss(nn.Module):
             raise InputError(
                 f"{given} Give (n, K, classes) and (n,), with the K and the classes of any uses."
             )
-        if targets.is_floating_point() or ((targets < 0) | (targets >= uses.shape[1])).any():
+        # Reading codes from a GPU would make each step wait. There `gather` refuses a wrong one.
+        if targets.is_floating_point() or (
+            targets.is_cpu and ((targets < 0) | (targets >= uses.shape[1])).any()
+        ):
             raise InputError(f"targets must be integer class codes from 0 to {uses.shape[1] - 1}.")
-        uses, targets = uses.to(outputs.device), targets.long()
+        uses, targets = send(uses, outputs.device), send(targets, outputs.device).long()
         log_proba = outputs.masked_fill(~uses, torch.finfo(outputs.dtype).min).log_softmax(dim=2)
+        given_label = log_proba.gather(2, targets[:, None, None].expand(-1, len(uses), 1))[..., 0]
         foreign = ~uses.T[targets]
-        return -log_proba[torch.arange(len(targets)), :, targets].masked_fill(foreign, 0), foreign.float()
+        return -given_label.masked_fill(foreign, 0), foreign.float()
 
     def _shares(self, losses: Tensor, foreign: Tensor, groups: Tensor | None) -> Tensor:
         if not self.sharpness > 0:
@@ -83,7 +88,8 @@ class MixtureLoss(nn.Module):
         if groups is not None:
             if groups.shape != losses.shape[:1]:
                 raise InputError(f"groups has shape {tuple(groups.shape)}. Give an id for each of the rows.")
-            codes = groups.to(both.device).unique(return_inverse=True)[1]
+            ids = send(groups, both.device).long().contiguous()
+            codes = torch.searchsorted(ids.sort().values, ids)  # `unique` would wait for a GPU
             both = torch.zeros_like(both).index_add_(0, codes, both)[codes]
         totals, misses = both.unbind(dim=2)
         # A group belongs to the tasks that lack the fewest of its labels.

@@ -73,11 +73,12 @@ class Stack:
             self.template.train(training)
         if self.is_dense:
             return self._together(x)
+        if reads is None:
+            return torch.stack([self._alone(i, weights, x) for i, weights in enumerate(self.weights)])
         outputs = {}
         for i, weights in enumerate(self.weights):
-            rows = slice(None) if reads is None else reads[i].nonzero()[:, 0]
-            if len(mine := x[rows]):
-                outputs[i] = rows, self._alone(i, weights, mine)
+            if len(rows := reads[i].nonzero()[:, 0]):
+                outputs[i] = rows, self._alone(i, weights, x[rows])
         whole = x.new_zeros(len(self), len(x), next(iter(outputs.values()))[1].shape[1])
         for i, (rows, output) in outputs.items():
             whole[i, rows] = output

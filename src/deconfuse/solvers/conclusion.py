@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from deconfuse.chunks import Chunk
-from deconfuse.mixture import Mixture, Solution, constant_gate
+from deconfuse.mixture import INTERRUPTED, Mixture, Solution, constant_gate
 from deconfuse.networks.assigners import DeconfusingNet, LeastLoss
 from deconfuse.networks.experts import NetworkExperts
 from deconfuse.rows import Floats
@@ -25,11 +25,9 @@ IDLE_SHARE = 1e-12
 
 def conclude(course: Course, assigner: LeastLoss | DeconfusingNet) -> Solution:
     episodes, k = course.episodes, course.recipe.n_domains
-    nothing = np.empty((1, k, 0))
-    experts = NetworkExperts(course.at_rest(course.experts, course.blueprint), nothing, nothing.astype(bool))
-    chosen = pinned(replace(assigner, idle=course.retired).log_odds(experts, episodes), episodes).argmax(
-        axis=0
-    )
+    experts = NetworkExperts.of(course.trained())
+    log_odds = replace(assigner, idle=course.retired).log_odds(experts, episodes)
+    chosen = pinned(log_odds, episodes).argmax(axis=0)
     member = episodes.to_rows(np.arange(k)[:, None] == chosen) * episodes.copies
     shares, answers = member.sum(axis=1) / member.sum(), experts.predict(episodes)[0]
 
@@ -42,13 +40,23 @@ def conclude(course: Course, assigner: LeastLoss | DeconfusingNet) -> Solution:
     order = numbering(shares, answers, episodes)
     mixture = Mixture(experts, constant_gate(shares.clip(IDLE_SHARE))).domains(order)
     assigner = replace(assigner, idle=np.flatnonzero(shares == 0).tolist()).renumbered(order)
-    return solution(course, replace(mixture, assigner=assigner), float(np.mean(chosen != course.choices[0])))
+    moved = np.mean(chosen != course.choices[0].cpu().numpy())
+    return solution(course, replace(mixture, assigner=assigner), float(moved))
 
 
 def solution(course: Course, mixture: Mixture[NetworkExperts], moved: float) -> Solution:
     """`moved` is the share of the episodes that have changed domain since the last epoch."""
     tol = MOVED if course.recipe.tol is None else course.recipe.tol
+    if course.interrupted:
+        return Solution(mixture, False, math.ceil(course.done * course.n_epochs), notices=(INTERRUPTED,))
     return Solution(mixture, moved <= tol, math.ceil(course.n_epochs))
+
+
+def uninterrupted(found: Solution) -> Solution:
+    """For a fit that is only a part of the work: Ctrl-C was meant to stop the whole."""
+    if INTERRUPTED in found.notices:
+        raise KeyboardInterrupt
+    return found
 
 
 def numbering(shares: Floats, answers: Floats, episodes: Chunk) -> list[int]:

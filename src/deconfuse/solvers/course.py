@@ -2,23 +2,25 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count, islice
 
 import numpy as np
-from scipy.special import softmax
+import torch
+from torch import Tensor
 
-from deconfuse.chunks import Chunk
 from deconfuse.errors import InputError
 from deconfuse.networks.blueprint import Blueprint, default_widths
 from deconfuse.networks.coding import Coding
-from deconfuse.networks.devices import find_device
+from deconfuse.networks.devices import CPU, device_for, send
 from deconfuse.networks.experts import Networks
-from deconfuse.networks.learner import Learner, Tensor
+from deconfuse.networks.learner import Learner
 from deconfuse.networks.stack import Stack
 from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import Progress
 from deconfuse.solvers.episodes import cut_episodes, pinned
+from deconfuse.solvers.steps import Feed, Step
 from deconfuse.training import Recipe
 
 # The defaults were chosen on the three curves and on coloured digits: see docs/published-methods.md.
@@ -42,6 +44,8 @@ WARM_UP_STEPS = 100  # enough to fit a few rows
 REPORTS = 20  # of progress
 # A loss has diverged at this many times the worst that an answer of 0 could have.
 DIVERGED = 1e6
+# Reading a loss makes the host wait for a GPU, so they are read this many at a time.
+UNREAD_LOSSES = 200
 
 
 @dataclass(frozen=True)
@@ -52,15 +56,8 @@ class Pace:
     rate: float
 
 
-@dataclass(frozen=True)
-class Step:
-    index: Ints  # of the episodes
-    episodes: Chunk
-    x: Tensor
-    y: Tensor
-    row_weight: Floats  # (rows,) in the mean over episodes of each episode's mean loss
-    rate: float
-    sharpness: float | None  # the log odds of a unit of loss; None where the least loss takes all
+def epochs_for(steps: float, rows: Rows) -> float:
+    return steps * min(STEP_ROWS / len(rows.x), 1)
 
 
 class Course:
@@ -70,10 +67,10 @@ class Course:
         self, rows: Rows, recipe: Recipe, progress: Progress | None, pace: Pace, n_outputs: int | None = None
     ) -> None:
         self.recipe, self.progress, training = recipe, progress, recipe.training
-        self.rng, self.device = np.random.default_rng(recipe.seed), find_device(recipe.device)
+        self.rng = np.random.default_rng(recipe.seed)
         self.episodes, self.order = cut_episodes(rows, training.episode_rows, self.rng)
         self.coding = Coding.fit(self.episodes, recipe)
-        shape = tuple(self.coding.inputs(rows.x[:1], self.device).shape[1:])
+        shape = tuple(self.coding.inputs(rows.x[:1]).shape[1:])
         widths = default_widths(shape, bool(recipe.n_classes), not recipe.published)
         self.built_in = Blueprint(
             shape, n_outputs or self.coding.n_outputs, widths, deep=not recipe.published
@@ -86,26 +83,43 @@ class Course:
         self.n_starts = recipe.n_init or (STARTS if quick and recipe.n_domains > 1 else 1)
         if self.n_starts > 1:
             stack = Stack.new(self.blueprint, self.n_starts * recipe.n_domains)
+        self.device = device_for(recipe.device, shape, stack.weights.numel())
+        self.feed = Feed(self.episodes, self.coding, self.device)
         self.learners: list[Learner] = []
-        self.experts = self.enrol(stack)
+        self.experts = self.enrol(stack, heavy=recipe.factory is not None and recipe.image_shape is not None)
 
         m = len(self.episodes.weight)
         self.per_step = training.episodes_per_step or math.ceil(STEP_ROWS * m / len(rows.x))
         steps = max(pace.steps, 0 if quick else OTHER_STEPS)
-        self.n_epochs = recipe.epochs or max(LEAST_EPOCHS, math.ceil(steps * min(STEP_ROWS / len(rows.x), 1)))
+        self.n_epochs = recipe.epochs or max(LEAST_EPOCHS, math.ceil(epochs_for(steps, rows)))
         self.anneal = (0 if published else ANNEAL) if training.anneal is None else training.anneal
         dense_rate = pace.rate * min(1, math.sqrt(NARROW / shape[0]))
         self.rate = training.learning_rate or (dense_rate if stack.is_dense and not published else OTHER_RATE)
-        self.choices = np.full((self.n_starts, m), -1)  # the network that last had each episode to itself
+        # The network that last had each episode to itself.
+        self.choices = torch.full((self.n_starts, m), -1, device=self.device)
         self.retired: list[int] = []
         self.n_steps, self.done = 0, 0.0  # the steps taken, and their share of all
-        self._limit = DIVERGED * (1 + float(self.coding.targets(rows.y.T, self.device).square().max()))
-        self._mean_copies = self.episodes.copies.mean()
+        self.interrupted = False
+        self._limit = DIVERGED * (1 + float(self.coding.targets(self.episodes.y).square().max()))
+        self._unread: list[tuple[int, Tensor]] = []  # steps, and the worst loss of each
 
-    def enrol(self, stack: Stack) -> Learner:
+    def enrol(self, stack: Stack, heavy: bool = False) -> Learner:
         """Train these networks too. They are in the order of the starts, and share their fate."""
-        self.learners.append(Learner(stack.to(self.device), self.recipe.training))
+        training = self.recipe.training
+        if training.mixed_precision is None:
+            training = replace(training, mixed_precision=heavy)
+        self.learners.append(Learner(stack.to(self.device), training))
         return self.learners[-1]
+
+    @contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Ctrl-C ends the steps taken in here, and leaves the best start as it is by then."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.interrupted = True
+            if self.n_starts > 1:
+                self._keep_best_start()
 
     def warm_up(self) -> Iterator[Step]:
         """Steps on the episodes of known domains alone."""
@@ -131,65 +145,85 @@ class Course:
             if taken + 1 == math.ceil(total * (self.anneal or TRIAL)):
                 self._keep_best_start()
 
-    def choose(self, step: Step) -> Floats:
+    def choose(self, step: Step) -> Tensor:
         """(starts, domains, episodes): each episode's share for each network, by the network's loss on it."""
-        return self.share(-self.losses(step) * (step.sharpness or 1), step)
+        return self.share(self.losses(step) * -(step.sharpness or 1), step)
 
-    def losses(self, step: Step) -> Floats:
+    def losses(self, step: Step) -> Tensor:
         """(starts, domains, episodes)"""
-        return self._totals(self.coding.loss(self.experts.look(step.x), step.y).cpu().numpy(), step.episodes)
+        losses = self.coding.loss(self.experts.look(step.x), step.y)
+        self.watch(losses)
+        return step.total(losses).view(self.n_starts, self.recipe.n_domains, -1)
 
-    def share(self, log_odds: Floats, step: Step) -> Floats:
+    def share(self, log_odds: Tensor, step: Step) -> Tensor:
         """Probabilities along the domains, or after the annealing 1 for the likeliest."""
-        log_odds[:, self.retired] = -np.inf
-        log_odds = pinned(log_odds, step.episodes)
+        for k in self.retired:
+            log_odds[:, k].fill_(-torch.inf)
+        log_odds = step.pinned(log_odds)
         if step.sharpness is not None:
-            shares = softmax(log_odds, axis=1)
-            return shares * (shares > NEGLIGIBLE)
-        chosen = self.choices[:, step.index] = log_odds.argmax(axis=1)
-        return (np.arange(log_odds.shape[1])[:, None] == chosen[:, None]).astype(float)
+            return without_negligible(log_odds.softmax(dim=1))
+        chosen = log_odds.argmax(dim=1)
+        self.choices.index_copy_(1, step.send(step.index), chosen)
+        return torch.zeros_like(log_odds).scatter_(1, chosen[:, None], 1)
 
-    def teach(self, step: Step, shares: Floats) -> None:
+    def teach(self, step: Step, shares: Tensor) -> None:
         """One step for each expert, on its share (starts, domains, episodes) of the episodes."""
-        weight = step.episodes.to_rows(shares.reshape(-1, len(step.index))) * step.row_weight
+        weight = step.to_rows(shares.reshape(-1, len(step.index))) * step.row_weight
         self.experts.learn(step.x, lambda outputs: self.coding.loss(outputs, step.y), weight, step.rate)
 
-    def check(self, values: Floats) -> None:
-        if not (worst := np.abs(values).max()) < self._limit:
-            cause = (
-                f"The learning rate, {self.rate:g}, is too high for this network: lower it with "
-                "training=Training(learning_rate=...), or --learning-rate."
-                if self.n_steps > 1
-                else "Nothing had been learned yet, so check the module and the scale of the inputs."
-            )
-            raise InputError(f"Training diverged: the loss was {worst:.3g} at step {self.n_steps}. {cause}")
+    def watch(self, values: Tensor) -> None:
+        """Stop if a step's losses have diverged: at once on a processor, and on a GPU some steps later."""
+        self._unread.append((self.n_steps, values.detach().abs().max()))
+        if self.device == CPU or len(self._unread) >= UNREAD_LOSSES:
+            self._read_losses()
 
-    def at_rest(self, learner: Learner, blueprint: Blueprint) -> Networks:
-        networks = Networks.of(learner.stack, blueprint, self.coding, self.recipe.device)
+    def check(self, values: Floats) -> None:
+        """Stop if these results have diverged, or any step before them."""
+        self._read_losses()
+        self._refuse_diverged(self.n_steps, np.abs(values).max())
+
+    def at_rest(self, learner: Learner | None = None, blueprint: Blueprint | None = None) -> Networks:
+        """The experts, or other networks of the course, as they are now."""
+        stack = (learner or self.experts).stack
+        return Networks.of(stack, blueprint or self.blueprint, self.coding, self.recipe.device)
+
+    def trained(self, learner: Learner | None = None, blueprint: Blueprint | None = None) -> Networks:
+        """The same, if their answers are finite on all rows."""
+        networks = self.at_rest(learner, blueprint)
         self.check(networks.outputs(self.episodes))
         return networks
 
-    def _totals(self, losses: Floats, episodes: Chunk) -> Floats:
-        """(starts, domains, episodes) from (networks, rows)."""
-        self.check(losses)
-        return episodes.total(losses.astype(float)).reshape(self.n_starts, self.recipe.n_domains, -1)
+    def _read_losses(self) -> None:
+        unread, self._unread = self._unread, []
+        if unread:
+            steps, losses = zip(*unread, strict=True)
+            for step, worst in zip(steps, torch.stack(losses).tolist(), strict=True):
+                self._refuse_diverged(step, worst)
+
+    def _refuse_diverged(self, step: int, worst: float) -> None:
+        if not worst < self._limit:
+            cause = (
+                f"The learning rate, {self.rate:g}, is too high for this network: lower it with "
+                "training=Training(learning_rate=...), or --learning-rate."
+                if step > 1
+                else "Nothing had been learned yet, so check the module and the scale of the inputs."
+            )
+            raise InputError(f"Training diverged: the loss was {worst:.3g} at step {step}. {cause}")
 
     def _step(self, index: Ints, rate: float, sharpness: float | None) -> Step:
         self.n_steps += 1
-        episodes = self.episodes.take(index)
-        sizes = 1 if episodes.sizes is None else episodes.to_rows(episodes.sizes)
-        weight = episodes.copies / (self._mean_copies * sizes * len(index))
-        x, y = self.coding.inputs(episodes.x, self.device), self.coding.targets(episodes.y, self.device)
-        return Step(index, episodes, x, y, weight, rate, sharpness)
+        return self.feed.step(index, rate, sharpness)
 
     def _keep_best_start(self) -> None:
         if self.n_starts == 1 and not self.anneal:
             return
         coding = self.coding
         sample = self.episodes.take(self.rng.permutation(len(self.episodes.weight))[:TRIAL_EPISODES])
-        y = coding.targets(sample.y, self.device)
+        y = send(coding.targets(sample.y), self.device)
         rows = coding.in_passes(self.experts.stack, sample.x, lambda outputs, i: coding.loss(outputs, y[i]))
-        losses = -pinned(-self._totals(rows, sample), sample) * sample.weight
+        self.check(rows)
+        totals = sample.total(rows).reshape(self.n_starts, self.recipe.n_domains, -1)
+        losses = -pinned(-totals, sample) * sample.weight
         best = int(losses.min(axis=1).sum(axis=1).argmin())
         for learner in self.learners:
             learner.keep(np.arange(len(learner.stack)).reshape(self.n_starts, -1)[best].tolist())
@@ -197,6 +231,10 @@ class Course:
         if self.anneal:
             known = set() if self.episodes.known is None else set(self.episodes.known.tolist())
             self.retired = _redundant(losses[best], known)
+
+
+def without_negligible(shares: Tensor) -> Tensor:
+    return torch.threshold(shares, NEGLIGIBLE, 0)
 
 
 def _redundant(losses: Floats, known: set[int]) -> list[int]:

@@ -24,7 +24,10 @@ def cut_episodes(rows: Rows, most: int, rng: np.random.Generator) -> tuple[Chunk
 
 def pinned(scores: Floats, episodes: Chunk) -> Floats:
     """Scores (..., domains, episodes) that leave an episode of a known domain no other choice."""
-    if episodes.known is None:
-        return scores
-    barred = (episodes.known >= 0) & (episodes.known != np.arange(scores.shape[-2])[:, None])
-    return np.where(barred, -np.inf, scores)
+    known = episodes.known
+    return scores if known is None else np.where(barred(known, scores.shape[-2]), -np.inf, scores)
+
+
+def barred(known: Ints, n_domains: int) -> np.ndarray:
+    """(domains, episodes) true where the episode is known to have another domain."""
+    return (known >= 0) & (known != np.arange(n_domains)[:, None])

@@ -4,7 +4,7 @@ from itertools import chain
 
 from deconfuse.mixture import Solution
 from deconfuse.networks.assigners import LeastLoss
-from deconfuse.networks.devices import find_device, seeded
+from deconfuse.networks.devices import seeded
 from deconfuse.rows import Rows
 from deconfuse.settings import Progress
 from deconfuse.solvers.conclusion import conclude
@@ -16,8 +16,9 @@ PACE = Pace(steps=500, rate=0.01)
 
 
 def fit(rows: Rows, recipe: Recipe, progress: Progress | None = None) -> Solution:
-    with seeded(recipe.seed, find_device(recipe.device)):
+    with seeded(recipe.seed, recipe.device):
         course = Course(rows, recipe, progress, PACE)
-        for step in chain(course.warm_up(), course.steps()):
-            course.teach(step, course.choose(step))
+        with course.until_interrupted():
+            for step in chain(course.warm_up(), course.steps()):
+                course.teach(step, course.choose(step))
         return conclude(course, LeastLoss())

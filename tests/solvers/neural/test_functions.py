@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 from deconfuse.chunks import Chunk  # noqa: E402
 from deconfuse.rows import Rows  # noqa: E402
 from deconfuse.solvers.neural.functions import _reseed  # noqa: E402
+from deconfuse.solvers.steps import Step  # noqa: E402
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-2, 2, (300, 1))
@@ -70,7 +71,8 @@ def test_a_spare_network_takes_the_worst_episodes_that_are_not_known():
     episodes = Chunk.of(
         Rows(np.zeros((4, 1)), np.zeros((4, 1)), known=np.array([-1, 0, -1, -1])), slice(None)
     )
-    members = np.full((2, 4), 0.5)
-    _reseed(members, np.array([[1.0, 9, 5, 2], [1, 9, 5, 2]]), [1], episodes)
+    members, nothing = torch.full((2, 4), 0.5), torch.empty(4)
+    step = Step(np.arange(4), episodes, nothing, nothing, nothing, 0, None)
+    _reseed(members, torch.tensor([[1.0, 9, 5, 2], [1, 9, 5, 2]]), [1], step)
     assert members[1].tolist() == [0, 0, 1, 0]
     assert members[0, 2] == 0

@@ -1,6 +1,7 @@
 """Meta-learners for the curves. They train on episodes of 2 support and 2 query rows.
 
 They cannot find domains, so afterwards each is told some rows of each domain, and adapts to those.
+Networks this small are slower on a GPU, so they stay on the processor.
 """
 
 from functools import partial
@@ -21,7 +22,6 @@ from deconfuse.training import Training
 
 Weights = dict[str, Tensor]
 
-CPU = torch.device("cpu")  # networks this small are slower on a GPU
 # From appendix D.3.1 of the OSL paper.
 SUPPORT, EPISODE_ROWS, TOLD_ROWS = 2, 4, 100
 INNER_RATE, INNER_STEPS, ADAPTING_STEPS = 0.015, 2, 50
@@ -48,7 +48,7 @@ def maml(split: Split, seed: int, steps: int) -> Fitted:
     def query_loss(x: Tensor, y: Tensor) -> Tensor:
         return loss(adapted(first, x[:SUPPORT], y[:SUPPORT], INNER_STEPS), x[SUPPORT:], y[SUPPORT:])
 
-    with seeded(seed, CPU):
+    with seeded(seed, "cpu"):
         net = mlp([1, *REGRESSION_WIDTHS, 1])
         first: Weights = dict(net.named_parameters())
         optimiser = torch.optim.Adam(net.parameters(), OUTER_RATE)
@@ -73,7 +73,7 @@ def modular(split: Split, seed: int, steps: int) -> Fitted:
     """
     pairs = torch.tensor(list(combinations_with_replacement(range(MODULES), 2)))
     counts = nn.functional.one_hot(pairs).sum(dim=1).float()  # (pairs, modules)
-    with seeded(seed, CPU):
+    with seeded(seed, "cpu"):
         modules = Learner(Stack.new(Blueprint((1,), 1, MODULE_WIDTHS), MODULES), Training())
         for temperature in np.geomspace(*TEMPERATURES, steps):
             x, y = (part.reshape(-1, 1) for part in _episodes(split.train))
@@ -81,7 +81,7 @@ def modular(split: Split, seed: int, steps: int) -> Fitted:
             support = errors[..., :SUPPORT].mean(dim=2).T
             chosen = torch.multinomial((-support / temperature).softmax(dim=1), 1)[:, 0]
             used = counts[chosen].repeat_interleave(EPISODE_ROWS, dim=0).T[..., None]
-            query = np.tile(np.arange(EPISODE_ROWS) >= SUPPORT, (MODULES, STEP_EPISODES)) / len(x)
+            query = (torch.arange(EPISODE_ROWS) >= SUPPORT).tile(MODULES, STEP_EPISODES) / len(x)
             modules.learn(x, partial(_error_of_sum, used, y), query, MODULE_RATE)
 
     def sums(x: Tensor) -> Tensor:

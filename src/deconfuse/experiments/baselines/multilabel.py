@@ -13,16 +13,17 @@ from scipy.sparse.csgraph import laplacian
 from sklearn.decomposition import PCA
 from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import StandardScaler, normalize
+from torch import Tensor
 
 from deconfuse.experiments.description import Arrays, Fitted
 from deconfuse.experiments.methods import Budget, as_chunk, as_rows, last_hidden
 from deconfuse.experiments.splits import Part, Split
-from deconfuse.networks.devices import find_device, seeded
+from deconfuse.networks.devices import seeded
 from deconfuse.networks.experts import Networks
-from deconfuse.networks.learner import Tensor
 from deconfuse.rows import Floats
 from deconfuse.solvers import osl
-from deconfuse.solvers.course import Course, Step
+from deconfuse.solvers.course import Course
+from deconfuse.solvers.steps import Step
 
 # Guessed labels are used from these shares of the training on, and the graph is built anew at each. Earlier
 # guesses are noise, which the network then confirms.
@@ -47,9 +48,7 @@ def prob_con(split: Split, seed: int, budget: Budget) -> Fitted:
 def full_labels(split: Split, seed: int, budget: Budget) -> Fitted:
     """Full-L: the oracle that is given every label of every row."""
     labels = np.eye(len(split.classes), dtype=np.float32)[split.train.truths].sum(axis=1)
-    return _of_network(
-        split, _train(split, seed, budget, lambda _, step: step.y.new_tensor(labels[step.index]))
-    )
+    return _of_network(split, _train(split, seed, budget, lambda _, step: step.send(labels[step.index])))
 
 
 def pseudo_label(split: Split, seed: int, budget: Budget) -> Fitted:
@@ -69,13 +68,13 @@ def label_propagation(split: Split, seed: int, budget: Budget) -> Fitted:
 
     def targets(course: Course, step: Step) -> Tensor:
         if len(rounds) < sum(course.done >= share for share in GUESSING):
-            edges, spread = _graph(last_hidden(_at_rest(course), split.train.x), seed), given
+            edges, spread = _graph(last_hidden(course.at_rest(), split.train.x), seed), given
             for _ in range(HOPS):
                 spread = given + CARRIED * (edges @ spread)
             rounds.append(spread)
         if not rounds:
             return step.y
-        scores = step.y.new_tensor(rounds[-1][step.index])
+        scores = step.send(rounds[-1][step.index])
         return _completed(step.y, scores, len(split.tasks), course.done)
 
     return _of_network(split, _train(split, seed, budget, targets))
@@ -109,16 +108,14 @@ def _train(split: Split, seed: int, budget: Budget, targets: Targets) -> Network
         group_size = len(train.x) // (train.groups.max() + 1)
         training = replace(training, episodes_per_step=training.episodes_per_step * group_size)
     recipe = replace(budget, training=replace(training, anneal=0)).recipe(split, 1, seed)
-    with seeded(seed, find_device(recipe.device)):
+    with seeded(seed, recipe.device):
         course = Course(as_rows(replace(train, groups=None)), recipe, None, osl.PACE)
         for step in course.steps():
             wanted = targets(course, step)
-            course.teach(replace(step, y=wanted / wanted.sum(dim=1, keepdim=True)), np.ones(len(step.index)))
-    return course.at_rest(course.experts, course.blueprint)
-
-
-def _at_rest(course: Course) -> Networks:
-    return Networks.of(course.experts.stack, course.blueprint, course.coding, course.recipe.device)
+            course.teach(
+                replace(step, y=wanted / wanted.sum(dim=1, keepdim=True)), wanted.new_ones(len(wanted))
+            )
+    return course.trained()
 
 
 def _completed(given: Tensor, scores: Tensor, n_labels: int, done: float) -> Tensor:

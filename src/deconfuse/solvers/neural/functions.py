@@ -4,21 +4,24 @@ Smooth experts make the first proposal. Annealed networks challenge it on held-o
 domains, fewer and more. The winner's domains are then learned from all rows.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from torch import Tensor
 
 from deconfuse.chunks import Chunk
-from deconfuse.mixture import Mixture, Solution, constant_gate
-from deconfuse.networks.devices import find_device, seeded
+from deconfuse.mixture import INTERRUPTED, Mixture, Solution, constant_gate
+from deconfuse.networks.devices import seeded
 from deconfuse.networks.experts import NetworkExperts
 from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.solvers import search
-from deconfuse.solvers.conclusion import IDLE_SHARE, LEAST_SPREAD, spread_of
-from deconfuse.solvers.course import LEAST_EPOCHS, Course, Pace
-from deconfuse.solvers.neural.holdout import deal, epochs_for, long_enough, part
+from deconfuse.solvers.conclusion import IDLE_SHARE, LEAST_SPREAD, numbering, spread_of, uninterrupted
+from deconfuse.solvers.course import LEAST_EPOCHS, Course, Pace, epochs_for
+from deconfuse.solvers.neural.holdout import deal, long_enough, part
 from deconfuse.solvers.neural.membership import MEMORY, ROUNDS, Membership, posterior
+from deconfuse.solvers.steps import Step
 from deconfuse.training import Recipe
 
 # Twice the steps of OSL, since these networks must win on rows that they have not seen.
@@ -53,29 +56,33 @@ class Trial:
 
 def fit(rows: Rows, sources: Ints, settings: Settings, progress: Progress | None, recipe: Recipe) -> Solution:
     report = progress or (lambda stage, done: None)
-    n_known = 0 if rows.known is None else int(rows.known.max()) + 1
+    n_known = Chunk.of(rows, slice(None)).n_known
     allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
     report("Fitting smooth experts", 0.0)
     smooth, guide = None, None
     if recipe.image_shape is None:
-        smooth = search.fit(rows, sources, settings)
+        smooth = uninterrupted(search.fit(rows, sources, settings))
         seen = smooth.mixture.posterior(rows)
         tame = _tame(rows.y, seen.fits_no_domain)
         rows, guide = part(rows, tame), seen.proba[tame]
 
-    with seeded(recipe.seed, find_device(recipe.device)):
+    with seeded(recipe.seed, recipe.device):
         report("Comparing networks", 0.2)
         held = deal(rows, recipe) == 0
         bench = Bench(part(rows, ~held), part(rows, held), recipe, settings.seed)
         count, start = (min(allowed), None) if guide is None else (guide.shape[1], guide[~held])
         first, length = long_enough(lambda length: bench.trial(count, length, start), lambda t: t.score)
-        chosen, tried = _challenge(bench, first, allowed, guided=guide is not None)
-        if chosen is not first or guide is None:
-            guide = chosen.mixture.posterior(rows).proba
-
-        report("Fitting all rows", 0.8)
-        membership, experts = _train(rows, recipe, chosen.count, length if chosen is first else 1, guide)
-    selection = [{"n_domains": t.count, "held_out_log_likelihood": t.score} for t in tried]
+        chosen, tried = first, {first.count: first}
+        try:
+            for winner in _challenge(bench, first, allowed, guide is not None, tried):
+                chosen = winner
+            if chosen is not first or guide is None:
+                guide = chosen.mixture.posterior(rows).proba
+            report("Fitting all rows", 0.8)
+            membership, experts = _train(rows, recipe, chosen.count, length if chosen is first else 1, guide)
+        except KeyboardInterrupt:
+            return Solution(bench.numbered(chosen), False, 0, notices=(INTERRUPTED,))
+    selection = [{"n_domains": k, "held_out_log_likelihood": tried[k].score} for k in sorted(tried)]
     duplicates = smooth.duplicates if smooth and chosen is first else []
     found = Solution(chosen.mixture, True, 0, selection, duplicates)
     # A network's own rows understate its noise.
@@ -91,7 +98,7 @@ class Bench:
 
     def trial(self, count: int, length: float = 1, guide: Floats | None = None) -> Trial:
         membership, experts = _train(self.learning, self.recipe, count, length, guide)
-        groups, shares = self._groups(), membership.counts
+        groups, shares = _groups(self.held), membership.counts
         for _ in range(ROUNDS):
             members, scores = posterior(experts.judge(groups).log_likelihood, shares, groups)
             # A spread never falls below that on the training rows, or it could close in on one held-out row.
@@ -107,35 +114,40 @@ class Bench:
         answers = trial.mixture.predict_all(self.held.x).reshape(len(self.held.x), -1)
         settings = Settings(expert="linear", seed=self.seed)
         found = search.fit(replace(self.held, x=answers), np.arange(answers.shape[1]), settings)
-        return found.mixture.n_domains >= trial.count
+        return uninterrupted(found).mixture.n_domains >= trial.count
 
-    def _groups(self) -> Chunk:
-        group = self.held.group
-        return Chunk.of(self.held, slice(None) if group is None else np.argsort(group, kind="stable"))
+    def numbered(self, trial: Trial) -> Mixture[NetworkExperts]:
+        groups, mixture = _groups(self.learning), trial.mixture
+        shares = mixture.gate_proba(groups.x[:1])[0]
+        return mixture.domains(numbering(shares, mixture.experts.predict(groups)[0], groups))
+
+
+def _groups(rows: Rows) -> Chunk:
+    return Chunk.of(rows, slice(None) if rows.group is None else np.argsort(rows.group, kind="stable"))
 
 
 def _challenge(
-    bench: Bench, first: Trial, allowed: tuple[int, ...], guided: bool
-) -> tuple[Trial, list[Trial]]:
-    """The chosen trial, and the best that was found for each number of domains."""
-    chosen = first
+    bench: Bench, first: Trial, allowed: tuple[int, ...], guided: bool, tried: dict[int, Trial]
+) -> Iterator[Trial]:
+    """Each trial that takes the lead. `tried` is given the best for each number of domains."""
+    best = first
     if guided and first.count > 1 and (rival := bench.trial(first.count)).beats(first):
-        chosen = rival
-    tried = [chosen]
+        best = tried[first.count] = rival
+        yield best
     for count in reversed([k for k in allowed if k < first.count]):
-        tried.insert(0, bench.trial(count))
-        if not tried[0].beats(chosen):
+        trial = tried[count] = bench.trial(count)
+        if not trial.beats(best):
             break
-        chosen = tried[0]
-    best, failures = chosen, 0
+        yield (best := trial)
+    failures = 0
     for count in (k for k in allowed if k > first.count):
-        tried.append(trial := bench.trial(count))
+        trial = tried[count] = bench.trial(count)
         if trial.beats(best):
             best, failures = trial, 0
-            chosen = trial if bench.conflicts(trial) else chosen
+            if bench.conflicts(trial):
+                yield trial
         elif (failures := failures + 1) > PATIENCE:
             break
-    return chosen, tried
 
 
 def _train(
@@ -147,34 +159,56 @@ def _train(
     if guide is not None:
         recipe = replace(recipe, n_init=1, training=replace(recipe.training, anneal=0))
     course = Course(rows, recipe, None, PACE)
-    membership, n_outputs = Membership(course, count, guide), course.coding.n_outputs
+    membership, noise = Membership(course, count, guide), Noise(course.coding.n_outputs)
     for step in course.warm_up() if guide is None else ():
         course.teach(step, course.choose(step))
-    squares, mass = np.zeros(count), np.zeros(count)
     for step in course.steps():
         if step.sharpness is not None or course.n_starts > 1:
             course.teach(step, course.choose(step))
             continue
-        losses, sizes = course.losses(step)[0], step.episodes.mass
-        pooled = (squares.sum() or losses.min(axis=0).sum()) / (mass.sum() or sizes.sum())
-        variance = ((squares + pooled) / (mass + 1)).clip(LEAST_SPREAD**2)[:, None]
-        members = membership.infer(step, -n_outputs / 2 * (losses / variance + sizes * np.log(variance)))
-        squares, mass = MEMORY * squares + (members * losses).sum(axis=1), MEMORY * mass + members @ sizes
-        if course.done < RESEEDING:
-            _reseed(members, losses / sizes, course.retired, step.episodes)
-        course.teach(step, members[None])
-    nothing = np.empty((1, count, 0))
-    experts = NetworkExperts(course.at_rest(course.experts, course.blueprint), nothing, nothing.astype(bool))
+        losses, sizes = course.losses(step)[0], step.send(step.episodes.mass)
+        members = membership.infer(step, noise.log_likelihood(losses, sizes))
+        noise.update(members, losses, sizes)
+        if course.retired and course.done < RESEEDING:
+            _reseed(members, losses / sizes, course.retired, step)
+        course.teach(step, members)
+    experts = NetworkExperts.of(course.trained())
     return membership, replace(experts, spread=_spread(experts, course.episodes, membership.last))
 
 
-def _reseed(members: Floats, losses: Floats, spare: list[int], episodes: Chunk) -> None:
+class Noise:
+    """Each domain's variance of late, from losses (domains, episodes) and sizes (episodes,)."""
+
+    def __init__(self, n_outputs: int) -> None:
+        self.n_outputs = n_outputs
+        self.totals: tuple[Tensor, Tensor] | None = None  # (domains,) of squares and of rows
+
+    def log_likelihood(self, losses: Tensor, sizes: Tensor) -> Tensor:
+        if self.totals is None:
+            variance = losses.amin(dim=0).sum() / sizes.sum()
+        else:  # with one row's worth of the pooled variance, for a domain that has had none
+            squares, mass = self.totals
+            variance = ((squares + squares.sum() / mass.sum()) / (mass + 1))[:, None]
+        variance = variance.clamp(min=LEAST_SPREAD**2)
+        return (losses / variance).addcmul_(sizes, variance.log()).mul_(-self.n_outputs / 2)
+
+    def update(self, members: Tensor, losses: Tensor, sizes: Tensor) -> None:
+        squares, mass = (members * losses).sum(dim=1), members @ sizes
+        if self.totals is not None:
+            squares, mass = (
+                squares.add_(self.totals[0], alpha=MEMORY),
+                mass.add_(self.totals[1], alpha=MEMORY),
+            )
+        self.totals = squares, mass
+
+
+def _reseed(members: Tensor, losses: Tensor, spare: list[int], step: Step) -> None:
     """Give the first spare network half its due of the episodes: those that the others fit worst."""
-    if spare:
-        worst = np.argsort(-np.delete(losses, spare, axis=0).min(axis=0))
-        worst = worst if episodes.known is None else worst[episodes.known[worst] < 0]
-        members[spare[0]] = 0
-        members[:, worst[: -(-len(worst) // (2 * len(members)))]] = np.eye(len(members))[:, spare[:1]]
+    known, live = step.episodes.known, np.setdiff1d(range(len(members)), spare)
+    free = step.send(np.arange(len(step.index)) if known is None else np.flatnonzero(known < 0))
+    misfit = losses[step.send(live)].amin(dim=0)[free]
+    worst = free[misfit.topk(-(-len(free) // (2 * len(members)))).indices]
+    members.index_fill_(1, worst, 0)[spare[0]].zero_().index_fill_(0, worst, 1)
 
 
 def _spread(experts: NetworkExperts, groups: Chunk, members: Floats) -> Floats:

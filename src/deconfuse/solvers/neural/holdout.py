@@ -8,7 +8,6 @@ import numpy as np
 
 from deconfuse.observations import from_zero
 from deconfuse.rows import Ints, Rows
-from deconfuse.solvers.course import STEP_ROWS
 from deconfuse.solvers.episodes import cut_episodes
 from deconfuse.training import Recipe
 
@@ -44,10 +43,6 @@ def part(rows: Rows, kept: np.ndarray) -> Rows:
     """The rows that a mask keeps."""
     some = replace(rows, **{name: values[kept] for name, values in vars(rows).items() if values is not None})
     return some if some.group is None else replace(some, group=from_zero(some.group))
-
-
-def epochs_for(steps: float, rows: Rows) -> float:
-    return steps * min(STEP_ROWS / len(rows.x), 1)
 
 
 def long_enough(train: Callable[[float], T], score: Callable[[T], float]) -> tuple[T, float]:

@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from deconfuse.chunks import Chunk
 from deconfuse.mixture import Mixture, Solution, bayes, constant_gate
+from deconfuse.networks.devices import send
 from deconfuse.networks.experts import NetworkExperts
 from deconfuse.rows import Floats
 from deconfuse.solvers.conclusion import IDLE_SHARE, numbering, solution
-from deconfuse.solvers.course import NEGLIGIBLE, Course, Step
+from deconfuse.solvers.course import Course, without_negligible
+from deconfuse.solvers.steps import Step
 
 # For this share of the steps the networks follow their guide, since they know less than it does.
 GUIDED = 0.5
@@ -23,18 +26,31 @@ class Membership:
     def __init__(self, course: Course, n_domains: int, guide: Floats | None) -> None:
         """`guide` is (rows, domains) probabilities."""
         self.course, self.guided = course, guide is not None
-        self.counts = np.ones(n_domains)
-        self.last = np.full((n_domains, len(course.episodes.weight)), 1 / n_domains)
+        last = np.full((n_domains, len(course.episodes.weight)), 1 / n_domains)
         if guide is not None:
-            self.last = np.array(guide[course.order[course.episodes.starts]].T, float)
+            last[:] = guide[course.order[course.episodes.starts]].T
+        self._counts, self._last = send(np.ones(n_domains), course.device), send(last, course.device)
 
-    def infer(self, step: Step, log_likelihood: Floats) -> Floats:
+    @property
+    def counts(self) -> Floats:
+        """(domains,) of the latest episodes."""
+        return self._counts.cpu().double().numpy()
+
+    @property
+    def last(self) -> Floats:
+        """(domains, episodes) each episode's probabilities when it was last seen."""
+        return self._last.cpu().double().numpy()
+
+    def infer(self, step: Step, log_likelihood: Tensor) -> Tensor:
         """(domains, episodes) probabilities, from log-likelihoods of that shape."""
-        if not self.guided or self.course.done >= GUIDED:
-            self.last[:, step.index] = posterior(log_likelihood, self.counts, step.episodes)[0]
-        members = self.last[:, step.index]
-        self.counts = MEMORY * self.counts + members @ step.episodes.weight + IDLE_SHARE
-        return members * (members > NEGLIGIBLE)
+        index, weight = step.send(step.index), step.send(step.episodes.weight.astype(float))
+        if self.guided and self.course.done < GUIDED:
+            members = self._last[:, index]
+        else:
+            members = step.pinned(log_likelihood + self._counts.log()[:, None]).softmax(dim=0)
+            self._last.index_copy_(1, index, members)
+        self._counts = self._counts.addmv(members, weight, beta=MEMORY).add_(IDLE_SHARE)
+        return without_negligible(members)
 
     def conclude(
         self, experts: NetworkExperts, found: Solution, least_spread: Floats | float = 0
@@ -50,11 +66,10 @@ class Membership:
         experts = replace(experts, spread=np.maximum(experts.spread, least_spread))
         mixture = Mixture(experts, constant_gate(shares / shares.sum())).domains(order)
         pairs = (sorted(order.index(k) for k in pair) for pair in found.duplicates)
+        ended = solution(self.course, mixture, float(np.abs(members - self.last).sum(axis=0).mean() / 2))
+        duplicates = sorted((a, b) for a, b in pairs)
         return replace(
-            solution(self.course, mixture, float(np.abs(members - self.last).sum(axis=0).mean() / 2)),
-            selection=found.selection,
-            duplicates=sorted((a, b) for a, b in pairs),
-            notices=found.notices,
+            ended, selection=found.selection, duplicates=duplicates, notices=found.notices + ended.notices
         )
 
 

@@ -13,14 +13,16 @@ from torch import Tensor
 
 from deconfuse.chunks import Chunk
 from deconfuse.mixture import Solution
-from deconfuse.networks.devices import find_device, seeded
-from deconfuse.networks.experts import FOREIGN, NetworkExperts, Networks, log_softmax, or_stray
+from deconfuse.networks.devices import seeded
+from deconfuse.networks.experts import FOREIGN, STRAY, NetworkExperts, Networks, log_softmax
 from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import Progress, Settings
 from deconfuse.solvers import labels
-from deconfuse.solvers.course import LEAST_EPOCHS, Course, Pace, Step
-from deconfuse.solvers.neural.holdout import deal, epochs_for, long_enough, part
+from deconfuse.solvers.conclusion import uninterrupted
+from deconfuse.solvers.course import LEAST_EPOCHS, Course, Pace, epochs_for
+from deconfuse.solvers.neural.holdout import deal, long_enough, part
 from deconfuse.solvers.neural.membership import Membership
+from deconfuse.solvers.steps import Step
 from deconfuse.training import Recipe
 
 PACE = Pace(steps=1_000, rate=0.01)
@@ -50,7 +52,7 @@ class Finding(NamedTuple):
 
 def fit(rows: Rows, sources: Ints, settings: Settings, progress: Progress | None, recipe: Recipe) -> Solution:
     report = progress or (lambda stage, done: None)
-    with seeded(recipe.seed, find_device(recipe.device)):
+    with seeded(recipe.seed, recipe.device):
         report("Finding the tasks", 0.0)
         finding = find(rows, sources, settings, recipe)
         return train(rows, finding, recipe, lambda stage, done: report(stage, 0.2 + 0.8 * done))
@@ -75,7 +77,7 @@ def find(rows: Rows, sources: Ints, settings: Settings, recipe: Recipe) -> Findi
         settings = replace(settings, expert="linear") if alone else settings
     view = replace(rows, x=np.hstack([inputs, log_proba]))
     sources = np.r_[sources, np.full(recipe.n_classes, sources.max(initial=-1) + 1)]
-    found = labels.fit(part(view, held), sources, settings, n_classes=recipe.n_classes)
+    found = uninterrupted(labels.fit(part(view, held), sources, settings, n_classes=recipe.n_classes))
 
     members = found.mixture.posterior(view).proba
     uses = np.array([np.isin(range(recipe.n_classes), own) for own in found.mixture.describe()["classes"]])
@@ -91,22 +93,23 @@ def train(rows: Rows, finding: Finding, recipe: Recipe, progress: Progress | Non
     course = Course(rows, _plain(recipe, 1, finding.epochs), progress, PACE, int(uses.sum()))
     membership = Membership(course, len(uses), finding.members)
     own, outputs_of = torch.tensor(uses, device=course.device), torch.tensor(heads, device=course.device)
+    stray = torch.tensor(np.log(STRAY / uses.shape[1]).item(), device=course.device)
 
     def teach(step: Step) -> None:
         def loss(outputs: Tensor) -> Tensor:
             logits = outputs[0][:, outputs_of].masked_fill(~own, FOREIGN).transpose(0, 1)
             losses, mine = course.coding.loss(logits, step.y), own[:, step.y.argmax(dim=1)]
-            course.check((losses * mine).detach().cpu().numpy())
-            log_proba = or_stray(-losses.detach().cpu().numpy().astype(float), -np.log(uses.shape[1]))
-            members = step.episodes.to_rows(membership.infer(step, step.episodes.total(log_proba)))
-            return (losses * mine * losses.new_tensor(members)).sum(dim=0, keepdim=True)
+            course.watch(own_losses := losses * mine)
+            log_proba = torch.logaddexp(np.log1p(-STRAY).item() - losses.detach(), stray)
+            members = step.to_rows(membership.infer(step, step.total(log_proba)))
+            return (own_losses * members.float()).sum(dim=0, keepdim=True)
 
         course.experts.learn(step.x, loss, step.row_weight[None], step.rate)
 
-    for step in course.steps():
-        teach(step)
-    networks = course.at_rest(course.experts, course.blueprint)
-    experts = NetworkExperts(networks, np.empty((1, len(uses), 0)), uses[None], heads[None])
+    with course.until_interrupted():
+        for step in course.steps():
+            teach(step)
+    experts = NetworkExperts(course.trained(), np.empty((1, len(uses), 0)), uses[None], heads[None])
     return membership.conclude(experts, finding.solution)
 
 
@@ -128,8 +131,8 @@ def _survey(rows: Rows, fold: Ints, recipe: Recipe) -> Survey:
     course = Course(replace(rows, group=None), _plain(recipe, len(folds), recipe.epochs), None, PACE)
     for step in course.steps():
         if (learns := fold[step.index] != folds[:, None]).any():
-            course.teach(step, learns[None].astype(float))
-    networks = Networks.of(course.experts.stack, course.blueprint, course.coding, recipe.device)
+            course.teach(step, step.send(learns))
+    networks = course.at_rest()
     log_proba = np.empty((len(fold), course.coding.n_outputs))
     for i, number in enumerate(folds):
         log_proba[fold == number] = _log_proba(networks, rows, fold == number, i)
