@@ -45,7 +45,8 @@ class Scale:
     @classmethod
     def fit(cls, kind: str, y: Floats) -> "Scale":
         """y is (outputs, rows)."""
-        knee = np.array([[np.quantile(v[v > 0], 0.01, method="lower") if v.max() > 0 else 1] for v in y])
+        y = np.sort(y)
+        knee = np.array([[v[(len(v) - 1) // 100] if len(v) else 1] for v in (v[v > 0] for v in y)])
         step = np.maximum([[_rounding_step(v)] for v in y], FINEST * _spread(y))
         raw = cls(kind, knee.astype(float), step, np.zeros_like(step), np.ones_like(step))
         z = raw._curve(y)[0]
@@ -87,9 +88,10 @@ def has_bound(y: Floats, weight: Floats) -> bool:
 
 def _spread(y: Floats) -> Floats:
     """A standard deviation that a few wild values do not move."""
-    low, high = np.quantile(y, [0.05, 0.95], axis=1, keepdims=True, method="nearest")
+    places = [round(share * (y.shape[1] - 1)) for share in (0, 0.05, 0.95, 1)]
+    least, low, high, most = np.sort(y).T[places, :, None]
     spread = np.where(high > low, (high - low) / 3.3, y.std(axis=1, keepdims=True))
-    return np.where(np.ptp(y, axis=1, keepdims=True) > 0, spread, 1.0)
+    return np.where(most > least, spread, 1.0)
 
 
 def _rounding_step(y: Floats) -> float:

@@ -21,7 +21,8 @@ OFF = 300.0
 LADDER = 4.0
 # The prior left in an unpenalised fit, as a share of the data's precision: it settles collinear columns.
 VANISHING = 1e-11
-
+# Up to this many columns, the products of all pairs are few enough to keep.
+NARROW = 20
 
 _pairs = cache(np.triu_indices)
 
@@ -201,7 +202,7 @@ def gram(design: Floats, weight: Floats, products: Floats | None = None) -> Floa
     grams = np.empty((len(flat), size, size))
     if products is not None:
         first, second = _pairs(size)
-        grams[:, first, second] = grams[:, second, first] = (products @ flat.T).T
+        grams[:, first, second] = grams[:, second, first] = flat @ products.T
     else:
         # Most rows have no weight in most domains, and skipping them makes K domains cost about one.
         matters = flat > 1e-6 * flat.mean(axis=1, keepdims=True)

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from deconfuse.chunks import Chunk, Source
-from deconfuse.mixture import Mixture
+from deconfuse.mixture import Expectation, Mixture
 from deconfuse.rows import Floats
 from deconfuse.solvers.statistics import Statistics, collect, statistics
-from deconfuse.solvers.update import update
+from deconfuse.solvers.update import Update, update
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,45 @@ class Run:
         return float(self.evidence.max())
 
 
+class Step(NamedTuple):
+    """One pass over the rows, and the parameters that follow from it."""
+
+    totals: Statistics
+    found: Expectation | None  # None where the data are not one chunk
+    update: Update
+
+    @property
+    def log_likelihood(self) -> Floats:
+        """(starts,) before the update."""
+        return self.totals["log_likelihood"]
+
+    @property
+    def n_rows(self) -> float:
+        return float(self.totals["rows"][0].sum())
+
+    def ended(self, data: Chunk | Source, converged: bool, n_iter: int) -> Run:
+        rows = self.totals["rows"]
+        proba = inlier = np.empty((*rows.shape, 0))
+        if isinstance(data, Chunk) and self.found is not None:
+            proba = self.found.proba
+            inlier = (data.to_rows(proba)[:, :, None] * self.found.residuals.inlier).sum(axis=1)
+        return Run(*self.update, self.log_likelihood, rows, proba, inlier, converged, n_iter, self.totals)
+
+
+def step(data: Chunk | Source, mixture: Mixture, penalised: bool = True, frozen: tuple[str, ...] = ()) -> Step:
+    """`frozen` names the parts of the mixture, "experts" or "gate", that stay as they are."""
+    found = None
+    if isinstance(data, Chunk):
+        found = mixture.expect(data)
+        totals = statistics(data, mixture, found)
+    else:
+        totals = data.map_sum(partial(collect, mixture))
+    new = update(mixture, totals, tune=True, penalised=penalised)
+    if frozen:
+        new = new._replace(mixture=replace(new.mixture, **{part: getattr(mixture, part) for part in frozen}))
+    return Step(totals, found, new)
+
+
 def run(
     data: Chunk | Source,
     mixture: Mixture,
@@ -53,47 +92,15 @@ def run(
     tol: float,
     penalised: bool = True,
     frozen: tuple[str, ...] = (),
-    quorum: int | None = None,
 ) -> Run:
-    """Iterate until no start's log-likelihood moves by more than `tol` per row.
-
-    `frozen` names the parts of the mixture, "experts" or "gate", that stay as they are. With `quorum`, it
-    is enough that so many of the best starts have settled level with each other.
-    """
-    before, n_iter, converged, changes = np.inf, 0, False, []
+    """Iterate until no start's log-likelihood moves by more than `tol` per row."""
+    before: Floats | float = np.inf
+    n_iter, converged = 0, False
     while n_iter < steps and not converged:
-        if isinstance(data, Chunk):
-            found = mixture.expect(data)
-            totals = statistics(data, mixture, found)
-        else:
-            totals = data.map_sum(partial(collect, mixture))
-        updated, *sizes = update(mixture, totals, tune=True, penalised=penalised)
-        mixture = replace(updated, **{part: getattr(mixture, part) for part in frozen})
-        log_likelihood, rows = totals["log_likelihood"], totals["rows"]
-        changes.append(np.abs(log_likelihood - before).max())
-        converged = bool((changes[-1] if penalised else _ahead(changes)) < tol * rows[0].sum())
-        if quorum is not None:
-            best, limit = np.argsort(-log_likelihood)[:quorum], tol * rows[0].sum()
-            converged |= bool(
-                max(np.abs(log_likelihood - before)[best].max(), np.ptp(log_likelihood[best]) / 3) < limit
-            )
-        before, n_iter = log_likelihood, n_iter + 1
-    proba = inlier = np.empty((*rows.shape, 0))
-    if isinstance(data, Chunk):
-        proba = found.proba
-        inlier = (data.to_rows(proba)[:, :, None] * found.residuals.inlier).sum(axis=1)
-    cost, freedom, n_parameters = sizes
-    return Run(
-        mixture, cost, freedom, n_parameters, log_likelihood, rows, proba, inlier, converged, n_iter, totals
-    )
-
-
-def _ahead(changes: list[float]) -> float:
-    """The last change or, where the changes shrink fast and steadily, ten times what they have yet to add."""
-    if len(changes) < 4 or min(changes[-3:]) == 0:
-        return changes[-1]
-    rate = max(changes[-1] / changes[-2], changes[-2] / changes[-3])
-    return changes[-1] * min(1, 10 * rate**2 / max(1 - rate, 1e-9))
+        last = step(data, mixture, penalised, frozen)
+        converged = bool(np.abs(last.log_likelihood - before).max() < tol * last.n_rows)
+        mixture, before, n_iter = last.update.mixture, last.log_likelihood, n_iter + 1
+    return last.ended(data, converged, n_iter)
 
 
 def restart(chunk: Chunk, mixture: Mixture, proba: Floats, trust: Floats) -> Mixture:

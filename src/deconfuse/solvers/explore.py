@@ -8,6 +8,7 @@ from deconfuse.solvers import conflict, moves, noise
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.peel import peel
 from deconfuse.solvers.rethread import rethread
+from deconfuse.solvers.scatter import scatter
 from deconfuse.solvers.workbench import Workbench, better
 
 # The rows of a group link places across the crossings of their function. With this many links, and one
@@ -35,7 +36,7 @@ def explore(bench: Workbench, run: Run, most: int) -> Run:
     run = better(*rivals)
     if run.mixture.n_domains == 1:
         # Two experts may explain no more of many functions than one does.
-        scattered = bench.alive(bench.settle(moves.scatter(bench, run, 3).mixture))
+        scattered = bench.alive(bench.settle(scatter(bench, run, 3).mixture))
         # And they may gain only once they have terms of their own.
         forced = bench.alive(moves.split(bench, run, 2, force=True))
         rival = better(scattered, forced)

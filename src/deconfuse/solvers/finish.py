@@ -1,6 +1,7 @@
 """The last fit, on all rows, and the solution that it gives."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,15 @@ from deconfuse.chunks import Chunk, InMemory, Source
 from deconfuse.errors import InputError
 from deconfuse.experts.basis import Inputs
 from deconfuse.experts.penalised import design
+from deconfuse.experts.surface import NARROW
 from deconfuse.mixture import Mixture, Solution
 from deconfuse.rows import Ints, Rows
 from deconfuse.settings import Settings
 from deconfuse.solvers import em
+from deconfuse.solvers.climb import climb
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.information import uncertainty
 from deconfuse.solvers.sample import canonical, discounted, pooled_rows, whole
-from deconfuse.solvers.statistics import NARROW
 
 # Above this many rows, all but the last passes work on a pool, whose size depends on the expert.
 MANY_ROWS = 30_000
@@ -57,10 +59,12 @@ def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, 
     if settings.family != "auto" and "experts" not in frozen:
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(data.pool.y))
     pool = replace(discounted(data.pool), dtype=np.float32) if smooth else data.pool
+    # Penalties that tune themselves can lower the likelihood, which then cannot judge a jump.
+    loop = partial(em.run, penalised=smooth) if smooth or tuned else climb
     if data.everything is None:
         chunks = pool.split()
         source = InMemory(chunks, remember=True) if len(chunks) > 1 else pool
-        return em.run(source, mixture, settings.max_iter, tol, smooth, frozen)
+        return loop(source, mixture, settings.max_iter, tol, frozen=frozen)
     everything = data.everything
     if isinstance(everything, Rows):
         single = smooth or (settings.tol is None and _well_spread(pool, mixture))
@@ -69,7 +73,7 @@ def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, 
         everything = InMemory(
             chunks, len(everything.x) * _cells(mixture.experts.mean.basis.size) < KEPT_CELLS
         )
-        return em.run(everything, mixture, settings.max_iter, tol, smooth, frozen)
+        return loop(everything, mixture, settings.max_iter, tol, frozen=frozen)
     # The mixture may travel to every shard in every pass, and unused splines would be nearly all of it.
     bases = [surface.basis for surface in mixture.surfaces().values()]
     used = {source for basis in bases for term in basis.terms for source, band in term if band}
@@ -77,7 +81,7 @@ def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, 
         inputs: replace(inputs, splines={s: spline for s, spline in inputs.splines.items() if s in used})
         for inputs in {basis.inputs for basis in bases}
     }
-    run = em.run(everything, _with_inputs(mixture, light), settings.max_iter, tol, smooth, frozen)
+    run = loop(everything, _with_inputs(mixture, light), settings.max_iter, tol, frozen=frozen)
     return replace(run, mixture=_with_inputs(run.mixture, {new: old for old, new in light.items()}))
 
 

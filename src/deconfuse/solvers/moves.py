@@ -20,21 +20,6 @@ DIFFUSE = 4.0
 MELTING = (6, 4, 3, 2, 1.5)
 # Below this many rows the likelihood has many maxima, and starts cost little.
 FEW_ROWS = 300
-# This many random starts that end level have found the fit.
-QUORUM = 3
-
-
-def scatter(bench: Workbench, run: Run, count: int) -> Run:
-    """The best of a batch of random starts with `count` domains."""
-    labels = bench.rng.integers(count, size=(bench.settings.n_init, len(bench.data.weight)))
-    mixture = loosened(run.mixture.domains([int(run.rows.argmax())] * count))
-    starts = bench.restart(mixture, one_hot(labels, count), run.inlier[0])
-    if bench.settings.expert == "smooth":
-        return bench.race(starts, 40)
-    # Random starts begin on a plateau, where a small change is no sign of the end.
-    run = em.run(bench.data, starts, min(5, bench.settings.max_iter), 0)
-    run = em.run(bench.data, run.mixture, min(40, bench.settings.max_iter), ROUGH, quorum=QUORUM)
-    return bench.ended(run).best()
 
 
 def likeliest(bench: Workbench, run: Run, count: int) -> Mixture:

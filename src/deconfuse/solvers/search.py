@@ -18,6 +18,7 @@ from deconfuse.solvers.em import Run
 from deconfuse.solvers.explore import explore
 from deconfuse.solvers.finish import Data, finish, numbering, solution
 from deconfuse.solvers.sample import discounted
+from deconfuse.solvers.scatter import QUORUM, scatter
 from deconfuse.solvers.start import fit_one, with_gate
 from deconfuse.solvers.workbench import Workbench, better
 from deconfuse.threads import one_blas_thread
@@ -104,8 +105,8 @@ def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
     if settings.expert == "linear" and len(allowed) == 1:
         # Lines have few local optima: random starts that agree on conflicting domains have found the fit.
         own = replace(bench, rng=np.random.default_rng(settings.seed + 1))
-        rivals = [enriched(moves.scatter(own, single, allowed[0]))]
-        if not rivals[0].agreeing and bench.agreement(allowed[0])[0] >= min(moves.QUORUM, settings.n_init):
+        rivals = [enriched(scatter(own, single, allowed[0]))]
+        if not rivals[0].agreeing and bench.agreement(allowed[0])[0] >= min(QUORUM, settings.n_init):
             return rich, rivals[0]
     most, run = max(FIRST_LIMIT, min(allowed) + 2), single
     while True:
@@ -142,7 +143,7 @@ def _ladder(bench: Workbench, chosen: Rung) -> dict[int, Rung]:
     for count in range(chosen.count - 1, min(wanted) - 1, -1):
         rungs[count] = below(bench, rungs[count + 1])
         if settings.expert == "linear" and not bench.brief:
-            rival = moves.scatter(bench, rungs[count].run, count)
+            rival = scatter(bench, rungs[count].run, count)
             rungs[count] = Rung.of(bench, better(rungs[count].run, rival))
     for count in range(chosen.count + 1, max(wanted) + 1):
         rungs[count] = above(bench, rungs[count - 1])

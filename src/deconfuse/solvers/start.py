@@ -40,7 +40,8 @@ def fit_one(data: Chunk, sources: Ints, settings: Settings) -> tuple[Workbench, 
     if len(bench.data) >= SLOPE_ROWS * len(bench.data.weight):
         # Before curves in the inputs that are constant within a group can learn each group's slope by heart.
         run = noise.choose_slopes(bench, run, least=EARLY_SLOPE_GAIN)
-    run = bench.settle(run.mixture, rounds=7, steps=3)
+    if revised or not run.converged:
+        run = bench.settle(run.mixture, rounds=7, steps=3)
     run = noise.choose_scale(bench, noise.choose_intercepts(bench, run))
     bench = replace(bench, scales=noise.blurred(scales, run))
     return bench, bench.note(

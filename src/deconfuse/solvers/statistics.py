@@ -8,14 +8,11 @@ import numpy as np
 from deconfuse.chunks import Chunk
 from deconfuse.experts.effects import Effects, Groups
 from deconfuse.experts.penalised import design
-from deconfuse.experts.surface import gram, pair_products
+from deconfuse.experts.surface import NARROW, gram, pair_products
 from deconfuse.mixture import Expectation, Mixture
 from deconfuse.rows import Floats
 
 Statistics = dict[Any, Any]
-
-# Up to this many columns, the products of all pairs are few enough to keep.
-NARROW = 20
 
 
 def collect(mixture: Mixture, chunk: Chunk) -> Statistics:

@@ -113,9 +113,9 @@ class Workbench:
             _log.debug(text, move, self.record.work, run.score, experts.scale.kind, columns, rows, noise)
         return run
 
-    def ended(self, run: Run) -> Run:
-        """Count the starts of a run as fresh starts that went as far as they could."""
-        self.record.ends += [(run.mixture.n_domains, score) for score in run.evidence.tolist()]
+    def ended(self, run: Run, behind: Floats | float = 0) -> Run:
+        """Count a run as a fresh start that went as far as it could, or as several that ended so far behind."""
+        self.record.ends += [(run.mixture.n_domains, score) for score in (run.evidence - behind).tolist()]
         return run
 
     def agreement(self, count: int) -> tuple[int, int]:
