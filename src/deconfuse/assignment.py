@@ -51,7 +51,7 @@ def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None 
     if n and used.all() and seen.known is None:
         found = mixture.posterior(seen.rows(x))
         scores = found.log_likelihood, found.outlier_score, found.fits_no_domain
-        prediction = found.proba.argmax(axis=1), found.proba, found.expected, seen.notices
+        prediction = found.domain, found.proba, found.expected, seen.notices
         return Assignment(*prediction, used, *scores, seen.group)
     witness = np.full(n, -1)
     witness[group[used]] = np.arange(used.sum())

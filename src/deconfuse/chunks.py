@@ -85,7 +85,7 @@ class Chunk:
     def products(self, values: Floats, columns: Floats) -> Floats:
         """(..., groups, size): each group's sum of values (..., rows) times columns (rows, size)."""
         if self.sizes is None:
-            return values[..., None] * columns
+            return (values[..., None, :] * np.ascontiguousarray(columns.T)).mT
         from scipy.sparse import csr_array  # here, so that predicting does not load SciPy
 
         flat = self.weighted(values).reshape(-1, len(self))

@@ -28,6 +28,7 @@ INTERRUPTED = "Interrupted: this is the best fit so far, and its number of domai
 
 
 class Posterior(NamedTuple):
+    domain: Ints  # (rows,) the likeliest
     proba: Floats  # (rows, domains)
     log_likelihood: Floats  # (rows,) in the units of y; a group's total is spread evenly over its rows
     outlier_score: Floats  # (rows,) Gaussian deviations that are as unlikely, under the nearest domain
@@ -112,12 +113,13 @@ class Mixture(Generic[E]):
         proba, total = bayes(verdict.log_likelihood + self.log_prior(chunk)[:1], chunk)
         if self.assigner is not None:
             proba, _ = bayes(self.assigner.log_odds(self.experts, chunk)[None], chunk)
+        domain = chunk.to_rows(_likeliest(proba[0]))
         proba, log_likelihood = chunk.to_rows(proba[0]), chunk.to_rows(total[0] / chunk.mass)
         score = np.sqrt(2 * verdict.fall.min(axis=0))
         answers = self.experts.predict(chunk, verdict.offset)[0]
-        expected = answers[proba.argmax(axis=0), :, np.arange(len(chunk))]
+        expected = answers[domain, :, np.arange(len(chunk))]
         offset = np.zeros((self.n_domains, *chunk.y.shape)) if verdict.offset is None else verdict.offset
-        return [proba.T, log_likelihood, score, score > OUTLYING, expected, offset.transpose(2, 0, 1)]
+        return [domain, proba.T, log_likelihood, score, score > OUTLYING, expected, offset.transpose(2, 0, 1)]
 
     def lines(self: "Mixture[Experts]") -> tuple[Floats, Floats]:
         return self.experts.lines()
@@ -175,6 +177,12 @@ def bayes(joint: Floats, chunk: Chunk) -> tuple[Floats, Floats]:
     total = proba.sum(axis=1, keepdims=True)
     proba /= total
     return proba, (top + np.log(total))[:, 0]
+
+
+def _likeliest(proba: Floats) -> Ints:
+    """As `argmax` down the domains, which is several times as slow on so short an axis."""
+    from_last = np.arange(len(proba), dtype=np.int8)[::-1, None]
+    return len(proba) - 1 - ((proba == proba.max(axis=0)) * from_last).max(axis=0).astype(np.intp)
 
 
 def _inputs_only(x: Floats, group: Ints | None = None) -> Rows:

@@ -119,6 +119,11 @@ class Encoder:
     def transform(self, columns: Columns) -> tuple[np.ndarray, list[str]]:
         """The finite (rows, d) matrix, and sentences on gaps, bad cells and unseen categories."""
         require(columns, self.columns, "the data")
+        if self._only_numbers:
+            given = [columns[name] for name in self.columns]
+            # Column by column, a single row would take longer to encode than to predict.
+            if all(v.dtype.kind in "fiub" for v in given) and np.isfinite(x := np.array(given, float)).all():
+                return x.T, []
         encoded = [item.encode(columns[item.coder.name], self.device) for item in self.inputs]
         # Stored column by column, which is how it is made and how solvers read it.
         x = np.concatenate([x.T for x, _ in encoded]).T if len(encoded) > 1 else encoded[0][0]
@@ -129,6 +134,10 @@ class Encoder:
         """(height, width, 3) where each encoded row is one image's uint8 pixels, flattened."""
         coder = self.inputs[0].coder
         return coder.shape if isinstance(coder, PixelCoder) else None
+
+    @cached_property
+    def _only_numbers(self) -> bool:
+        return all(item.kind == "number" and not item.marked for item in self.inputs)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

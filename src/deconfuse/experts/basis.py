@@ -32,6 +32,7 @@ class Inputs:
     @classmethod
     def fit(cls, x: Floats, weight: Floats, sources: Ints, curved: bool) -> "Inputs":
         """Columns whose source is -1 are left out."""
+        x = np.asfortranarray(x)  # reducing a narrow array down its rows is slow
         center = np.average(x, axis=0, weights=weight)
         unit = np.sqrt(weight @ (x - center) ** 2 / weight.sum())
         varies = (unit > CONSTANT * np.abs(center)) & (sources >= 0)
@@ -48,7 +49,7 @@ class Inputs:
 
     @cached_property
     def columns(self) -> dict[int, Ints]:
-        return {int(s): np.flatnonzero(self.sources == s) for s in np.unique(self.sources) if s >= 0}
+        return {s: (self.sources == s).nonzero()[0] for s in sorted(set(self.sources.tolist()) - {-1})}
 
     def width(self, term: Term) -> int:
         width = 1
@@ -73,13 +74,16 @@ class Factors:
         self.places: dict[int, tuple[Ints, Floats]] = {}
         self.known: dict[Factor, Floats] = {}
 
+    def lines(self, columns: Ints, bounded: bool) -> Floats:
+        lines = self.standard.take(columns, axis=0)
+        if bounded:
+            lines.clip(self.inputs.low[columns, None], self.inputs.high[columns, None], out=lines)
+        return lines
+
     def factor(self, source: int, band: int, bounded: bool) -> Floats:
         columns = self.inputs.columns[source]
         if band == 0:
-            line = self.standard[columns]
-            if bounded:
-                np.clip(line, self.inputs.low[columns, None], self.inputs.high[columns, None], out=line)
-            return line
+            return self.lines(columns, bounded)
         curves, few = slice(*BANDS[band - 1 : band + 1]), self.standard.shape[1] <= FEW_ROWS
         key = source, 0 if few else band
         if key not in self.known:
@@ -129,6 +133,21 @@ class Basis:
         shared = [bool(term) and term[0][0] in self.shared for term in self.terms]
         return np.flatnonzero(np.repeat(shared, self.widths))
 
+    @cached_property
+    def _blocks(self) -> list[Term | Ints]:
+        """The terms, with each run of straight lines as its columns, which are taken in one go."""
+        blocks: list[Term | Ints] = []
+        for straight, run in groupby(self.terms, key=lambda term: len(term) == 1 and term[0][1] == 0):
+            terms = list(run)
+            blocks += [np.concatenate([self.inputs.columns[t[0][0]] for t in terms])] if straight else terms
+        return blocks
+
     def design(self, factors: Factors) -> Floats:
         """(rows, size)"""
-        return np.concatenate([factors.term(term, self.bounded) for term in self.terms]).T.copy()
+        blocks = [
+            factors.term(block, self.bounded)
+            if isinstance(block, tuple)
+            else factors.lines(block, self.bounded)
+            for block in self._blocks
+        ]
+        return np.concatenate(blocks).T.copy()

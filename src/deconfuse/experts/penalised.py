@@ -183,7 +183,8 @@ class Experts:
             squares += groups.doubt(rows.effects.covariance)
         squares *= rows.weight
         squares -= rows.inlier
-        return squares / 2, rows.inlier / 2
+        squares *= 0.5
+        return squares, rows.inlier / 2
 
     def judge(self, chunk: Chunk) -> Verdict:
         found, log_slope = self.residuals(chunk), self.target(chunk).log_slope

@@ -44,12 +44,12 @@ class Spline:
 
     def locate(self, x: Floats) -> tuple[np.ndarray, Floats]:
         """The piece of each value, and its position there from 0 to 1."""
-        piece = np.searchsorted(self.knots[1:-1], x)
+        piece = self.knots[1:-1].searchsorted(x)
         left = self.knots[piece]
-        return piece, np.clip((x - left) / (self.knots[piece + 1] - left), 0, 1).astype(x.dtype)
+        return piece, ((x - left) / (self.knots[1:][piece] - left)).clip(0, 1).astype(x.dtype, copy=False)
 
     def at(self, piece: np.ndarray, position: Floats, curves: slice) -> Floats:
-        a, b, c, d = self.pieces[curves].astype(position.dtype).take(piece, axis=2).swapaxes(0, 1)
+        a, b, c, d = self.pieces[curves].astype(position.dtype, copy=False).take(piece, axis=2).swapaxes(0, 1)
         return a + position * (b + position * (c + position * d))
 
 

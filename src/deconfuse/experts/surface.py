@@ -21,10 +21,9 @@ OFF = 300.0
 LADDER = 4.0
 # The prior left in an unpenalised fit, as a share of the data's precision: it settles collinear columns.
 VANISHING = 1e-11
-# Up to this many columns, the products of all pairs are few enough to keep.
-NARROW = 20
-
-_pairs = cache(np.triu_indices)
+# Up to this many columns, the products of all pairs are few enough to keep. They save time while
+# they take at most so many bytes for each weighting, and beyond that reading them takes longer than the sums.
+NARROW, PAIR_BYTES = 21, 500_000
 
 
 class Step(NamedTuple):
@@ -62,7 +61,7 @@ class Surface:
     def shifted(self, by: Floats | float) -> "Surface":
         coef = self.coef.copy()
         coef[..., 0] += by
-        return replace(self, coef=coef)
+        return Surface(self.basis, coef, self.precision)
 
     def on(self, terms: tuple[Term, ...], precision: Floats | float = 1.0) -> "Surface":
         """The same functions on other terms. New terms start at zero, with the given precision."""
@@ -110,23 +109,21 @@ class Surface:
         least: float = LEAST_PRECISION,
     ) -> Step:
         """Take a Newton step; with `tune`, also move each term's precision by MacKay's update."""
-        widths, diagonal = self.basis.widths, np.arange(self.basis.size)
-        data = gram[..., diagonal, diagonal]
-        prior = np.repeat(self.precision, widths, axis=-1)
+        widths, data = self.basis.widths, _diagonal(gram)
+        prior = self.precision.repeat(widths, axis=-1)
         # The intercept's prior counts in the evidence but pulls on nothing, so shifting y changes no fit.
-        pull = prior * self.coef * (diagonal > 0)
+        pull = prior * self.coef
+        pull[..., 0] = 0
         charged, shrink = prior, pull
         if not penalised:
             prior, pull = VANISHING * (data.max(axis=-1, keepdims=True) + np.ones_like(prior)), 0 * pull
         hessian = gram.copy()
-        hessian[..., diagonal, diagonal] += prior
+        _diagonal(hessian)[:] += prior
         root = inverse_root(hessian)
         coef: Floats = self.coef + ((root @ (gradient - pull)[..., None]).swapaxes(-1, -2) @ root)[..., 0, :]
         free = 1 - prior * np.einsum("...ij,...ij->...j", root, root)
-        cost = 0.5 * (
-            shrink * self.coef - np.log(charged * root[..., diagonal, diagonal] ** 2).clip(max=0)
-        ).sum(axis=-1)
-        precision, freedom = self.precision, self.by_term(free).clip(1e-9)
+        cost = 0.5 * (shrink * self.coef - np.minimum(np.log(charged * _diagonal(root) ** 2), 0)).sum(axis=-1)
+        precision, freedom = self.precision, np.maximum(self.by_term(free), 1e-9)
         counted = freedom
         if len(tied := self.basis.tied):
             coef, information = _tie(coef, root, tied)
@@ -144,6 +141,11 @@ class Surface:
             precision = precision.clip(least, most)
             precision[..., 0] = INTERCEPT_PRECISION
         return Step(Surface(self.basis, coef, precision), cost, counted)
+
+
+def _diagonal(matrices: Floats) -> Floats:
+    """A view that can be written to."""
+    return np.einsum("...ii->...i", matrices)
 
 
 def _ordered(freedom: Floats, squares: Floats) -> Floats:
@@ -186,10 +188,23 @@ def inverse_root(matrices: Floats) -> Floats:
     return roots.reshape(matrices.shape)
 
 
+def pairs_pay(design: Floats, weightings: int) -> bool:
+    size = design.shape[1]
+    return size <= NARROW and design.nbytes * (size + 1) / 2 <= PAIR_BYTES * weightings
+
+
 def pair_products(design: Floats) -> Floats:
     """(pairs, rows): each column of a design times itself and each later one."""
     columns = np.ascontiguousarray(design.T)
     return np.concatenate([columns[i] * columns[i:] for i in range(len(columns))])
+
+
+@cache
+def _places(size: int) -> Ints:
+    """(size, size): where each pair of columns lies among the `pair_products`."""
+    places, (first, second) = np.empty((size, size), np.intp), np.triu_indices(size)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return places
 
 
 def gram(design: Floats, weight: Floats, products: Floats | None = None) -> Floats:
@@ -199,18 +214,17 @@ def gram(design: Floats, weight: Floats, products: Floats | None = None) -> Floa
     """
     size = design.shape[1]
     flat = weight.reshape(-1, weight.shape[-1])
-    grams = np.empty((len(flat), size, size))
     if products is not None:
-        first, second = _pairs(size)
-        grams[:, first, second] = grams[:, second, first] = flat @ products.T
+        grams = (flat @ products.T).astype(float).take(_places(size), axis=1)
     else:
+        grams = np.empty((len(flat), size, size))
         # Most rows have no weight in most domains, and skipping them makes K domains cost about one.
-        matters = flat > 1e-6 * flat.mean(axis=1, keepdims=True)
+        matters = flat > 1e-6 / len(design) * flat.sum(axis=1, keepdims=True)
         for out, root, keep in zip(grams, np.sqrt(flat), matters, strict=True):
             rows = keep.nonzero()[0]
             scaled = design.take(rows, axis=0)
             scaled *= root.take(rows)[:, None]
             out[:] = scaled.T @ scaled
     # Damping at the level of the rounding error keeps the matrices positive definite.
-    grams.reshape(len(flat), -1)[:, :: size + 1] *= 1 + 50 * np.finfo(design.dtype).eps
+    _diagonal(grams)[:] *= 1 + 50 * np.finfo(design.dtype).eps
     return grams.reshape(*weight.shape[:-1], size, size)

@@ -19,11 +19,14 @@ HISTORY = 7
 TAILS_INFORMATION = 0.05
 
 
-def climb(data: Chunk | Source, mixture: Mixture, steps: int, tol: float, frozen: tuple[str, ...] = ()) -> Run:
+def climb(
+    data: Chunk | Source, mixture: Mixture, steps: int, tol: float, frozen: tuple[str, ...] = ()
+) -> Run:
     """For one start without penalties. A jump that lowers the likelihood is taken back."""
     last, n_iter, converged = em.step(data, mixture, False, frozen), 1, False
     history = deque([(_flat(mixture), _flat(last.update.mixture))], HISTORY)
-    gains, limit = [], tol * last.n_rows
+    gains: list[float] = []
+    limit = tol * last.n_rows
     while n_iter < steps and not converged:
         jumps = len(history) > 1
         mixture = _jump(last, *np.array(history).swapaxes(0, 1)) if jumps else last.update.mixture

@@ -71,7 +71,9 @@ class Step(NamedTuple):
         return Run(*self.update, self.log_likelihood, rows, proba, inlier, converged, n_iter, self.totals)
 
 
-def step(data: Chunk | Source, mixture: Mixture, penalised: bool = True, frozen: tuple[str, ...] = ()) -> Step:
+def step(
+    data: Chunk | Source, mixture: Mixture, penalised: bool = True, frozen: tuple[str, ...] = ()
+) -> Step:
     """`frozen` names the parts of the mixture, "experts" or "gate", that stay as they are."""
     found = None
     if isinstance(data, Chunk):

@@ -1,7 +1,8 @@
 """Standard errors by Louis's formula: the information if the domains were known, less what is lost."""
 
+from itertools import accumulate, pairwise
+
 import numpy as np
-from scipy.linalg import block_diag
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.penalised import design
@@ -29,17 +30,16 @@ def uncertainty(
 
     # Parameters are laid out domain by domain: the mean's, the spread's, the gate's.
     inputs = design(mixture.gate, sample, by_group=True)
-    scores = np.concatenate(
-        [*(_scores(sample, mixture, found, n) for n in names), [inputs] * domains], axis=-1
-    )
-    prior, size = np.broadcast_to(found.prior[0], found.proba[0].shape), scores.shape[-1]
+    of_shares = np.broadcast_to(inputs.T, (domains, *inputs.T.shape))
+    scores = np.concatenate([*(_scores(sample, mixture, found, name) for name in names), of_shares], axis=1)
+    prior, size = np.broadcast_to(found.prior[0], found.proba[0].shape), scores.shape[1]
     gate = (np.arange(domains)[:, None] * size + np.arange(size - inputs.shape[1], size)).ravel()
     blocks = [means, _complete(mixture, totals, "log_variance", True)] if len(names) > 1 else [means] * joint
     gate_prior = _prior(mixture, "gate", mixture.gate.basis.bounded)
-    information = block_diag(
-        *(m for k in range(domains) for m in (*(b for bs in blocks for b in bs[k]), gate_prior[k]))
+    information = _block_diagonal(
+        [m for k in range(domains) for m in (*(b for bs in blocks for b in bs[k]), gate_prior[k])]
     )
-    information[np.ix_(gate, gate)] += _variance(np.array([inputs] * domains), prior, weight)
+    information[np.ix_(gate, gate)] += _variance(of_shares, prior, weight)
     tied = experts.mean.basis.tied if joint else np.arange(0)
     free = _free(domains, size, gate[: inputs.shape[1]], tied)
     lost = _variance(scores, found.proba[0], weight)
@@ -79,30 +79,41 @@ def _complete(mixture: Mixture, totals: Statistics, name: str, penalised: bool) 
 
 
 def _scores(chunk: Chunk, mixture: Mixture, found: Expectation, name: str) -> Floats:
-    """(domains, groups, outputs x size): the gradient of one copy of each group, were it in each domain."""
+    """(domains, outputs x size, groups): the gradient of one copy of each group, were it in each domain."""
     alone = found._replace(proba=np.ones_like(found.proba) / chunk.weight.astype(chunk.dtype))
     gradient = slopes(name, chunk, mixture, alone)[0][0]
     gradient = (
         gradient if chunk.row_weight is None else gradient / chunk.row_weight
     )  # `products` weighs again
     scores = chunk.products(gradient, design(mixture.surfaces()[name], chunk))
-    return scores.swapaxes(1, 2).reshape(mixture.n_domains, len(chunk.weight), -1)
+    return scores.mT.reshape(mixture.n_domains, -1, len(chunk.weight))
 
 
 def _variance(scores: Floats, proba: Floats, weight: Floats) -> Floats:
     """The total variance of the groups' scores, each of which lies in the block of the group's domain."""
     doubtful = np.flatnonzero(proba.max(axis=0) < 1 - 1e-6)
-    proba, scores = proba[:, doubtful, None], scores[:, doubtful] * np.sqrt(weight[doubtful, None])
-    weighted = proba * scores
-    mean = weighted.swapaxes(0, 1).reshape(len(doubtful), len(scores) * scores.shape[-1])
-    return block_diag(*(weighted.swapaxes(1, 2) @ scores)) - mean.T @ mean
+    scores = scores.take(doubtful, axis=-1) * np.sqrt(weight[doubtful])
+    weighted = proba.take(doubtful, axis=-1)[:, None] * scores
+    mean = weighted.reshape(len(scores) * scores.shape[1], len(doubtful))
+    return _block_diagonal(list(weighted @ scores.mT)) - mean @ mean.T
+
+
+def _block_diagonal(blocks: list[Floats]) -> Floats:
+    """SciPy's takes longer than the rest of this module on a small fit."""
+    edges = list(accumulate(map(len, blocks), initial=0))
+    whole = np.zeros((edges[-1], edges[-1]))
+    for block, (start, stop) in zip(blocks, pairwise(edges), strict=True):
+        whole[start:stop, start:stop] = block
+    return whole
 
 
 def _free(domains: int, size: int, fixed: np.ndarray, tied: np.ndarray) -> Floats:
     """The map from the free parameters to all: domain 0's gate is fixed, and tied coefficients are one."""
     source = np.arange(domains * size).reshape(domains, size)
     source[:, tied] = source[0, tied]
-    return (source.reshape(-1, 1) == np.setdiff1d(source, fixed)).astype(float)
+    own = source.ravel() == np.arange(source.size)
+    own[fixed] = False
+    return (source.reshape(-1, 1) == np.flatnonzero(own)).astype(float)
 
 
 def _inverse(complete: Floats, lost: Floats) -> Floats:

@@ -27,7 +27,7 @@ MOST_SLOPES, SLOPE_GAIN = 3, 0.05
 def choose_scale(bench: Workbench, run: Run) -> Run:
     runs = [run]
     for scale in bench.scales:
-        if scale is not run.mixture.experts.scale:
+        if scale.kind != run.mixture.experts.scale.kind:
             mixture = run.mixture.with_experts(scale=scale)
             for _ in range(2):  # the first pass only sets the noise, by which the second weighs the prior
                 mixture = bench.restart(mixture, run.proba, run.inlier[0])

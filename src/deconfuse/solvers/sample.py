@@ -76,10 +76,11 @@ def pooled_rows(rows: Rows, size: int) -> Rows:
         of_group = np.maximum(chance, LEAST_GROUPS / (rows.group.max() + 1)).clip(max=1)
         keep = (np.bincount(rows.group, lot)[rows.group] % 1 < of_group) & (lot < chance / of_group)
     # A rare category must not look like a constant column.
-    for column in np.flatnonzero(np.ptp(rows.x[keep], axis=0) == 0):
+    for column in np.flatnonzero(np.ptp(rows.x.T.compress(keep, axis=1), axis=1) == 0):
         others = np.flatnonzero(rows.x[:, column] != rows.x[keep.argmax(), column])
         keep[others[np.argsort(lot[others])[:KNOWN_GROUPS]]] = True
-    return replace(rows, **{name: values[keep] for name, values in vars(rows).items() if values is not None})
+    kept = np.flatnonzero(keep)
+    return replace(rows, **{name: values[kept] for name, values in vars(rows).items() if values is not None})
 
 
 def discounted(data: Chunk) -> Chunk:

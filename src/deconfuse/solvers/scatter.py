@@ -9,7 +9,7 @@ import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.penalised import design
-from deconfuse.experts.surface import NARROW, gram, pair_products
+from deconfuse.experts.surface import gram, pair_products, pairs_pay
 from deconfuse.mixture import Mixture, bayes
 from deconfuse.rows import Floats
 from deconfuse.solvers import em
@@ -23,7 +23,7 @@ QUORUM = 3
 PLATEAU, MOST_STEPS = 4, 45
 # The means go on by this share of their last move, which saves a quarter of the steps.
 MOMENTUM = 0.6
-# The highest prior precision of a slope. Tuned priors would flatten the slight ones by which lines first part.
+# The highest prior precision of a slope. Tuned priors flatten the slight ones by which lines first part.
 LOOSE = 1.0
 # Added to the squares of each column, so that an empty domain still has a line.
 RIDGE = 1e-3
@@ -44,7 +44,7 @@ def scatter(bench: Workbench, run: Run, count: int) -> Run:
         steps = _least_squares(bench.data, mixture, proba)
     else:
         steps = _any_lines(bench.data, bench.restart(mixture, proba, run.inlier[0]))
-    before = np.zeros(len(proba))
+    before: Floats = np.zeros(len(proba))
     for done, step in enumerate(islice(steps, min(MOST_STEPS, settings.max_iter))):
         heights, pick = step
         best = np.argsort(-heights)[:QUORUM]
@@ -70,7 +70,8 @@ def _least_squares(data: Chunk, mixture: Mixture, proba: Floats) -> Steps:
     target = mixture.experts.target(data)
     columns = np.column_stack([design(mixture.experts.mean, data), target.z[0]])
     size, rounding, behind = columns.shape[1] - 1, target.rounding.mean(), None
-    products, by_row = pair_products(columns) if size <= NARROW else None, columns.T.copy()
+    products = pair_products(columns) if pairs_pay(columns, proba[..., 0].size) else None
+    by_row = columns.T.copy()
     ridge, last = RIDGE * np.eye(size + 1), np.eye(size + 1)[-1]
     while True:
         share = data.counted(proba)
@@ -82,7 +83,10 @@ def _least_squares(data: Chunk, mixture: Mixture, proba: Floats) -> Steps:
         # Each domain borrows one row's worth of noise from the others, or a small one would collapse.
         pooled = squares.sum(axis=1, keepdims=True) / rows[0].sum()
         variance = (squares + pooled) / (np.maximum(rows - size, 0) + 1) + rounding
-        level, logits = np.log(variance), np.log(share.sum(axis=-1, keepdims=True) / data.weight.sum() + 1e-10)
+        level, logits = (
+            np.log(variance),
+            np.log(share.sum(axis=-1, keepdims=True) / data.weight.sum() + 1e-10),
+        )
         pushed, behind = line if behind is None else line + MOMENTUM * (line - behind), line
         fall = (pushed / np.sqrt(2 * variance)).astype(data.dtype).reshape(-1, size + 1) @ by_row
         fall = data.total(np.square(fall, out=fall)).reshape(proba.shape)

@@ -8,7 +8,7 @@ import numpy as np
 from deconfuse.chunks import Chunk
 from deconfuse.experts.effects import Effects, Groups
 from deconfuse.experts.penalised import design
-from deconfuse.experts.surface import NARROW, gram, pair_products
+from deconfuse.experts.surface import gram, pair_products, pairs_pay
 from deconfuse.mixture import Expectation, Mixture
 from deconfuse.rows import Floats
 
@@ -42,7 +42,7 @@ def statistics(chunk: Chunk, mixture: Mixture, found: Expectation) -> Statistics
             flat = gradient.reshape(-1, len(columns)) @ columns
             totals[name, "gradient"] = flat.reshape(*gradient.shape[:-1], -1).astype(float)
             products = None
-            if surface.basis.size <= NARROW and chunk.dtype == np.float32:
+            if pairs_pay(columns, len(flat)):
                 products = chunk.remember((surface.basis, name, "pairs"), partial(pair_products, columns))
             totals[name, "gram"] = gram(columns, curvature, products)
     share = share[:, :, None]

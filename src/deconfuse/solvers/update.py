@@ -27,6 +27,8 @@ LEAST_LOG_PRECISION = 0.03
 CAUTION = 1.5
 # One wild row can ask a log variance for an unbounded Newton step, and gets this much.
 LONGEST_LOG_STEP = 2.0
+# An expert with this many spare rows knows its own noise.
+ENOUGH_ROWS = 50
 # The log of a family's dispersion. At the lower end a negative binomial is a Poisson.
 LOG_DISPERSION = (-12.0, 6.0)
 
@@ -112,15 +114,16 @@ def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penali
         step = experts.log_variance.step(curvature, gradient, tune, least=LEAST_LOG_PRECISION)
         step = _bounded(step, experts.log_variance, LONGEST_LOG_STEP, CAUTION)
     # What the new means gain over the old ones, at which the statistics were taken.
-    gain = np.sum((mean.surface.coef - experts.mean.coef) * totals["mean", "gradient"], axis=-1)
+    gain = np.vecdot(mean.surface.coef - experts.mean.coef, totals["mean", "gradient"])
     squares = np.maximum(squares - gain, 0.02 * squares)
     # A nearly empty expert borrows one row's worth of noise from the others, or it would collapse.
     level = experts.level[..., 0]
-    pooled = np.sum(count * level, axis=1, keepdims=True) / (count.sum(axis=1, keepdims=True) + 1e-9)
+    pooled = (count * level).sum(axis=1, keepdims=True) / (count.sum(axis=1, keepdims=True) + 1e-9)
     borrowed, freedom = (1.0, mean.freedom.sum(axis=-1)) if penalised else (1e-6, 0)
-    borrowed *= np.clip(1 - (count - freedom) / 50, 1e-6, 1)
-    factor = (squares + borrowed * np.exp(pooled - level)) / ((count - freedom).clip(0) + borrowed)
-    return step._replace(surface=step.surface.shifted(np.log(factor.clip(1e-6))))
+    spare = np.maximum(count - freedom, 0)
+    borrowed *= np.maximum(1 - spare / ENOUGH_ROWS, 1e-6)
+    factor = (squares + borrowed * np.exp(pooled - level)) / (spare + borrowed)
+    return Step(step.surface.shifted(np.log(np.maximum(factor, 1e-6))), step.cost, step.freedom)
 
 
 def _dispersion(experts: Experts, totals: Statistics) -> Step:

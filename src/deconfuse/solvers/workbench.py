@@ -114,7 +114,7 @@ class Workbench:
         return run
 
     def ended(self, run: Run, behind: Floats | float = 0) -> Run:
-        """Count a run as a fresh start that went as far as it could, or as several that ended so far behind."""
+        """Count a fresh start that went as far as it could, or several that ended so far behind it."""
         self.record.ends += [(run.mixture.n_domains, score) for score in (run.evidence - behind).tolist()]
         return run
 
