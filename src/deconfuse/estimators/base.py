@@ -319,7 +319,7 @@ class BaseMixture(BaseEstimator):
         return answers[..., 0] if answers.shape[-1] == 1 else answers
 
     def _options(self, layout: Layout) -> Options:
-        given = {k: v for k, v in self.get_params(deep=False).items() if k in _OPTIONS}
+        given = {name: value for name, value in vars(self).items() if name in _OPTIONS}
         given |= {name: by_name(given[name], layout.columns) for name in NAMING if name in given}
         if not isinstance(given["random_state"], Integral):
             given["random_state"] = check_random_state(given["random_state"]).randint(2**31 - 1)

@@ -109,7 +109,7 @@ class Surface:
         least: float = LEAST_PRECISION,
     ) -> Step:
         """Take a Newton step; with `tune`, also move each term's precision by MacKay's update."""
-        widths, data = self.basis.widths, _diagonal(gram)
+        widths, data = self.basis.widths, gram.diagonal(0, -2, -1)
         prior = self.precision.repeat(widths, axis=-1)
         # The intercept's prior counts in the evidence but pulls on nothing, so shifting y changes no fit.
         pull = prior * self.coef
@@ -118,11 +118,11 @@ class Surface:
         if not penalised:
             prior, pull = VANISHING * (data.max(axis=-1, keepdims=True) + np.ones_like(prior)), 0 * pull
         hessian = gram.copy()
-        _diagonal(hessian)[:] += prior
+        hessian.reshape(*prior.shape[:-1], -1)[..., :: self.basis.size + 1] += prior
         root = inverse_root(hessian)
         coef: Floats = self.coef + ((root @ (gradient - pull)[..., None]).swapaxes(-1, -2) @ root)[..., 0, :]
         free = 1 - prior * np.einsum("...ij,...ij->...j", root, root)
-        cost = 0.5 * (shrink * self.coef - np.minimum(np.log(charged * _diagonal(root) ** 2), 0)).sum(axis=-1)
+        cost = 0.5 * (shrink * self.coef - np.minimum(np.log(charged * root.diagonal(0, -2, -1) ** 2), 0)).sum(axis=-1)
         precision, freedom = self.precision, np.maximum(self.by_term(free), 1e-9)
         counted = freedom
         if len(tied := self.basis.tied):
@@ -141,11 +141,6 @@ class Surface:
             precision = precision.clip(least, most)
             precision[..., 0] = INTERCEPT_PRECISION
         return Step(Surface(self.basis, coef, precision), cost, counted)
-
-
-def _diagonal(matrices: Floats) -> Floats:
-    """A view that can be written to."""
-    return np.einsum("...ii->...i", matrices)
 
 
 def _ordered(freedom: Floats, squares: Floats) -> Floats:
@@ -226,5 +221,5 @@ def gram(design: Floats, weight: Floats, products: Floats | None = None) -> Floa
             scaled *= root.take(rows)[:, None]
             out[:] = scaled.T @ scaled
     # Damping at the level of the rounding error keeps the matrices positive definite.
-    _diagonal(grams)[:] *= 1 + 50 * np.finfo(design.dtype).eps
+    grams.reshape(len(flat), -1)[:, :: size + 1] *= 1 + 50 * np.finfo(design.dtype).eps
     return grams.reshape(*weight.shape[:-1], size, size)

@@ -38,8 +38,8 @@ class Run:
 
     @property
     def evidence(self) -> Floats:
-        """The log evidence, by Laplace's approximation."""
-        return np.nan_to_num(self.log_likelihood - self.cost.sum(axis=1), nan=-np.inf, neginf=-np.inf)
+        """The log evidence, by Laplace's approximation; minus infinity for a start that broke down."""
+        return np.fmax(self.log_likelihood - self.cost.sum(axis=1), -np.inf)
 
     @property
     def score(self) -> float:

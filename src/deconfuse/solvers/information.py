@@ -6,7 +6,7 @@ import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.penalised import design
-from deconfuse.experts.surface import VANISHING
+from deconfuse.experts.surface import VANISHING, inverse_root
 from deconfuse.mixture import Expectation, Mixture
 from deconfuse.rows import Floats
 from deconfuse.solvers.statistics import Statistics, slopes
@@ -118,8 +118,7 @@ def _free(domains: int, size: int, fixed: np.ndarray, tied: np.ndarray) -> Float
 
 def _inverse(complete: Floats, lost: Floats) -> Floats:
     """With duplicate domains all may seem lost, and such directions get huge variances."""
-    strengths, axes = np.linalg.eigh(complete)
-    whiten = axes / np.sqrt(strengths.clip(1e-14 * strengths.max(initial=1)))
+    whiten = inverse_root(complete + 1e-14 * complete.max(initial=1) * np.eye(len(complete))).T
     share, axes = np.linalg.eigh(whiten.T @ lost @ whiten)
     root = whiten @ axes / np.sqrt(np.abs(1 - share).clip(1e-6))
     return root @ root.T

@@ -1,6 +1,7 @@
 """Rows in an order of their own, so that a fit does not depend on how they were given."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -104,8 +105,13 @@ def _fingerprint(values: Floats, seed: int, weight: Floats | None = None) -> Flo
     """A number for each row, equal for equal rows, that does not depend on the columns' units or order."""
     shifted, span, order = _plain(values, weight)
     mix = np.empty(len(span))
-    mix[order] = np.random.default_rng(seed).uniform(1, 2, len(span))
+    mix[order] = _factors(seed, len(span))
     return np.einsum("ij,j->i", shifted, mix / span)
+
+
+@cache
+def _factors(seed: int, count: int) -> Floats:
+    return np.random.default_rng(seed).uniform(1, 2, count)
 
 
 def _plain(values: Floats, weight: Floats | None) -> tuple[Floats, Floats, Ints]:

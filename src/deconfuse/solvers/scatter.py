@@ -7,9 +7,8 @@ from itertools import islice
 
 import numpy as np
 
-from deconfuse.chunks import Chunk
 from deconfuse.experts.penalised import design
-from deconfuse.experts.surface import gram, pair_products, pairs_pay
+from deconfuse.experts.surface import INTERCEPT_PRECISION, OFF, gram, pair_products, pairs_pay
 from deconfuse.mixture import Mixture, bayes
 from deconfuse.rows import Floats
 from deconfuse.solvers import em
@@ -21,15 +20,17 @@ from deconfuse.solvers.workbench import Workbench, one_hot
 QUORUM = 3
 # Starts begin on a plateau, where a small change is no sign of the end. Nearly all have settled by the last.
 PLATEAU, MOST_STEPS = 4, 45
-# The means go on by this share of their last move, which saves a quarter of the steps.
-MOMENTUM = 0.6
+# A start of lines follows `_leaning` this far, which shortens the plateau. Chance leaves no domain empty.
+LEANING = 0.9
+# The means go on by this share of their last move, which saves a fifth of the steps.
+MOMENTUM = 0.7
 # The highest prior precision of a slope. Tuned priors flatten the slight ones by which lines first part.
 LOOSE = 1.0
 # Added to the squares of each column, so that an empty domain still has a line.
 RIDGE = 1e-3
 
-# After each step: the log-likelihood of every start, and a way to get one of them.
-Steps = Iterator[tuple[Floats, Callable[[list[int]], Mixture]]]
+# After each step: the log-likelihood of every start, and a way to end one of them.
+Steps = Iterator[tuple[Floats, Callable[[int], Run]]]
 
 
 def scatter(bench: Workbench, run: Run, count: int) -> Run:
@@ -39,64 +40,82 @@ def scatter(bench: Workbench, run: Run, count: int) -> Run:
     mixture = loosened(run.mixture.domains([int(run.rows.argmax())] * count))
     if settings.expert == "smooth":
         return bench.race(bench.restart(mixture, proba, run.inlier[0]), 40)
+    proba += LEANING * (_leaning(bench, mixture) - proba)
     plain = settings.family == "gaussian" and experts.between is None and not settings.shared
     if plain and mixture.gate.constant and len(bench.data.y) == 1:
-        steps = _least_squares(bench.data, mixture, proba)
-    else:
-        steps = _any_lines(bench.data, bench.restart(mixture, proba, run.inlier[0]))
-    before: Floats = np.zeros(len(proba))
-    for done, step in enumerate(islice(steps, min(MOST_STEPS, settings.max_iter))):
-        heights, pick = step
-        best = np.argsort(-heights)[:QUORUM]
-        unsettled = max(np.abs(heights - before)[best].max(), heights[best[0]] - heights[best[-1]])
-        if done >= PLATEAU and unsettled < bench.margin / 2:
+        return _until_quorum(bench, _least_squares(bench, mixture, proba))
+    return _until_quorum(bench, _any_lines(bench, bench.restart(mixture, proba, run.inlier[0])))
+
+
+def _leaning(bench: Workbench, mixture: Mixture) -> np.ndarray:
+    """(starts, domains, groups): give each domain the groups that pull most along a random direction."""
+    data, mean = bench.data, mixture.experts.mean
+    columns = design(mean, data)
+    residual = mixture.experts.target(data).z[0] - mean.at(columns)[0, 0, 0]
+    directions = bench.rng.normal(size=(bench.settings.n_init, mixture.n_domains, mean.basis.size))
+    directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
+    pulls = data.total(directions.astype(data.dtype) @ (columns.T * residual))
+    return pulls == pulls.max(axis=1, keepdims=True)
+
+
+def _until_quorum(bench: Workbench, steps: Steps) -> Run:
+    before: Floats = np.zeros(bench.settings.n_init)
+    level = bench.margin / 2
+    for done, step in enumerate(islice(steps, min(MOST_STEPS, bench.settings.max_iter))):
+        heights, end = step
+        best = (-heights).argsort()[:QUORUM]
+        behind = heights[best[0]] - heights
+        if done >= PLATEAU and behind[best[-1]] < level and np.abs(heights - before)[best].max() < level:
             break
         before = heights
-    return bench.ended(bench.run(pick([best[0]]), 2), behind=heights[best[0]] - heights)
+    return bench.ended(end(best[0]), behind)
 
 
-def _any_lines(data: Chunk, mixture: Mixture) -> Steps:
+def _any_lines(bench: Workbench, mixture: Mixture) -> Steps:
+    def end(start: int) -> Run:
+        return bench.run(mixture.starts([start]), 6)
+
     behind, loose = mixture.experts.mean.coef, mixture.experts.mean.precision.clip(max=LOOSE)
     while True:
         mean = mixture.experts.mean
         pushed = replace(mean, coef=mean.coef + MOMENTUM * (mean.coef - behind), precision=loose)
-        step = em.step(data, mixture.with_experts(mean=pushed))
+        step = em.step(bench.data, mixture.with_experts(mean=pushed))
         mixture, behind = step.update.mixture, mean.coef
-        yield step.log_likelihood, mixture.starts
+        yield step.log_likelihood, end
 
 
-def _least_squares(data: Chunk, mixture: Mixture, proba: Floats) -> Steps:
-    """Plain Gaussian lines follow from one sum of products, at a third of the cost of a general step."""
-    target = mixture.experts.target(data)
+def _least_squares(bench: Workbench, mixture: Mixture, proba: Floats) -> Steps:
+    """Plain Gaussian lines follow from one sum of products, in under half the time of a general step."""
+    data, target = bench.data, mixture.experts.target(bench.data)
     columns = np.column_stack([design(mixture.experts.mean, data), target.z[0]])
     size, rounding, behind = columns.shape[1] - 1, target.rounding.mean(), None
     products = pair_products(columns) if pairs_pay(columns, proba[..., 0].size) else None
-    by_row = columns.T.copy()
-    ridge, last = RIDGE * np.eye(size + 1), np.eye(size + 1)[-1]
+    by_row, ridge, last = columns.T.copy(), RIDGE * np.eye(size + 1), np.eye(size + 1)[-1]
+    n_rows, n_groups = data.copies.sum(), data.weight.sum()
     while True:
         share = data.counted(proba)
         sums = gram(columns, data.weighted(data.to_rows(share)), products)
         # The inverse's last column is (-coefficients, 1), divided by the sum of the squared residuals.
         inverse = np.linalg.solve(sums + ridge, last)
         squares, rows = 1 / inverse[..., -1:], sums[..., 0, :1]
-        line = inverse * squares
+        line, groups = inverse * squares, rows if data.sizes is None else share.sum(axis=-1, keepdims=True)
         # Each domain borrows one row's worth of noise from the others, or a small one would collapse.
-        pooled = squares.sum(axis=1, keepdims=True) / rows[0].sum()
+        pooled = squares.sum(axis=1, keepdims=True) / n_rows
         variance = (squares + pooled) / (np.maximum(rows - size, 0) + 1) + rounding
-        level, logits = (
-            np.log(variance),
-            np.log(share.sum(axis=-1, keepdims=True) / data.weight.sum() + 1e-10),
-        )
+        level, logits = np.log(variance), np.log(groups / n_groups + 1e-10)
         pushed, behind = line if behind is None else line + MOMENTUM * (line - behind), line
         fall = (pushed / np.sqrt(2 * variance)).astype(data.dtype).reshape(-1, size + 1) @ by_row
         fall = data.total(np.square(fall, out=fall)).reshape(proba.shape)
-        peak = (-0.5 * (level + rounding / variance)).astype(data.dtype)
-        peak = peak if data.sizes is None else peak * data.mass
-        proba, heights = bayes(np.subtract(peak + logits.astype(data.dtype), fall, out=fall), data)
-        yield heights @ data.weight, partial(_with_lines, mixture, -line[..., :-1], level, logits)
+        peak = logits - 0.5 * (level + rounding / variance) * (1 if data.sizes is None else data.mass)
+        proba, heights = bayes(np.subtract(peak.astype(data.dtype), fall, out=fall), data)
+        yield heights @ data.weight, partial(_end, bench, mixture, (-line[..., :-1], level, logits), rows)
 
 
-def _with_lines(mixture: Mixture, mean: Floats, level: Floats, logits: Floats, which: list[int]) -> Mixture:
-    for (name, surface), coef in zip(mixture.surfaces().items(), (mean, level, logits), strict=True):
-        mixture = mixture.with_surface(name, replace(surface, coef=coef[which].reshape(surface.coef.shape)))
-    return mixture
+def _end(bench: Workbench, mixture: Mixture, coefs: tuple[Floats, ...], rows: Floats, start: int) -> Run:
+    for (name, surface), coef in zip(mixture.surfaces().items(), coefs, strict=True):
+        mixture = mixture.with_surface(name, replace(surface, coef=coef[start].reshape(surface.coef.shape)))
+    # The evidence needs tuned priors, and this is where MacKay's update ends for unrelated inputs.
+    mean, doubt = mixture.experts.mean, np.exp(mixture.experts.level) / (rows[start, :, None] + 1)
+    precision = 1 / np.maximum(mean.by_term(mean.coef**2) / mean.basis.widths - doubt, doubt / OFF)
+    precision[..., 0] = INTERCEPT_PRECISION
+    return bench.run(mixture.with_experts(mean=replace(mean, precision=precision)), 1)
