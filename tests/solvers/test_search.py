@@ -299,3 +299,17 @@ def test_an_uneven_grid_of_values_is_no_domain(transform):
     rng = np.random.default_rng(0)
     x = rng.normal(size=400)
     assert solve(x, transform(rng.poisson(np.exp(x / 2))))[0].mixture.n_domains == 1
+
+
+@pytest.mark.parametrize("seed", [2, 11, 18, 37])
+@pytest.mark.parametrize("n_domains", [None, (3,)])
+def test_lines_in_an_input_and_its_square_keep_to_their_branch_at_a_crossing(seed, n_domains):
+    rng = np.random.default_rng(seed)
+    x, domain = rng.uniform(-2, 2, 400), rng.integers(3, size=400)
+    truth, x = 2 * rng.normal(size=(3, 3)), np.c_[x, x * x]
+    y = truth[domain, 0] + (x * truth[domain, 1:]).sum(axis=1)
+    y += rng.normal(size=400) * np.array([0.3, 0.6, 1])[domain]
+    found, _ = solve(x, y, n_domains=n_domains, **TEXTBOOK)
+    slopes = found.mixture.lines()[1][:, 0]
+    assert len(slopes) == 3
+    assert np.abs(slopes[:, None] - truth[:, 1:]).max(axis=-1).min(axis=0).max() < 0.4

@@ -122,7 +122,9 @@ class Surface:
         root = inverse_root(hessian)
         coef: Floats = self.coef + ((root @ (gradient - pull)[..., None]).swapaxes(-1, -2) @ root)[..., 0, :]
         free = 1 - prior * np.einsum("...ij,...ij->...j", root, root)
-        cost = 0.5 * (shrink * self.coef - np.minimum(np.log(charged * root.diagonal(0, -2, -1) ** 2), 0)).sum(axis=-1)
+        cost = 0.5 * (
+            shrink * self.coef - np.minimum(np.log(charged * root.diagonal(0, -2, -1) ** 2), 0)
+        ).sum(axis=-1)
         precision, freedom = self.precision, np.maximum(self.by_term(free), 1e-9)
         counted = freedom
         if len(tied := self.basis.tied):

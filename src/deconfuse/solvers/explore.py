@@ -42,7 +42,9 @@ def explore(bench: Workbench, run: Run, most: int) -> Run:
         rival = better(scattered, forced)
         run = better(run, _grow(bench, rival, most))
     run = _prune(bench, run)
-    if bench.settings.expert == "linear" or _are_clear_lines(bench, run):
+    if bench.settings.expert == "linear":
+        return bench.ended(run if bench.straight(run) else _untangle(bench, run, most))
+    if _are_clear_lines(bench, run):
         return bench.ended(run)
     if len(bench.data) - len(bench.data.weight) >= max(LINKS, len(bench.data) / 2):
         run = better(run, moves.melt(bench, run)) if bench.long_groups else _improve(bench, run, most)
@@ -62,6 +64,14 @@ def _grow_without_effects(bench: Workbench, run: Run, most: int) -> Run:
     slight = np.exp(grown.mixture.experts.level.min()) / 100 * np.eye(len(experts.slopes) + 1)
     between = np.tile(slight, (1, 1, len(bench.data.y), 1, 1))
     return bench.run(grown.mixture.with_experts(between=between, slopes=experts.slopes), 6)
+
+
+def _untangle(bench: Workbench, run: Run, most: int) -> Run:
+    """Lines that can bend take the wrong branch at a crossing, as curves do."""
+    run = _improve(bench, run, most)
+    if run.mixture.n_domains == 1:
+        return run
+    return better(run, _improve(bench, _prune(bench, scatter(bench, run, run.mixture.n_domains + 1)), most))
 
 
 def _are_clear_lines(bench: Workbench, run: Run) -> bool:

@@ -40,10 +40,11 @@ def scatter(bench: Workbench, run: Run, count: int) -> Run:
     mixture = loosened(run.mixture.domains([int(run.rows.argmax())] * count))
     if settings.expert == "smooth":
         return bench.race(bench.restart(mixture, proba, run.inlier[0]), 40)
-    proba += LEANING * (_leaning(bench, mixture) - proba)
-    plain = settings.family == "gaussian" and experts.between is None and not settings.shared
-    if plain and mixture.gate.constant and len(bench.data.y) == 1:
-        return _until_quorum(bench, _least_squares(bench, mixture, proba))
+    if not bench.n_known:  # or else the known groups say where each domain leans
+        proba += LEANING * (_leaning(bench, mixture) - proba)
+        plain = settings.family == "gaussian" and experts.between is None and not settings.shared
+        if plain and mixture.gate.constant and len(bench.data.y) == 1:
+            return _until_quorum(bench, _least_squares(bench, mixture, proba))
     return _until_quorum(bench, _any_lines(bench, bench.restart(mixture, proba, run.inlier[0])))
 
 

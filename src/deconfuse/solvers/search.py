@@ -17,6 +17,7 @@ from deconfuse.solvers.criteria import criteria
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.explore import explore
 from deconfuse.solvers.finish import Data, finish, numbering, solution
+from deconfuse.solvers.rethread import rethread
 from deconfuse.solvers.sample import discounted
 from deconfuse.solvers.scatter import QUORUM, scatter
 from deconfuse.solvers.start import fit_one, with_gate
@@ -103,10 +104,12 @@ def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
 
     rivals = []
     if settings.expert == "linear" and len(allowed) == 1:
-        # Lines have few local optima: random starts that agree on conflicting domains have found the fit.
+        # Straight lines have few local optima: starts that agree on conflicting domains have found the fit.
         own = replace(bench, rng=np.random.default_rng(settings.seed + 1))
-        rivals = [enriched(scatter(own, single, allowed[0]))]
-        if not rivals[0].agreeing and bench.agreement(allowed[0])[0] >= min(QUORUM, settings.n_init):
+        run, straight = scatter(own, single, allowed[0]), bench.straight(single)
+        rivals = [enriched(run if straight else rethread(own, run))]
+        agreed = bench.agreement(allowed[0])[0] >= min(QUORUM, settings.n_init)
+        if straight and agreed and not rivals[0].agreeing:
             return rich, rivals[0]
     most, run = max(FIRST_LIMIT, min(allowed) + 2), single
     while True:

@@ -7,9 +7,9 @@ import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.basis import Inputs
-from deconfuse.experts.penalised import factors
+from deconfuse.experts.penalised import design, factors
 from deconfuse.experts.scale import Scale
-from deconfuse.experts.surface import Surface
+from deconfuse.experts.surface import Surface, inverse_root
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats, Ints
 from deconfuse.settings import Settings
@@ -29,6 +29,8 @@ WORK = 4e11
 BRIEF_STEPS = 3
 # An input matters to a fit when it carries this share of what the strongest one does.
 MATTERS = 0.04
+# Lines can bend where the inputs explain this share of the square of one of them.
+BENT = 0.7
 
 _log = logging.getLogger("deconfuse.search")
 
@@ -68,6 +70,16 @@ class Workbench:
     @property
     def long_groups(self) -> bool:
         return len(self.data) >= LONG * len(self.data.weight)
+
+    def straight(self, run: Run) -> bool:
+        """Whether the experts are lines that cannot bend, as they can on x and its square, or a category."""
+        if self.settings.expert != "linear":
+            return False
+        columns = design(run.mixture.experts.mean, self.data).astype(float)
+        squares = columns[:, 1:] ** 2
+        squares -= squares.mean(axis=0)
+        told = inverse_root(columns.T @ columns + 1e-3 * np.eye(columns.shape[1])) @ (columns.T @ squares)
+        return bool((np.vecdot(told.T, told.T) < BENT * np.vecdot(squares.T, squares.T)).all())
 
     @property
     def spent(self) -> bool:

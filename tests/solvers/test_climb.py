@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from deconfuse.rows import Rows
+from deconfuse.settings import Settings
+from deconfuse.solvers import em
+from deconfuse.solvers.climb import climb
+from deconfuse.solvers.sample import canonical
+from deconfuse.solvers.scatter import scatter
+from deconfuse.solvers.start import fit_one
+
+
+def started(family, size=1, known=False, noise=0.8, max_iter=3):
+    rng, group = np.random.default_rng(0), np.arange(900) // size
+    x, domain = rng.normal(size=(900, 2)), rng.integers(2, size=900)[group]
+    raw = np.where(domain, 1 + x[:, 0], 0.5 * x[:, 1])
+    y = rng.poisson(np.exp(raw)) if family == "poisson" else raw + noise * rng.standard_t(6, 900)
+    told = np.where(group < 10, domain, -1) if known else None
+    data = canonical(Rows(x, y[:, None] * 1.0, group if size > 1 else None, known=told))
+    settings = Settings((2,), "linear", family, "constant", None, max_iter=max_iter)
+    bench, single = fit_one(data, np.arange(2), settings)
+    return data, bench, scatter(bench, single, 2).mixture
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student", "poisson"])
+def test_jumps_reach_the_maximum_of_plain_em_in_fewer_steps(family):
+    data, _, start = started(family)
+    plain, quick = em.run(data, start, 2000, 1e-11, penalised=False), climb(data, start, 2000, 1e-11)
+    assert plain.converged
+    assert quick.converged
+    assert quick.n_iter < plain.n_iter / 2
+    assert_allclose(quick.mixture.lines()[1], plain.mixture.lines()[1], atol=1e-3)
+
+
+def test_no_jump_that_lowers_the_likelihood_is_kept():
+    data, _, start = started("student", noise=1.5)
+    heights = [climb(data, start, steps, 1e-12).log_likelihood[0] for steps in range(1, 20)]
+    assert np.diff(heights).min() > -1e-8
+    assert (np.diff(heights)[:10] == 0).any()  # so a jump was taken back
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("known", [False, True])
+def test_random_starts_of_plain_lines_agree_and_end_near_a_maximum(size, known):
+    data, bench, start = started("gaussian", size, known, noise=0.3, max_iter=500)
+    first, last = (climb(data, start, steps, 1e-9).log_likelihood[0] for steps in (1, 500))
+    assert last - first < 1
+    assert bench.agreement(2)[0] >= 3
+    if known:
+        assert start.lines()[1][1, 0] == pytest.approx([1, 0], abs=0.1)
