@@ -33,11 +33,14 @@ def test_jumps_reach_the_maximum_of_plain_em_in_fewer_steps(family):
     assert_allclose(quick.mixture.lines()[1], plain.mixture.lines()[1], atol=1e-3)
 
 
-def test_no_jump_that_lowers_the_likelihood_is_kept():
-    data, _, start = started("student", noise=1.5)
-    heights = [climb(data, start, steps, 1e-12).log_likelihood[0] for steps in range(1, 20)]
-    assert np.diff(heights).min() > -1e-8
-    assert (np.diff(heights)[:10] == 0).any()  # so a jump was taken back
+def test_a_jump_that_lowers_the_likelihood_is_taken_back(monkeypatch):
+    data, _, start = started("gaussian")
+    best = climb(data, start, 500, 1e-10)
+    far = start.with_experts(mean=start.experts.mean.shifted(5))
+    monkeypatch.setattr("deconfuse.solvers.climb._jump", lambda *_: far)
+    heights = [climb(data, start, steps, 1e-10).log_likelihood[0] for steps in (*range(1, 10), 2000)]
+    assert np.diff(heights).min() >= 0
+    assert heights[-1] == pytest.approx(best.log_likelihood[0], abs=1e-3)
 
 
 @pytest.mark.parametrize("size", [1, 3])

@@ -1,10 +1,12 @@
 """Workers on a Dask cluster. All that they hold comes from tasks, so Dask redoes what a lost worker had."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -17,6 +19,7 @@ from deconfuse.reading.table import stacked, taken
 
 try:
     import distributed
+    from dask.utils import funcname
 except ImportError:
     raise MissingExtraError("A scheduler needs Dask. Run: pip install 'deconfuse[dask]'") from None
 
@@ -26,6 +29,10 @@ T = TypeVar("T")
 WAYS = 16
 # A scheduler that is up answers at once, while workers may still be starting.
 CONNECT_SECONDS, WORKER_SECONDS = 10, 120
+# Room for all the arrays of one chunk, in blocks that are small enough to come from the heap.
+ROOM_BYTES, BLOCK_BYTES = 32_000_000, 120_000
+
+_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Cluster:
         return self.client.gather(self.keep(function, *items))
 
     def keep(self, function: Callable[..., Any], *items: Sequence[Any]) -> list[Any]:
-        return self.client.map(function, *items, pure=False)
+        return self.client.map(partial(_with_room, function), *items, key=funcname(function), pure=False)
 
     def exchange(self, count: int, function: Callable[..., Columns], *items: Sequence[Any]) -> list[Any]:
         return self._sent(self.keep(function, *items), 0, count)
@@ -57,6 +64,15 @@ class Cluster:
                 parcels = self.keep(stacked, [parcels[i : i + WAYS] for i in range(0, len(parcels), WAYS)])
             sent += self._sent(parcels, a, b)
         return sent
+
+
+def _with_room(function: Callable[..., T], *arguments: Any) -> T:
+    """Dask has glibc return freed memory at once, and fetching it anew makes a pass four times as slow.
+
+    The allocator cannot return what lies below a block in use, so that space serves array after array.
+    """
+    _thread.roof = [np.empty(BLOCK_BYTES, np.uint8) for _ in range(ROOM_BYTES // BLOCK_BYTES)][-1]
+    return function(*arguments)
 
 
 def _between(columns: Columns, low: int, high: int) -> Columns:
