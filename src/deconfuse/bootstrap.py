@@ -57,15 +57,11 @@ def resample(rows: Rows, rng: np.random.Generator) -> Rows:
     if rows.group is None and rows.weight is not None and not (rows.weight % 1).any():
         # Weight 3 is three rows, each of which is drawn or not.
         counts = rng.multinomial(int(rows.weight.sum()), rows.weight / rows.weight.sum())
-        return _take(replace(rows, weight=counts.astype(float)), np.flatnonzero(counts))
+        return replace(rows, weight=counts.astype(float)).take(np.flatnonzero(counts))
     group = np.arange(len(rows.x)) if rows.group is None else rows.group
     sizes = np.bincount(group)
     drawn = rng.integers(len(sizes), size=len(sizes))
     new = np.repeat(np.arange(len(drawn)), sizes[drawn])
     within = np.arange(len(new)) - (sizes[drawn].cumsum() - sizes[drawn])[new]
-    taken = _take(rows, np.argsort(group, kind="stable")[(sizes.cumsum() - sizes)[drawn][new] + within])
+    taken = rows.take(np.argsort(group, kind="stable")[(sizes.cumsum() - sizes)[drawn][new] + within])
     return taken if rows.group is None else replace(taken, group=new)
-
-
-def _take(rows: Rows, which: np.ndarray) -> Rows:
-    return replace(rows, **{name: values[which] for name, values in vars(rows).items() if values is not None})

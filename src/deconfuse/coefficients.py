@@ -8,7 +8,6 @@ import numpy as np
 from deconfuse.checks import check_choice, probability
 from deconfuse.columns import Columns
 from deconfuse.errors import InputError
-from deconfuse.experts.basis import Basis
 from deconfuse.mixture import Mixture
 from deconfuse.rows import Floats
 from deconfuse.solving import encoded
@@ -85,7 +84,7 @@ def _lines(model: "Model", mixture: Mixture) -> Iterator[Estimate]:
     small_sample = [(np.inf, 1.0)] * len(values)
     if known is not None:
         experts = mixture.experts
-        errors = _errors(_to_units(experts.mean.basis), known.mean) * experts.scale.unit
+        errors = _errors(experts.mean.basis.to_units(), known.mean) * experts.scale.unit
         if experts.dispersed:
             small_sample = list(zip(known.spare, known.inflation, strict=True))
     names, scale = ["intercept", *model.encoder.names], mixture.describe()["scale"]
@@ -101,21 +100,12 @@ def _gate(model: "Model", mixture: Mixture) -> Iterator[Estimate]:
     gate, known = mixture.gate, mixture.uncertainty
     if gate.constant or any(len(term) > 1 or term[0][1] for term in gate.basis.terms[1:]):
         return
-    to_units, names = _to_units(gate.basis), ["intercept", *model.encoder.names]
+    to_units, names = gate.basis.to_units(), ["intercept", *model.encoder.names]
     for k in range(1, mixture.n_domains):
         values = to_units @ (gate.coef[0, k] - gate.coef[0, 0])
         errors = values * np.nan if known is None else _errors(to_units, known.gate[k, :, k])
         for i in np.flatnonzero(to_units.any(axis=1)):
             yield Estimate("gate", k, None, "logit", f"gate: {names[i]}", values[i], errors[i])
-
-
-def _to_units(basis: Basis) -> Floats:
-    """(1 + encoded columns, size): from a line on standardised inputs to its intercept and slopes."""
-    inputs = basis.inputs
-    columns = [column for ((source, _),) in basis.terms[1:] for column in inputs.columns[source]]
-    slopes = np.zeros((len(inputs.unit), basis.size))
-    slopes[columns, np.arange(1, basis.size)] = 1 / inputs.unit[columns]
-    return np.vstack([np.eye(1, basis.size) - inputs.center @ slopes, slopes])
 
 
 def _errors(to_units: Floats, covariance: Floats) -> Floats:

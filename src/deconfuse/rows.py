@@ -1,6 +1,6 @@
 """Encoded data, as solvers and mixtures take it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,3 +18,7 @@ class Rows:
     group: Ints | None = None  # (rows,) codes from 0; a row that stands alone has a code of its own
     weight: Floats | None = None  # (rows,) above 0; weight 3 means three copies
     known: Ints | None = None  # (rows,) the domain, or -1; the rows of a group never disagree
+
+    def take(self, which: np.ndarray) -> "Rows":
+        """Groups keep their codes, which may then have gaps."""
+        return replace(self, **{name: rows[which] for name, rows in vars(self).items() if rows is not None})

@@ -133,6 +133,14 @@ class Basis:
         shared = [bool(term) and term[0][0] in self.shared for term in self.terms]
         return np.flatnonzero(np.repeat(shared, self.widths))
 
+    def to_units(self) -> Floats:
+        """(1 + encoded columns, size): from the coefficients of straight lines to intercept and slopes."""
+        inputs = self.inputs
+        columns = [column for ((source, _),) in self.terms[1:] for column in inputs.columns[source]]
+        slopes = np.zeros((len(inputs.unit), self.size))
+        slopes[columns, np.arange(1, self.size)] = 1 / inputs.unit[columns]
+        return np.vstack([np.eye(1, self.size) - inputs.center @ slopes, slopes])
+
     @cached_property
     def _blocks(self) -> list[Term | Ints]:
         """The terms, with each run of straight lines as its columns, which are taken in one go."""

@@ -198,12 +198,8 @@ class Experts:
 
         They are in the units of x and of y, or of the root or log of y where that is the scale.
         """
-        basis, coef = self.mean.basis, self.mean.coef[0] * self.scale.unit
-        inputs = basis.inputs
-        columns = [column for ((source, _),) in basis.terms[1:] for column in inputs.columns[source]]
-        slopes = np.zeros((*coef.shape[:2], len(inputs.unit)))
-        slopes[..., columns] = coef[..., 1:] / inputs.unit[columns]
-        return coef[..., 0] + self.scale.center[:, 0] - slopes @ inputs.center, slopes
+        lines = self.mean.coef[0] * self.scale.unit @ self.mean.basis.to_units().T
+        return lines[..., 0] + self.scale.center[:, 0], lines[..., 1:]
 
     def spread(self) -> Floats:
         """(domains, outputs, 1): the noise at typical inputs, in the units of y."""

@@ -1,7 +1,7 @@
 """The last fit, on all rows, and the solution that it gives."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,10 @@ class Data:
         pool = canonical(pooled_rows(rows, POOL_ROWS[settings.expert]) if many else rows)
         return cls(pool, everything or (rows if many else None))
 
+    @cached_property
+    def discounted(self) -> Chunk:
+        return discounted(self.pool)
+
 
 def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...] = ()) -> Run:
     smooth = _penalised(data, mixture, settings)
@@ -58,31 +62,33 @@ def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, 
         tol = TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"]
     if settings.family != "auto" and "experts" not in frozen:
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(data.pool.y))
-    pool = replace(discounted(data.pool), dtype=np.float32) if smooth else data.pool
     # Penalties that tune themselves can lower the likelihood, which then cannot judge a jump.
     loop = partial(em.run, penalised=smooth) if smooth or tuned else climb
+    source: Chunk | Source
     if data.everything is None:
+        pool = replace(data.discounted, dtype=np.float32) if smooth else data.pool
         chunks = pool.split()
         source = InMemory(chunks, remember=True) if len(chunks) > 1 else pool
-        return loop(source, mixture, settings.max_iter, tol, frozen=frozen)
-    everything = data.everything
-    if isinstance(everything, Rows):
-        single = smooth or (settings.tol is None and _well_spread(pool, mixture))
+    elif isinstance(data.everything, Rows):
+        single = smooth or (settings.tol is None and _well_spread(data.pool, mixture))
         tol = max(tol, SINGLE_TOLERANCE) if single else tol
-        chunks = replace(whole(everything), dtype=np.float32 if single else np.float64).split()
-        everything = InMemory(
-            chunks, len(everything.x) * _cells(mixture.experts.mean.basis.size) < KEPT_CELLS
-        )
-        return loop(everything, mixture, settings.max_iter, tol, frozen=frozen)
-    # The mixture may travel to every shard in every pass, and unused splines would be nearly all of it.
+        rows = replace(whole(data.everything), dtype=np.float32 if single else np.float64)
+        source = InMemory(rows.split(), len(rows) * _cells(mixture.experts.mean.basis.size) < KEPT_CELLS)
+    else:
+        light = _without_unused_splines(mixture)
+        run = loop(data.everything, _with_inputs(mixture, light), settings.max_iter, tol, frozen=frozen)
+        return replace(run, mixture=_with_inputs(run.mixture, {new: old for old, new in light.items()}))
+    return loop(source, mixture, settings.max_iter, tol, frozen=frozen)
+
+
+def _without_unused_splines(mixture: Mixture) -> dict[Inputs, Inputs]:
+    """The mixture may travel to every shard in every pass, and they would be nearly all of it."""
     bases = [surface.basis for surface in mixture.surfaces().values()]
     used = {source for basis in bases for term in basis.terms for source, band in term if band}
-    light = {
+    return {
         inputs: replace(inputs, splines={s: spline for s, spline in inputs.splines.items() if s in used})
         for inputs in {basis.inputs for basis in bases}
     }
-    run = loop(everything, _with_inputs(mixture, light), settings.max_iter, tol, frozen=frozen)
-    return replace(run, mixture=_with_inputs(run.mixture, {new: old for old, new in light.items()}))
 
 
 def _with_inputs(mixture: Mixture, swaps: dict[Inputs, Inputs]) -> Mixture:
@@ -120,6 +126,6 @@ def solution(data: Data, run: Run, order: Ints, settings: Settings, **details: A
     mixture, smooth = run.mixture.domains(order), _penalised(data, run.mixture, settings)
     by_domain = [name for name in run.totals if name in ("rows", "groups") or name[1] == "gram"]
     totals = {name: run.totals[name][:, order] for name in by_domain}
-    pool = discounted(data.pool) if smooth else data.pool
+    pool = data.discounted if smooth else data.pool
     known = uncertainty(pool, mixture, totals, run.freedom[0, order], smooth)
     return Solution(replace(mixture, uncertainty=known), run.converged, run.n_iter, **details)

@@ -80,8 +80,7 @@ def pooled_rows(rows: Rows, size: int) -> Rows:
     for column in np.flatnonzero(np.ptp(rows.x.T.compress(keep, axis=1), axis=1) == 0):
         others = np.flatnonzero(rows.x[:, column] != rows.x[keep.argmax(), column])
         keep[others[np.argsort(lot[others])[:KNOWN_GROUPS]]] = True
-    kept = np.flatnonzero(keep)
-    return replace(rows, **{name: values[kept] for name, values in vars(rows).items() if values is not None})
+    return rows.take(np.flatnonzero(keep))
 
 
 def discounted(data: Chunk) -> Chunk:

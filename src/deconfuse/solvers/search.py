@@ -1,5 +1,6 @@
 """The default solver: explore with more domains than needed, then merge those that do not conflict."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,6 @@ from deconfuse.solvers.em import Run
 from deconfuse.solvers.explore import explore
 from deconfuse.solvers.finish import Data, finish, numbering, solution
 from deconfuse.solvers.rethread import rethread
-from deconfuse.solvers.sample import discounted
 from deconfuse.solvers.scatter import QUORUM, scatter
 from deconfuse.solvers.start import fit_one, with_gate
 from deconfuse.solvers.workbench import Workbench, better
@@ -42,7 +42,7 @@ def fit(
     with one_blas_thread():
         report("Fitting one function", 0.0)
         data = Data.of(rows, settings, everything)
-        bench, single = fit_one(discounted(data.pool), sources, settings)
+        bench, single = fit_one(data.discounted, sources, settings)
         try:
             return _solve(data, sources, bench, single, report)
         except KeyboardInterrupt:
@@ -59,7 +59,7 @@ def _solve(data: Data, sources: Ints, bench: Workbench, single: Run, report: Pro
     if chosen.count == 1 and settings.family == "auto" and has_bound(bench.data.y[0], bench.data.copies):
         # A free noise model would close in on the pile, and pull the one curve away from the other rows.
         settings = replace(settings, family="gaussian")
-        plain, single = fit_one(discounted(data.pool), sources, settings)
+        plain, single = fit_one(data.discounted, sources, settings)
         bench, chosen = replace(plain.enriched(), record=bench.record), Rung(single, [])
     report("Choosing the noise and the number of functions", 0.6)
     bench = replace(bench, searching=False)
@@ -94,44 +94,57 @@ def _deserves(bench: Workbench, more: Rung, chosen: Rung) -> bool:
 
 def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
     """The fit whose domains all conflict, or the nearest that is allowed, and the bench to go on with."""
-    settings, rich = bench.settings, bench.enriched()
+    settings, rivals = bench.settings, []
     allowed = settings.n_domains or range(max(bench.n_known, 1), MAX_DOMAINS + 1)
-
-    def enriched(run: Run) -> Rung:
-        if rich.revised or not isinstance(settings.gate, str):
-            run = rich.settle(with_gate(run.mixture, settings.gate))
-        return Rung.of(rich, bench.note(noise.choose_slopes(rich, noise.choose_tails(rich, run)), "enrich"))
-
-    rivals = []
     if settings.expert == "linear" and len(allowed) == 1:
-        # Straight lines have few local optima: starts that agree on conflicting domains have found the fit.
-        own = replace(bench, rng=np.random.default_rng(settings.seed + 1))
-        run, straight = scatter(own, single, allowed[0]), bench.straight(single)
-        rivals = [enriched(run if straight else rethread(own, run))]
-        agreed = bench.agreement(allowed[0])[0] >= min(QUORUM, settings.n_init)
-        if straight and agreed and not rivals[0].agreeing:
-            return rich, rivals[0]
-    most, run = max(FIRST_LIMIT, min(allowed) + 2), single
+        rival, sure = _from_random_starts(bench, single, allowed[0])
+        if sure:
+            return bench.enriched(), rival
+        rivals.append(rival)
+    run, chosen = _from_exploring(bench, single, allowed)
+    rich = bench.enriched()
+    if run.mixture.n_domains > chosen.count + 1:
+        rich, chosen = weigh_branches(bench, single, chosen)
+    if chosen.count >= min(allowed):
+        return rich, max([chosen, *rivals], key=lambda rung: rung.run.score)
+    while chosen.count < min(allowed):
+        chosen = above(rich, chosen)
+    return rich, chosen
+
+
+def _from_random_starts(bench: Workbench, single: Run, count: int) -> tuple[Rung, bool]:
+    """Straight lines have few local optima, so starts that agree on conflicting domains are sure."""
+    own = replace(bench, rng=np.random.default_rng(bench.settings.seed + 1))
+    run, straight = scatter(own, single, count), bench.straight(single)
+    rung = _enriched(bench, run if straight else rethread(own, run))
+    agreed = bench.agreement(count)[0] >= min(QUORUM, bench.settings.n_init)
+    return rung, straight and agreed and not rung.agreeing
+
+
+def _from_exploring(bench: Workbench, single: Run, allowed: Collection[int]) -> tuple[Run, Rung]:
+    """The fit with the highest evidence, and what merging leaves of it."""
+    most, run, rich = max(FIRST_LIMIT, min(allowed) + 2), single, bench.enriched()
     while True:
         run = explore(bench, run, most)
-        chosen = descend(rich, enriched(run), allowed)
+        chosen = descend(rich, _enriched(bench, run), allowed)
         if run.mixture.n_domains < most or chosen.count < most - 2 or most >= max(allowed):
             break
         most *= 2
     if chosen.count == 1 and single.mixture.n_domains == 1:
         if run.mixture.n_domains > 1:
             # What is left after merging can be worse than the function that was never split.
-            chosen = max(chosen, enriched(single), key=lambda rung: rung.run.score)
+            chosen = max(chosen, _enriched(bench, single), key=lambda rung: rung.run.score)
         layered = bench.note(moves.layer(bench, single, LAYERS), "layer")
         if layered.score > run.score + bench.margin:
-            chosen = descend(rich, enriched(explore(bench, layered, MAX_DOMAINS)), allowed)
-    if run.mixture.n_domains > chosen.count + 1:
-        rich, chosen = weigh_branches(bench, single, chosen)
-    if chosen.count < min(allowed):
-        while chosen.count < min(allowed):
-            chosen = above(rich, chosen)
-        return rich, chosen
-    return rich, max([chosen, *rivals], key=lambda rung: rung.run.score)
+            chosen = descend(rich, _enriched(bench, explore(bench, layered, MAX_DOMAINS)), allowed)
+    return run, chosen
+
+
+def _enriched(bench: Workbench, run: Run) -> Rung:
+    rich, gate = bench.enriched(), bench.settings.gate
+    if rich.revised or not isinstance(gate, str):
+        run = rich.settle(with_gate(run.mixture, gate))
+    return Rung.of(rich, bench.note(noise.choose_slopes(rich, noise.choose_tails(rich, run)), "enrich"))
 
 
 def _ladder(bench: Workbench, chosen: Rung) -> dict[int, Rung]:
@@ -155,7 +168,7 @@ def _ladder(bench: Workbench, chosen: Rung) -> dict[int, Rung]:
 
 def _finish(data: Data, bench: Workbench, run: Run) -> Run:
     if len(data.pool) > len(bench.data) and (bench.revised or data.everything is not None):
-        bench = replace(bench, data=replace(discounted(data.pool), dtype=np.float32))
+        bench = replace(bench, data=replace(data.discounted, dtype=np.float32))
         run = bench.settle(run.mixture, rounds=2, steps=3)
     run = noise.sharpen(bench, run)
     return bench.note(finish(data, run.mixture, bench.settings, bench.frozen), "finish")
