@@ -61,7 +61,7 @@ def counted(number: int, noun: str) -> str:
 def hinted(values: np.ndarray, **hints: Any) -> np.ndarray:
     """Attach what the source knows about a column: `category`, `text`, `decimal`, `date_order`, `folder`.
 
-    Hints live in the dtype, so they follow the column through any selection of rows.
+    The result is a view. Hints live in the dtype, so they follow the column through any selection of rows.
     """
     return values.view(np.dtype(values.dtype.str, metadata=hints))
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from deconfuse.columns import Columns, hinted, listing
-from deconfuse.encoding import as_labels, medium_of
+from deconfuse.encoding import medium_of
 from deconfuse.encoding.coders import WEEKDAYS
 from deconfuse.encoding.dates import weekdays
+from deconfuse.encoding.labels import coded_labels
 from deconfuse.errors import InputError
 from deconfuse.leaks import leaks
 from deconfuse.observations import Mask, from_zero, observe
@@ -28,7 +29,7 @@ BINS = (4, 12)  # coarse for few rows, fine for many; the better is kept
 LEAST_SKILL = 0.05
 LEAST_GAIN = 6.0
 
-SWITCH_ROWS = 1_000
+SWITCH_ROWS = 1_000  # each is predicted at every level of every candidate
 MAX_SWITCH_LEVELS = 12  # each costs a prediction, and more are seldom a few regimes
 MAX_SWITCHES = 30  # candidates, for the same cost
 NOISE_BINS = 8  # the noise may grow with the answer
@@ -155,12 +156,6 @@ def switch_in_words(column: str) -> str:
     )
 
 
-def worst_first(found: "Assignment") -> Ints:
-    """The rows that no domain explains."""
-    rows = np.flatnonzero(found.fits_no_domain)
-    return rows[np.argsort(-found.outlier_score[rows], kind="stable")]
-
-
 def spread_rows(n: int, most: int) -> Ints:
     """All rows, or the same random ones each time, in order. Every nth row would fall in step with cycles."""
     return np.arange(n) if n <= most else np.sort(np.random.default_rng(0).choice(n, most, replace=False))
@@ -179,10 +174,9 @@ def _readable(name: str, values: np.ndarray) -> Profile:
 def _views(profile: Profile) -> Iterator[_View]:
     name, numbers = profile.name, profile.numbers
     if profile.kind == "category":
-        labels = as_labels(name, profile.values)[0]
-        levels = sorted(set(labels) - {None})
-        codes = {label: code for code, label in enumerate([*levels, None])}
-        yield _View(name, np.array([codes[label] for label in labels]), levels, quoted=True)
+        labels, codes, _ = coded_labels(name, profile.values)
+        places = np.append(from_zero(np.array(labels, object)), len(labels))
+        yield _View(name, places[codes], sorted(labels), quoted=True)
         return
     yield from _cuts(name, numbers, dated=profile.kind == "date")
     if profile.kind == "date":

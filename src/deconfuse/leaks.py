@@ -2,11 +2,12 @@
 
 import numpy as np
 
-SAMPLE_ROWS = 5_000
+SAMPLE_ROWS = 5_000  # a leak holds on nearly every row, so more would show nothing new
 MIN_ROWS = 10  # fewer can agree by chance
 # A copy or a sum may be rounded and have slips: this share of rows must agree, to this part of the spread.
 AGREEING_SHARE = 0.95
 TOLERANCE = 0.005
+DEPENDENT = 1e-8  # a column that adds less than this part of its length to those before it is only rounding
 
 
 def leaks(columns: dict[str, np.ndarray], y: np.ndarray) -> tuple[list[str], list[str]]:
@@ -50,7 +51,7 @@ def _summands(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     if len(names) < 2 or len(x) < max(MIN_ROWS, len(names) + 2):
         return []
     # Among columns that determine each other, least squares would spread the ones into fractions.
-    free = np.abs(np.diag(np.linalg.qr(x, mode="r"))) > 1e-8 * np.linalg.norm(x, axis=0)
+    free = np.abs(np.diag(np.linalg.qr(x, mode="r"))) > DEPENDENT * np.linalg.norm(x, axis=0)
     signs = np.zeros(len(names))
     signs[free] = np.linalg.lstsq(x[:, free], target)[0].round().clip(-1, 1)
     if np.count_nonzero(signs) < 2 or not _vanishes(target - x @ signs, target):

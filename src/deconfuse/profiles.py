@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from deconfuse.encoding import as_numbers
 from deconfuse.encoding.dates import read_days
 from deconfuse.encoding.kinds import Kind, kind_of
 from deconfuse.encoding.labels import coded_labels
+from deconfuse.encoding.numbers import as_numbers, has_fractions
 
 # Whole numbers that chance would have repeated this often, yet are all different, were handed out.
 MISSED_REPEATS = 8
@@ -45,7 +45,7 @@ class Profile:
 
     @property
     def is_whole(self) -> bool:
-        return self.kind != "date" and bool((self.present % 1 == 0).all())
+        return self.kind != "date" and not has_fractions(self.present)
 
     @property
     def is_named_id(self) -> bool:

@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import pytest
 
 from deconfuse.cli.output import write_csv
 
@@ -25,3 +26,16 @@ def test_a_column_with_a_result_s_name_is_kept(tmp_path, capsys):
     rows = written(tmp_path, {"domain": ["a.org"]}, {"domain": np.array([1])})
     assert rows == [["domain_input", "domain"], ["a.org", "1"]]
     assert "domain_input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("formula", ["=1", "-1-1", "-1e-5+A1", "-1\n+A1", "-1\nA1+1", "\t1", "\r1", "-A1"])
+def test_one_formula_among_negative_numbers_becomes_text(tmp_path, formula):
+    rows = written(tmp_path, {"a": ["-1.5", formula, "-2e-05"]}, {"b": np.arange(3)})
+    assert [cell for cell, _ in rows[1:]] == ["-1.5", f"'{formula}", "-2e-05"]
+
+
+def test_long_ids_beside_gaps_come_back(tmp_path):
+    assert written(tmp_path, {"id": [2**60 + 1, None]}, {"b": np.arange(2)})[1:] == [
+        [str(2**60 + 1), "0"],
+        ["", "1"],
+    ]

@@ -57,3 +57,12 @@ def test_an_infinite_value_is_refused_with_its_place(values):
 def test_a_column_of_words_is_refused(cells):
     with pytest.raises(InputError, match="must hold numbers"):
         as_numbers("a", texts(*cells))
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_long_column_names_its_slips_and_reads_its_other_spellings(mark):
+    cells = [f"1{mark}5"] * 500
+    numbers, (notice,) = as_numbers("a", hinted(texts(*cells, "n/a ", "oops", None), decimal=mark))
+    np.testing.assert_array_equal(numbers[-4:], [1.5, np.nan, np.nan, np.nan])
+    assert "1 cell without a number, read as missing: 'oops' in row 502" in notice
+    assert as_numbers("a", hinted(texts(*cells, "(2)"), decimal=mark))[0][-1] == -2

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from deconfuse.cli import main
 from deconfuse.large import fitting, shards
-from deconfuse.reading import pieces
+from deconfuse.reading import cutting
 
 
 @pytest.fixture
@@ -16,8 +16,8 @@ def shrink(monkeypatch):
 
     def apply():
         for name, value in {"LARGE_CELLS": 9000, "PIECE_CELLS": 9000, "PIECE_BYTES": 40_000}.items():
-            monkeypatch.setattr(pieces, name, value)
-        monkeypatch.setattr(pieces, "SMALL_BYTES", 2000)
+            monkeypatch.setattr(cutting, name, value)
+        monkeypatch.setattr(cutting, "SMALL_BYTES", 2000)
         monkeypatch.setattr(fitting, "LARGE_CELLS", 9000)
         monkeypatch.setattr(fitting, "MOST_ROWS", 1500)
         monkeypatch.setattr(fitting, "LEAST_ROWS", 1500)

@@ -170,3 +170,16 @@ finally:
     assert done.stdout.endswith("set()\n")
     assert not list(scratch.iterdir())
     assert not Path("run").exists()
+
+
+def test_cells_and_codes_that_look_like_numbers_keep_their_spelling(frame, shrink, run):
+    frame["x"] = frame.x.map("{:.3f}0".format)
+    frame["code"] = np.where(frame.index < 3000, np.resize(["250.10", "250.1"], 6000), "V45.1")
+    frame.to_csv("data", index=False)
+    shrink()
+    run(f"{FIT.replace('1e-13', '1e-5')} --group g --out run")
+    assert {"code=250.10", "code=V45.1"} <= set(load("run/model.safetensors").encoder.names)
+    assigned, typed = run("assign run data"), Path("data").read_text().splitlines()
+    assert "did not occur" not in assigned.stderr
+    for written in (assigned.stdout, Path("run/assignments.csv").read_text()):
+        assert [line.rsplit(",", 4)[0] for line in written.splitlines()] == typed

@@ -22,6 +22,7 @@ def find(text, header_row=None):
         ("Exported,2024-01-31\nBy,Ann\nRows,4\n\n" + HEADER + BODY, "Exported"),
         ("where,measured,measured\n" + HEADER + BODY, "measured"),
         (HEADER + ",kg,m\n" + BODY, "kg"),
+        (HEADER + ",$,-\n" + BODY, "$"),
         (HEADER + ",,(m)\n" + BODY, "(m)"),
         (HEADER + BODY + "Total,,105\n", "Total"),
         (HEADER + BODY + ",10,105\n", "105"),

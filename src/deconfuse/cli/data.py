@@ -16,7 +16,7 @@ from deconfuse.errors import InputError
 from deconfuse.large.answer import Answer
 from deconfuse.model import Assignment, Model
 from deconfuse.reading import ReadOptions, Table
-from deconfuse.reading.pieces import is_large
+from deconfuse.reading.cutting import is_large
 from deconfuse.reading.table import taken
 from deconfuse.rows import Ints
 from deconfuse.settings import Progress

@@ -70,7 +70,7 @@ def _body(columns: list[np.ndarray]) -> bytes:
     if sum(len(values) for values in columns if values.dtype.kind == "f") < MANY_FLOATS:
         return _joined([_texts(values) if values.dtype == object else _numbers(values) for values in columns])
     parts: list[list[str]] = []
-    with connect(threads=1) as database:
+    with connect() as database:
         for is_text, alike in groupby(columns, lambda values: values.dtype == object):
             run = list(alike)
             parts += map(_texts, run) if is_text else [_many_numbers(database, run)]

@@ -27,7 +27,8 @@ from deconfuse.large.shards import Pieces
 from deconfuse.large.workers import Workers, scratch_folder, threads
 from deconfuse.model import Model, classifies
 from deconfuse.reading import ReadOptions, Table
-from deconfuse.reading.pieces import Piece, cut
+from deconfuse.reading.cutting import cut
+from deconfuse.reading.pieces import Piece
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,12 @@ class Streamed:
     pieces: list[Piece]
 
     def answer(self, model: Model, reader: Reader, function: Callable[[Columns], Answer]) -> Results:
-        self.table.resolve(model.roles.features)
-        group = model.roles.group if model.roles.group and self.table.find(model.roles.group) else None
-        numbers = {
-            self.table.find(parser.name) for parser in reader.parsers if isinstance(parser, NumberCoder)
-        }
-        others = {self.table.find(name) for name, _ in model.roles.listed()} - numbers
-        pieces = Pieces.counted(self.workers, self._parsing_all_but(others))
+        table, roles = self.table, model.roles
+        table.resolve(roles.features)
+        group = roles.group if roles.group and table.find(roles.group) else None
+        numbers = {parser.name for parser in reader.parsers if isinstance(parser, NumberCoder)}
+        labels = {table.find(name) for name, _ in roles.listed() if name not in numbers}
+        pieces = Pieces.counted(self.workers, self._parsing_all_but(labels))
         tell(pieces.notices)
         return pieces.shards(reader, group, fitting.width_of(model)).answer(function)
 
@@ -64,10 +64,8 @@ class Streamed:
     def _survey(self, plan: Plan) -> tuple[Pieces, Sample]:
         counted, sample = survey(self.workers, self._parsing_all_but({plan.group, *plan.labels}), plan)
         # Codes such as 250.10 and V45.1 may look like numbers in some pieces, but their spelling counts.
-        mixed = (name for name in (*plan.target, *plan.others) if _is_partly_parsed(sample.columns[name]))
-        if codes := [
-            name for name in mixed if name not in plan.labels and kind_of(sample.columns[name]) == "category"
-        ]:
+        unlabelled = (name for name in (*plan.target, *plan.others) if name not in plan.labels)
+        if codes := [name for name in unlabelled if _has_parsed_labels(sample.columns[name])]:
             return self._survey(replace(plan, labels=(*plan.labels, *codes)))
         return counted, sample
 
@@ -93,8 +91,8 @@ class Streamed:
         return Plan(size, target, next(iter(group), None), others, known + (target if labelled else ()))
 
 
-def _is_partly_parsed(values: np.ndarray) -> bool:
-    return values.dtype.kind == "O" and float in map(type, values.tolist())
+def _has_parsed_labels(values: np.ndarray) -> bool:
+    return values.dtype.kind == "O" and float in map(type, values.tolist()) and kind_of(values) == "category"
 
 
 def _reader(prepared: Prepared, kind: str) -> Reader:

@@ -14,7 +14,7 @@ Kind = Literal["number", "date", "category"]
 
 SAMPLE_TEXTS = 1_000  # distinct ones: plenty to tell a kind by
 
-# 007 and 02134 are codes. Two digits, as in 07, are more often an hour or a month.
+# Between NULs, 007 and 02134 are codes. Two digits, as in 07, are more often an hour or a month.
 _CODE = re.compile(r"\x000\d{2,}\x00")
 
 
@@ -39,5 +39,5 @@ def kind_of(values: np.ndarray, weight: np.ndarray | None = None) -> Kind:
 
 def are_codes(cells: list) -> bool:
     """Whether texts that read as numbers are better taken as labels."""
-    joined = "\0".join(["", *map(str, cells), ""])
-    return "." not in joined and "," not in joined and bool(_CODE.search(joined))
+    has_marks = any("." in text or "," in text for text in map(str, cells))
+    return not has_marks and bool(_CODE.search("\0".join(["", *map(str, cells), ""])))

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -94,7 +95,8 @@ def _floats(cells: list[Any]) -> np.ndarray | None:
     with suppress(ValueError, TypeError):
         return np.fromiter(map(float, cells), float, len(cells))
     numbers: list[float] = []
-    remaining = map(float, map(_GAPS.get, cells, cells))
+    without_gaps: Iterator[Any] = map(_GAPS.get, cells, cells)
+    remaining = map(float, without_gaps)
     for _ in range(len(cells) // CELLS_PER_SLIP + 1):
         with suppress(ValueError, TypeError):
             numbers.extend(remaining)  # which keeps what it got before an error

@@ -20,7 +20,7 @@ from deconfuse.large.shards import Answers, Pieces, Prepare, Shards
 from deconfuse.large.workers import Workers
 from deconfuse.mixture import Solution
 from deconfuse.model import Model, Options, Roles
-from deconfuse.reading.pieces import LARGE_CELLS
+from deconfuse.reading.cutting import LARGE_CELLS
 from deconfuse.rows import Rows
 from deconfuse.settings import Progress
 from deconfuse.solvers.sample import weight_unit

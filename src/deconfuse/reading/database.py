@@ -9,9 +9,14 @@ from typing import Any
 _SETTINGS = ("autoinstall_known_extensions", "autoload_known_extensions", "enable_external_file_cache")
 
 
-def connect(threads: int | None = None) -> Any:
-    """A connection for one thread's use, which leaves the terminal alone."""
-    return _database(threads).cursor().execute("SET enable_progress_bar = false")
+def connect(for_piece: bool = True) -> Any:
+    """A connection for one caller, which leaves the terminal alone.
+
+    Pieces are worked on side by side, so each takes one thread. They share a database, since starting one
+    takes as long as reading a piece. A whole file gets all cores, and a database whose memory goes with it.
+    """
+    connection = _shared().cursor() if for_piece else _database()
+    return connection.execute("SET enable_progress_bar = false")
 
 
 def literal(path: Path) -> str:
@@ -19,9 +24,12 @@ def literal(path: Path) -> str:
     return glob.escape(str(path.absolute()))
 
 
-@cache  # starting one takes as long as reading a piece of a file
-def _database(threads: int | None) -> Any:
+@cache
+def _shared() -> Any:
+    return _database(threads=1)
+
+
+def _database(**more: Any) -> Any:
     import duckdb
 
-    config: dict[str, Any] = dict.fromkeys(_SETTINGS, False)
-    return duckdb.connect(config=config | ({"threads": threads} if threads else {}))
+    return duckdb.connect(config={**dict.fromkeys(_SETTINGS, False), **more})

@@ -13,6 +13,7 @@ from deconfuse.errors import InputError
 from deconfuse.reading.grid import Grid, Row
 
 SEPARATORS = "\t;|,"  # on a tie the first wins: commas also occur inside numbers and text
+# The separator is chosen on rows enough to outnumber any notes, or on fewer if they are very long.
 SAMPLE_ROWS = 200
 SAMPLE_CHARACTERS = 2_000_000
 

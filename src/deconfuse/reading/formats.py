@@ -1,10 +1,7 @@
 """Open a file of any supported format. Its contents decide which, since names and pipes do not tell."""
 
 import gzip
-import io
-import json
 import logging
-import re
 import sys
 import tempfile
 import zlib
@@ -15,22 +12,22 @@ from pathlib import Path
 import numpy as np
 from bs4.dammit import UnicodeDammit
 
-from deconfuse.columns import Columns, hinted, listing
-from deconfuse.encoding.cells import Cells, as_text, best_readings
+from deconfuse.columns import Columns, hinted
+from deconfuse.encoding.cells import Cells, best_readings
 from deconfuse.encoding.numbers import number_readings
 from deconfuse.errors import InputError
 from deconfuse.reading.delimited import find_separator, split_rows
 from deconfuse.reading.folders import read_folder, table_files, with_partitions
-from deconfuse.reading.grid import Grid
 from deconfuse.reading.layout import find_table
 from deconfuse.reading.parquet import read_parquet
+from deconfuse.reading.records import JSON_OBJECT, read_records
 from deconfuse.reading.table import ReadOptions, Table, stacked
+from deconfuse.reading.workbook import read_sheet
 
 MAX_COLUMNS = 20_000  # more than a spreadsheet can hold
-DECIMAL_SAMPLE_ROWS = 200
+DECIMAL_SAMPLE_ROWS = 200  # of every column, and one telling cell is enough
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-JSON_OBJECT = re.compile(r'(?:(?:#|//|```).*\n)*\s*(?:\[\s*)?\{\s*"')
 
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # decode gives its own message
 
@@ -54,6 +51,9 @@ def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
 def read_file(path: Path, options: ReadOptions) -> Table:
     data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     with naming(path):
+        # A failed job leaves such files. An empty CSV file may be what a job meant to write.
+        if not data and path.suffix.lower() in (".parquet", ".parq", ".pq"):
+            raise InputError("It is empty, which no Parquet file is. Copy or export it again.")
         return as_table(path, *_read(data, options), options)
 
 
@@ -107,7 +107,7 @@ def as_table(
     if len(columns) > MAX_COLUMNS:
         raise InputError(f"It has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}.")
     text = {name: values for name, values in columns.items() if values.dtype.kind == "O"}
-    hints = {"decimal": options.decimal or _decimal_mark(text) or decimal, "date_order": options.date_order}
+    hints = {"decimal": options.decimal or decimal_mark(text) or decimal, "date_order": options.date_order}
     hints["folder"] = str(path.absolute().parent)
     return Table(_source(path), columns | {name: hinted(v, **hints) for name, v in text.items()}, notices)
 
@@ -119,12 +119,12 @@ def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[str], str | 
     if format_of(data) == "parquet":
         return _parquet(data), [], None
     if format_of(data) == "workbook":
-        rows, notices = _sheet(data, options.sheet)
-        columns, more = find_table(Grid.of(rows), options.header_row)
+        rows, notices = read_sheet(data, options.sheet)
+        columns, more = find_table(rows, options.header_row)
         return columns, notices + more, None
     text, notices = decode(data, options.encoding)
     if JSON_OBJECT.match(text):
-        return _json_records(text), notices, None
+        return read_records(text), notices, None
     separator = find_separator(text, options.separator)
     columns, more = find_table(split_rows(text, separator), options.header_row)
     return columns, notices + more, suggested_decimal(separator)
@@ -146,7 +146,7 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
     return text, [notice] if used == "cp1252" and not encoding else []
 
 
-def _decimal_mark(columns: Columns) -> str | None:
+def decimal_mark(columns: Columns) -> str | None:
     """The mark that the file's columns show, for the sake of those that would read either way."""
     marks = set()
     for values in columns.values():
@@ -163,54 +163,3 @@ def _parquet(data: bytes) -> Columns:
         path = Path(folder, "table.parquet")
         path.write_bytes(data)
         return read_parquet(path)
-
-
-def _sheet(data: bytes, name: str | None) -> tuple[list[list[str]], list[str]]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        if name is not None and name not in book.sheet_names:
-            raise InputError(
-                f"It has no sheet {name!r}. Pass --sheet with one of {listing(book.sheet_names)}."
-            )
-        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        sheets = [
-            book.get_sheet_by_name(one, load_merged_cells=True) for one in ([name] if name else visible)
-        ]
-        sheets = [sheet for sheet in sheets if sheet.start]
-    except CalamineError as error:
-        raise InputError(
-            f"It is an archive or a damaged workbook ({error}). Save it as xlsx or CSV."
-        ) from None
-    if not sheets:
-        return [], []
-    sheet, *others = sorted(sheets, key=lambda sheet: -sheet.height)
-    notice = f"Read the longest sheet, {sheet.name!r}. For {listing(s.name for s in others)}, pass --sheet."
-    rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
-        for row in rows[top + 1 : bottom + 1]:  # a cell merged down the side is meant for each of its rows
-            row[column : column + 1] = rows[top][column : column + 1]
-    return rows, [notice] if others else []
-
-
-def _json_records(text: str) -> Columns:
-    """Objects one after another, or in one list. Numbers stay as typed."""
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-    between = re.compile(r"[\s,\[\]]*")
-    records, position = [], 0
-    try:
-        while (position := between.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-            record, end = decoder.raw_decode(text, position)
-            if not isinstance(record, dict):
-                raise json.JSONDecodeError("Expecting an object", text, position)
-            records.append(record)
-            position = end
-    except json.JSONDecodeError as error:
-        raise InputError(f"It is not valid JSON Lines ({error}). Correct that line.") from None
-    names = dict.fromkeys(name for record in records for name in record)
-    return {name: np.array([_json_text(record.get(name)) for record in records], object) for name in names}
-
-
-def _json_text(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -132,7 +132,8 @@ def _find_header(rows: Grid, filled: list[int], shape: Shape) -> tuple[int, int]
         return (wide[0], wide[0] + 1) if first_is_names else (-1, wide[0])
     below = rows[header + 1] if header + 1 < len(rows) else []
     # One word beside a label is more likely a slip in the first row of data.
-    has_units = shape.is_words(below) and (shape.count(below)[1] > 1 or len(_filled(below)) == 1)
+    n_cells = sum(not _is_gap(cell) for cell in below)
+    has_units = shape.is_words(below) and (shape.count(below)[1] > 1 or n_cells == 1)
     return header, header + 1 + has_units
 
 

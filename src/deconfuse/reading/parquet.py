@@ -16,8 +16,7 @@ _KEPT = ("FLOAT", "DOUBLE", "INTEGER", "BIGINT", "BLOB", "STRUCT(bytes BLOB, pat
 
 
 def read_parquet(path: Path, rows: range | None = None) -> Columns:
-    # Ranges are read side by side, so each takes one thread.
-    with _opened(path, None if rows is None else 1) as table:
+    with _opened(path, for_piece=rows is not None) as table:
         exact = [
             f"#{place}" if str(kind).replace('"', "") in _KEPT else f"#{place}::VARCHAR"
             for place, kind in enumerate(table.types, 1)
@@ -29,7 +28,7 @@ def read_parquet(path: Path, rows: range | None = None) -> Columns:
 
 
 def parquet_shape(path: Path) -> tuple[int, int]:
-    with _opened(path, 1) as table:
+    with _opened(path, for_piece=True) as table:
         return table.shape
 
 
@@ -39,13 +38,13 @@ def _unmasked(array: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _opened(path: Path, threads: int | None) -> Iterator[Any]:
+def _opened(path: Path, for_piece: bool) -> Iterator[Any]:
     import duckdb
 
-    with connect(threads) as database:
+    with connect(for_piece) as database:
         try:
             yield database.read_parquet(literal(path), hive_partitioning=False)
         except duckdb.Error as error:
             path.open("rb").close()  # a file that is missing or forbidden is not damaged
-            reason = str(error).replace(str(path.absolute()), "").splitlines()[0]
+            reason = str(error).replace(str(path.absolute()), path.name).splitlines()[0]
             raise InputError(f"It is a damaged Parquet file ({reason}). Copy or export it again.") from None

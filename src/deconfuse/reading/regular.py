@@ -23,8 +23,8 @@ def regular_columns(
     """Floats at the places `numbers`, and text elsewhere. None if any row or cell needs a closer look."""
     import duckdb
 
-    # DuckDB keeps the spaces after a separator, which may hide a quote, and it reads '+-1' as a number.
-    if separator == " " or ' "' in text or "+-" in text:
+    # DuckDB has its own rules for spaces beside a separator or a quote, and it reads '+-1' as a number.
+    if separator == " " or any(sign in text for sign in (' "', '" ', "+-")):
         return None
     types = {f"c{place}": "VARCHAR" for place in range(width)}
     cells = (f"{_NUMBER.format(name)} AS {name}" if i in numbers else name for i, name in enumerate(types))
@@ -32,12 +32,17 @@ def regular_columns(
         _QUERY.format(", ".join(cells)),
         {"separator": separator, "types": types, "gaps": list(USUAL_GAPS)},
     )
-    with tempfile.TemporaryDirectory(prefix="deconfuse-") as folder, connect(threads=1) as database:
+    with tempfile.TemporaryDirectory(prefix="deconfuse-") as folder, connect() as database:
         (path := Path(folder, "rows.csv")).write_bytes(text.encode(errors="surrogatepass"))
         try:
             found = database.execute(query, given | {"path": literal(path)}).fetchnumpy().values()
         except duckdb.Error:
             return None
     columns = [np.ma.filled(values, np.nan if place in numbers else "") for place, values in enumerate(found)]
-    maybe_empty = np.all([np.isnan(columns[place]) for place in numbers], axis=0)
-    return columns if len(columns[0]) == n_rows and not maybe_empty.any() else None
+    return columns if len(columns[0]) == n_rows and not _has_empty_row(columns) else None
+
+
+def _has_empty_row(columns: list[np.ndarray]) -> bool:
+    rows = np.flatnonzero(np.all([np.isnan(values) for values in columns if values.dtype != object], axis=0))
+    texts = [values for values in columns if values.dtype == object]
+    return any(not any(values[row].strip() for values in texts) for row in rows.tolist())

@@ -26,11 +26,14 @@ COLOURS = (
 )
 GREY, INK = "#9aa0a6", "#202124"
 PANEL = (5.0, 3.6)  # inches: its text stays readable at the width of a phone
+# What a panel has room for.
 MAX_BARS = 16
 MAX_TICKS = 8
-MAX_LEGEND = 8  # beyond so many domains, a legend would cover the plot
+MAX_LEGEND = 8  # domains
 MAX_LETTERS = 48
-MAX_TICK_LETTERS = 24  # room for a range of dates
+MAX_TICK_LETTERS = 24  # a range of dates fits
+# Points are spread sideways where this many rows share a value, over this part of the way to the next.
+TIED_ROWS, JITTER = 20, 0.3
 # The scores by which K may have been chosen, the likeliest first.
 SCORES = ("evidence", "held_out_log_likelihood", "bic", "log_likelihood")
 
@@ -146,8 +149,8 @@ def main_axis(study: Study, name: str | None = None, target: int = 0) -> Axis:
 
 def _points(ax: Axes, axis: Axis, y: Floats, rows: np.ndarray, colours: Any) -> None:
     x, distinct = axis.x[rows], np.unique(axis.x[~np.isnan(axis.x)])
-    if 1 < len(distinct) < len(x) / 20:  # ties would hide each other
-        x = x + np.diff(distinct).min() * np.random.default_rng(0).uniform(-0.3, 0.3, len(x))
+    if 1 < len(distinct) < len(x) / TIED_ROWS:
+        x = x + np.diff(distinct).min() * np.random.default_rng(0).uniform(-JITTER, JITTER, len(x))
     size = float(np.clip(500 / np.sqrt(len(x) + 1), 5, 22))
     ax.scatter(x, y[rows], s=size, color=colours, alpha=0.4, linewidths=0, rasterized=True)
 

@@ -9,14 +9,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
 
 from deconfuse import __version__
-from deconfuse.explain import Explanation, worst_first
+from deconfuse.explain import Explanation
 from deconfuse.report import plot
 from deconfuse.report.curves import BAND
 from deconfuse.report.summarise import SURE, Study
 from deconfuse.report.tables import data_url, examples, row_table, value_text
 
+# Each plot takes about a tenth of a second.
 MAX_TARGETS = 3
-MAX_INPUTS = 4  # drawn beyond the first; each plot takes time
+MAX_INPUTS = 4  # drawn beyond the first
+# The page's lists are for a glance. The files have the rest.
 MAX_ROWS = 12
 MAX_EXPLANATIONS = 6
 SMALL = (5.0, 2.9)  # inches
@@ -29,7 +31,7 @@ _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "deconfuse", "text.usetex":
 def render(study: Study, explanations: list[Explanation], command: str | None) -> bytes:
     model, found, summary = study.model, study.found, study.model.summary()
     tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
-    misfits, unsure = worst_first(found)[:MAX_ROWS], study.least_sure(MAX_ROWS)
+    misfits, unsure = study.worst(MAX_ROWS), study.least_sure(MAX_ROWS)
     pages = Environment(
         loader=PackageLoader("deconfuse.report", ""),
         autoescape=True,

@@ -17,8 +17,8 @@ from deconfuse.rows import Floats, Ints
 SAMPLE_ROWS = 6_000  # more points only overprint
 ROWS_OF_A_DOMAIN = 300  # added for each, so that a rare one still shows
 TRACED_GROUPS = 60  # more lines hide each other
-ROWS_OF_A_TRACE = 100
-RANKING_BINS = 12
+ROWS_OF_A_TRACE = 100  # a panel is too narrow to show more turns
+RANKING_BINS = 12  # enough to see a curve rise and fall, with hundreds of rows in each
 SURE = 0.9  # a row whose domain is less likely than this is uncertain
 
 
@@ -117,6 +117,11 @@ class Study:
     @cached_property
     def unsure(self) -> Mask:
         return self.found.has_target & (self.certainty < SURE)
+
+    def worst(self, most: int) -> Ints:
+        """Of the rows that no domain explains."""
+        rows = np.flatnonzero(self.found.fits_no_domain)
+        return rows[np.argsort(-self.found.outlier_score[rows], kind="stable")[:most]]
 
     def least_sure(self, most: int) -> Ints:
         """The most uncertain rows. Those of a group are equally so, and its first stands for all."""

@@ -15,9 +15,9 @@ from deconfuse.report.summarise import Study
 from deconfuse.rows import Ints
 
 MAX_INPUTS = 5  # beside each listed row; more would not fit across a page
-MAX_LETTERS = 200
-THUMBNAIL = (96, 96)
+MAX_LETTERS = 200  # of a cell: a few lines
 # With these the pictures of a page stay under a megabyte.
+THUMBNAIL = (96, 96)
 MAX_LABELS = 48
 EXAMPLES = {"image": 5, "pixels": 5, "text": 2}
 
