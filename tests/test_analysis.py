@@ -268,3 +268,13 @@ def test_the_band_of_a_lone_input_is_the_models_interval():
     found = curves(study, study.inputs()[0], 0)
     bounds = estimator.predict_interval({"dose": found.x[20:-20]}, domain=1, level=BAND)
     assert_allclose(found.band[1, :, 20:-20].T, bounds)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+@pytest.mark.parametrize("seed", [10, 26, 30])
+def test_bic_takes_no_domain_of_a_few_rows_that_happen_to_lie_in_a_line(family, seed):
+    rng = np.random.default_rng(seed)
+    x, second = rng.uniform(-2, 2, (60, 2)), rng.random(60) < 0.3
+    y = np.where(second, 3 - x[:, 0], 2 * x[:, 0]) + 0.2 * rng.normal(size=60)
+    model = MixtureRegressor(expert="linear", family=family, gate="constant", criterion="bic")
+    assert model.fit(x, y if family == "gaussian" else np.exp(y / 2)).n_domains_ == 2

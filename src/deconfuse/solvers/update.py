@@ -29,6 +29,9 @@ CAUTION = 1.5
 LONGEST_LOG_STEP = 2.0
 # An expert with this many spare rows knows its own noise.
 ENOUGH_ROWS = 50
+# With up to this many spare rows, its variance is at least this share of the usual one. The bound then falls
+# away fast, since many rows do not lie close by chance.
+FEW_ROWS, TIGHTEST = 8, 0.15
 # The log of a family's dispersion. At the lower end a negative binomial is a Poisson.
 LOG_DISPERSION = (-12.0, 6.0)
 
@@ -50,10 +53,10 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
     cost, count = mean.cost.sum(axis=2) + 0.5 * np.log1p(totals["groups"]), freedom.sum(axis=1)
     changes: dict[str, Any] = {"mean": mean.surface}
     if experts.dispersed:
-        generalised = isinstance(experts, GeneralisedExperts)
-        spread = (
-            _dispersion(experts, totals) if generalised else _spread(experts, totals, mean, tune, penalised)
-        )
+        if isinstance(experts, GeneralisedExperts):
+            spread = _dispersion(experts, totals, mean)
+        else:
+            spread = _spread(experts, totals, mean, tune, penalised)
         changes["log_variance"], cost = spread.surface, cost + spread.cost.sum(axis=2)
         count = count + domains * outputs + spread.freedom[..., 1:].sum(axis=(1, 2, 3))
         inliers = 2 * totals["log_variance", "gram"][..., 0, 0]
@@ -116,25 +119,37 @@ def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penali
     # What the new means gain over the old ones, at which the statistics were taken.
     gain = np.vecdot(mean.surface.coef - experts.mean.coef, totals["mean", "gradient"])
     squares = np.maximum(squares - gain, 0.02 * squares)
-    # A nearly empty expert borrows one row's worth of noise from the others, or it would collapse.
-    level = experts.level[..., 0]
-    pooled = (count * level).sum(axis=1, keepdims=True) / (count.sum(axis=1, keepdims=True) + 1e-9)
-    borrowed, freedom = (1.0, mean.freedom.sum(axis=-1)) if penalised else (1e-6, 0)
-    spare = np.maximum(count - freedom, 0)
-    borrowed *= np.maximum(1 - spare / ENOUGH_ROWS, 1e-6)
-    factor = (squares + borrowed * np.exp(pooled - level)) / (spare + borrowed)
+    level, spare = experts.level[..., 0], np.maximum(count - mean.freedom.sum(axis=-1), 0)
+    usual = _usual(level, count)
+    if penalised:
+        # A nearly empty expert borrows one row's worth of noise from the others, or it would collapse.
+        borrowed = np.maximum(1 - spare / ENOUGH_ROWS, 1e-6)
+        factor = (squares + borrowed * np.exp(usual - level)) / (spare + borrowed)
+    else:
+        factor = np.maximum((squares + 1e-9) / (count + 1e-9), np.exp(_least(usual, spare) - level))
     return Step(step.surface.shifted(np.log(np.maximum(factor, 1e-6))), step.cost, step.freedom)
 
 
-def _dispersion(experts: Experts, totals: Statistics) -> Step:
+def _dispersion(experts: GeneralisedExperts, totals: Statistics, mean: Step) -> Step:
     """A bounded Newton step on the log of a family's dispersion."""
-    curvature, level = totals["log_variance", "gram"][..., 0], experts.log_variance.coef
-    level = (level + (totals["log_variance", "gradient"] / (curvature + 1e-9)).clip(-1, 1)).clip(
+    curvature, old = totals["log_variance", "gram"][..., 0], experts.log_variance.coef
+    level = (old + (totals["log_variance", "gradient"] / (curvature + 1e-9)).clip(-1, 1)).clip(
         *LOG_DISPERSION
     )
-    return Step(
-        replace(experts.log_variance, coef=level), 0.5 * np.log1p(10 * curvature[..., 0]), 0 * level + 1
-    )
+    if not experts.law.whole:
+        rows = totals["rows"][..., None, None]
+        level = np.maximum(level, _least(_usual(old, rows), rows - mean.freedom.sum(axis=-1, keepdims=True)))
+    cost = 0.5 * np.log1p(10 * curvature[..., 0])
+    return Step(replace(experts.log_variance, coef=level), cost, np.ones_like(level))
+
+
+def _usual(level: Floats, rows: Floats) -> Floats:
+    return (rows * level).sum(axis=1, keepdims=True) / (rows.sum(axis=1, keepdims=True) + 1e-9)
+
+
+def _least(usual: Floats, spare: Floats) -> Floats:
+    """Of a log variance: the likelihood has no bound where an expert closes in on a few rows in a line."""
+    return usual + np.log(TIGHTEST) * np.maximum(spare / FEW_ROWS, 1) ** 2
 
 
 def _between(old: Floats, squares: Floats, doubts: Floats, groups: Floats, least: Floats) -> Floats:
