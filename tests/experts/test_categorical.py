@@ -51,5 +51,5 @@ def test_an_embedding_weighs_as_much_as_one_number():
     features = Features.fit(
         Chunk.of(Rows(x, x[:, :1]), slice(None)), np.r_[0, [1] * 40], 0, np.random.default_rng(0)
     )
-    variances = features.of(x).var(axis=0)
+    variances = features.design(x)[:, 1:].var(axis=0)
     assert [variances[0], variances[1:].sum()] == pytest.approx([0.5, 0.5], rel=1e-3)

@@ -1,7 +1,7 @@
 """Experts whose answers are labels: a softmax for each domain, over the labels that it uses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ from deconfuse.rows import Floats, Ints
 FREQUENCIES = (0.5, 4.0)
 # Standardised inputs and falls are cut here, which keeps them finite in single precision.
 FARTHEST = 1e6
+# This many features stay in the processor's cache, and this many rows keep a product of matrices efficient.
+CACHED, LEAST_ROWS = 100_000, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +54,29 @@ class Features:
         frequency[varies] = draws * reads[source] * pace
         return cls(inputs.center, unit, frequency, rng.uniform(0, 2 * np.pi, n_waves).astype(np.float32))
 
-    def of(self, x: Floats) -> Floats:
-        """(rows, columns + waves), in single precision."""
-        lines = ((x - self.center) / self.unit).clip(-FARTHEST, FARTHEST).astype(np.float32)
-        waves = np.cos(lines @ self.frequency + self.phase) * (2 / max(len(self.phase), 1) ** 0.5)
-        return np.hstack([lines, waves])
+    def design(self, x: Floats) -> Floats:
+        """(rows, 1 + columns + waves) in single precision: a 1, and then the features."""
+        first = 1 + len(self.center)
+        design = np.empty((len(x), first + len(self.phase)), np.float32)
+        design[:, 0], design[:, 1:first] = 1, ((x - self.center) / self.unit).clip(-FARTHEST, FARTHEST)
+        for rows in self.blocks(len(x)) if len(self.phase) else ():
+            waves = design[rows, 1:first] @ self.frequency
+            waves += self.phase
+            np.multiply(np.cos(waves, out=waves), 2 / len(self.phase) ** 0.5, out=design[rows, first:])
+        return design
 
-    def straight(self) -> Self:
-        return type(self)(self.center, self.unit, self.frequency[:, :0], self.phase[:0])
+    def times(self, x: Floats, matrix: Floats) -> Floats:
+        """The design times a matrix, without ever holding that of all rows."""
+        return np.concatenate([self.design(x[rows]) @ matrix for rows in self.blocks(len(x))])
+
+    def blocks(self, n_rows: int) -> list[slice]:
+        step = max(CACHED // (1 + len(self.center) + len(self.phase)), LEAST_ROWS)
+        return [slice(start, start + step) for start in range(0, n_rows or 1, step)]
+
+    def choices(self) -> list[Self]:
+        """The lines alone, and then all features if there are waves."""
+        lines = replace(self, frequency=self.frequency[:, :0], phase=self.phase[:0])
+        return [lines, self] if len(self.phase) else [self]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,9 +130,9 @@ class CategoricalExperts:
 
     def _log_softmax(self, chunk: Chunk) -> Floats:
         """(starts, domains, classes, rows)"""
-        design = chunk.remember(self.features, lambda: self.features.of(chunk.x))
+        coef = np.vstack([self.intercepts[self.uses], self.slopes[self.uses].T])
         logits = np.full((*self.uses.shape, len(chunk)), -np.inf)
-        logits[self.uses] = self.slopes[self.uses] @ design.T + self.intercepts[self.uses, None]
+        logits[self.uses] = chunk.remember(self, lambda: self.features.times(chunk.x, coef).T)
         logits -= logits.max(axis=2, keepdims=True)
         return logits - np.log(np.exp(logits).sum(axis=2, keepdims=True))
 

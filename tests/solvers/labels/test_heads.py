@@ -4,7 +4,8 @@ from sklearn.linear_model import LogisticRegression
 
 from deconfuse.chunks import Chunk
 from deconfuse.rows import Rows
-from deconfuse.solvers.labels.heads import Heads, climb
+from deconfuse.solvers.labels.climbing import climb
+from deconfuse.solvers.labels.heads import Heads
 
 
 def test_one_domain_is_penalised_logistic_regression_on_the_kept_rows():

@@ -1,12 +1,14 @@
 """Features on their principal axes, where they are uncorrelated and the least of them can be dropped."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from deconfuse.chunks import Chunk
-from deconfuse.experts.categorical import CategoricalExperts, Features
+from deconfuse.experts.categorical import Features
 from deconfuse.rows import Floats
 from deconfuse.solvers.labels.heads import Heads
 
@@ -28,7 +30,7 @@ class Axes:
 
     @classmethod
     def fit(cls, features: Features, data: Chunk) -> Self:
-        x = features.of(data.x)
+        x = features.design(data.x)[:, 1:]
         mean = np.average(x, axis=0, weights=data.copies.astype(np.float32))
         x -= mean
         rows = slice(None, None, len(x) // SAMPLE_ROWS + 1)
@@ -51,10 +53,18 @@ class Axes:
         count = max(SEARCH_AXES, min(wanted, SEARCH_PRODUCTS // (len(self.data) * n_classes)))
         return replace(self.data, x=np.ascontiguousarray(self.data.x[:, : count + 1]))
 
-    def experts(self, heads: Heads, factor: Floats, stray: Floats) -> CategoricalExperts:
-        """The heads on the features themselves, with the factors and strays of their calibration."""
-        coef = heads.coef * factor[:, None, None]
-        slopes = (coef[..., 1:] @ self.directions.T).astype(np.float32)
-        stray = np.maximum(stray, heads.foreign * heads.uses.sum(axis=1))
-        parts = slopes, coef[..., 0] - slopes @ self.mean, heads.uses, stray
-        return CategoricalExperts(self.features, heads.foreign, *(part[None] for part in parts))
+    def on(self, data: Chunk) -> Self:
+        """The same axes, with other rows."""
+        return replace(self, data=replace(data, x=self.features.times(data.x, self._basis)))
+
+    def on_features(self, heads: Heads, factor: Floats, wrong: Floats) -> Heads:
+        """Heads on the leading axes, as calibrated heads on the features themselves."""
+        coef = heads.coef * factor[:, None, None] @ self._basis[:, : heads.coef.shape[2]].T
+        return replace(heads, coef=coef.astype(np.float32), wrong=wrong)
+
+    @cached_property
+    def _basis(self) -> Floats:
+        """From a design of the features to one of the axes."""
+        basis = block_diag(np.float32(1), self.directions)
+        basis[0, 1:] = -self.mean @ self.directions
+        return basis

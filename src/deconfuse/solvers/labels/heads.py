@@ -1,22 +1,17 @@
-"""One softmax for each domain, fitted together by climbing the penalised likelihood of the mixture."""
+"""One softmax for each domain, and the likelihood of their mixture."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.categorical import with_strays
 from deconfuse.mixture import bayes
 from deconfuse.rows import Floats, Ints
 
-INTERCEPT_PENALTY = 0.01  # wide, but it keeps the intercept of a label without rows finite
 LEAST_STRAY = 1e-4  # one wrong label must not overrule a whole group
 MOST_STRAY = 0.7  # beyond this the labels are no task with errors, but noise
-# The curvature of the log-likelihood for each row of a label, once most rows are well predicted.
-CURVATURE = 0.1
 LOWEST_LOGIT = -40.0  # below the top one. Lower ones would make subnormal numbers, which are very slow
 
 
@@ -27,13 +22,14 @@ class Heads:
     coef: Floats  # (domains, classes, columns)
     shares: Floats  # (domains,)
     stray: float  # the share of labels that are drawn evenly from all classes
+    wrong: Floats  # (domains,) the share of the others that are drawn evenly from the domain's own
     n_iter: int = 0
     converged: bool = False
 
     @classmethod
     def blank(cls, uses: np.ndarray, penalty: Floats, columns: int, stray: float = LEAST_STRAY) -> Self:
         coef = np.zeros((*uses.shape, columns), np.float32)
-        return cls(uses, penalty, coef, np.full(len(uses), 1 / len(uses)), stray)
+        return cls(uses, penalty, coef, np.full(len(uses), 1 / len(uses)), stray, np.zeros(len(uses)))
 
     @property
     def foreign(self) -> float:
@@ -44,8 +40,20 @@ class Heads:
         """(domains, classes, rows)"""
         proba = np.full((*self.uses.shape, len(x)), self.foreign, np.float32)
         for k, own in enumerate(self.uses):
-            proba[k, own] = with_strays(_softmax(self.coef[k, own], x), self.stray, len(own))
+            proba[k, own] = self.tempered(k, self.softmax(k, x))
         return proba
+
+    def softmax(self, domain: int, x: Floats) -> Floats:
+        """(the domain's labels, rows)"""
+        logits = self.coef[domain, self.uses[domain]] @ x.T
+        logits -= logits.max(axis=0)
+        odds = np.exp(np.maximum(logits, LOWEST_LOGIT, out=logits), out=logits)
+        odds /= odds.sum(axis=0)
+        return odds
+
+    def tempered(self, domain: int, softmax: Floats) -> Floats:
+        own = with_strays(softmax, float(self.wrong[domain]), int(self.uses[domain].sum()))
+        return with_strays(own, self.stray, self.uses.shape[1])
 
 
 def labels_of(data: Chunk) -> Ints:
@@ -65,93 +73,51 @@ def stray_share(data: Chunk, uses: np.ndarray, members: Floats) -> float:
     return float(np.clip(weights[~uses[:, labels_of(data)]].sum() / (room + 1), LEAST_STRAY, MOST_STRAY))
 
 
-def climb(
-    heads: Heads, data: Chunk, kept: np.ndarray, max_iter: int, tol: float, members: Floats | None = None
-) -> Heads:
-    """Fit to the rows marked `kept`, until a step gains less than `tol` for each row.
-
-    With `members` (domains, groups), groups are held in those domains and not inferred.
-    """
-    objective = _Objective(heads, data, kept, members)
-    options = {"maxiter": max_iter, "ftol": tol, "gtol": 0, "maxcor": 6}
-    found = minimize(objective, objective.start, jac=True, method="L-BFGS-B", options=options)
-    return replace(objective.heads(found.x), n_iter=found.nit, converged=found.status != 1)
-
-
 class _Own(NamedTuple):
-    """The kept rows that have one of a domain's labels: only these bear on its softmax."""
+    """The kept rows that can be a domain's and have one of its labels: only these bear on its softmax."""
 
     rows: Ints
     x: Floats
     labels: Ints  # counted among the domain's own
 
 
-class _Objective:
-    """The loss for each row and its gradient, in parameters scaled to a curvature near 1."""
+class Likelihood:
+    """Of the rows marked `kept`. With `members` (domains, groups), domains are given and not inferred."""
 
-    def __init__(self, heads: Heads, data: Chunk, kept: np.ndarray, members: Floats | None) -> None:
-        self.first, self.data, self.kept, self.members = heads, data, kept, members
-        labels, uses = labels_of(data), heads.uses
+    def __init__(
+        self, uses: np.ndarray, data: Chunk, kept: np.ndarray, members: Floats | None = None
+    ) -> None:
+        self.data, self.kept, self.members = data, kept, members
         self.copies = data.copies * kept
-        self.mass = self.copies.sum()
+        self.n_rows = self.copies.sum()
         self.groups = data.weight * (data.total(kept.astype(float)) > 0)
-        self.own = []
-        for used in uses:
-            rows = np.flatnonzero(used[labels] & kept)
-            self.own.append(_Own(rows, data.x[rows], (np.cumsum(used) - 1)[labels[rows]]))
+        labels, self.own = labels_of(data), []
+        known = np.full(len(data), -1) if data.known is None else data.to_rows(data.known)
+        for k, used in enumerate(uses):
+            rows = np.flatnonzero(used[labels] & kept & ((known < 0) | (known == k)))
+            x = data.x if len(rows) == len(data) else data.x[rows]
+            self.own.append(_Own(rows, x, (np.cumsum(used) - 1)[labels[rows]]))
 
-        domain, label = np.nonzero(uses)
-        self.prior = np.repeat(heads.penalty[domain, None], data.x.shape[1], axis=1).astype(np.float32)
-        self.prior[:, 0] = INTERCEPT_PENALTY
-        counts = (np.bincount(labels, self.copies, uses.shape[1]) / uses.sum(axis=0).clip(1))[label]
-        variances = data.remember("variances", lambda: np.einsum("ij,ij->j", data.x, data.x) / len(data))
-        slopes = (CURVATURE * counts[:, None] * variances + self.prior).ravel()
-        self.scale = np.sqrt(np.r_[slopes, 1 + heads.shares * self.groups.sum()] / self.mass)
-        self.start = np.r_[heads.coef[uses].ravel(), np.log(heads.shares)] * self.scale
-
-    def heads(self, point: Floats) -> Heads:
-        slopes, shares = np.split(point / self.scale, [self.prior.size])
-        coef = np.zeros_like(self.first.coef)
-        coef[self.first.uses] = slopes.reshape(self.prior.shape)
-        return replace(self.first, coef=coef, shares=np.exp(log_softmax(shares).clip(LOWEST_LOGIT)))
-
-    def __call__(self, point: Floats) -> tuple[float, Floats]:
-        heads, data = self.heads(point), self.data
+    def __call__(self, heads: Heads) -> tuple[float, Floats, Floats]:
+        """Sums over the rows: the loss, its gradient in `coef[uses]`, and the groups of each domain."""
+        data = self.data
         log_proba = np.tile(np.log(heads.foreign) * self.kept, (len(self.own), 1))
         errors = []
         for k, own in enumerate(self.own):
-            answer = _softmax(heads.coef[k, heads.uses[k]], own.x)
-            given = answer[own.labels, np.arange(len(own.rows))].astype(float)
-            proba = with_strays(given, heads.stray, heads.uses.shape[1])
+            answer, at = heads.softmax(k, own.x), (own.labels, np.arange(len(own.rows)))
+            given = answer[at].astype(float)
+            proba = heads.tempered(k, given)
             log_proba[k, own.rows] = np.log(proba)
-            answer[own.labels, np.arange(len(own.rows))] -= 1
-            errors.append((answer, (1 - heads.stray) * given / proba))
+            answer[at] -= 1
+            errors.append((answer, (1 - heads.stray) * (1 - heads.wrong[k]) * given / proba))
         if (members := self.members) is None:
             members, total = infer(data, log_proba, heads.shares)
         else:
             total = (members * (data.total(log_proba) + np.log(heads.shares)[:, None])).sum(axis=0)
 
-        slopes = []
-        for own, (error, not_stray), weight in zip(
-            self.own, errors, data.to_rows(members) * self.copies, strict=True
-        ):
+        slopes, weights = [], data.to_rows(members) * self.copies
+        for own, (error, not_stray), weight in zip(self.own, errors, weights, strict=True):
             pull = weight[own.rows] * not_stray
             error *= np.where(pull > np.exp(LOWEST_LOGIT / 2), pull, 0).astype(np.float32)
             slopes.append(error @ own.x)
-        coef, counts = (
-            heads.coef[heads.uses],
-            members @ self.groups + 1,
-        )  # one more group keeps a share above 0
-        shrink = self.prior * coef
-        loss = (shrink * coef).sum(dtype=float) / 2 - total @ self.groups - np.log(heads.shares).sum()
-        gradient = [(np.concatenate(slopes) + shrink).ravel(), heads.shares * counts.sum() - counts]
-        return loss / self.mass, np.concatenate(gradient) / (self.scale * self.mass)
-
-
-def _softmax(coef: Floats, x: Floats) -> Floats:
-    """(labels, rows)"""
-    logits = coef @ x.T
-    logits -= logits.max(axis=0)
-    odds = np.exp(np.maximum(logits, LOWEST_LOGIT, out=logits), out=logits)
-    odds /= odds.sum(axis=0)
-    return odds
+        return float(-total @ self.groups), np.concatenate(slopes), members @ self.groups

@@ -27,8 +27,8 @@ LEAST_CONTESTED = 0.035
 LEAST_DUE = 0.15
 
 
-def splits(jury: Jury, trial: Trial, rng: np.random.Generator) -> Iterator[Trial]:
-    """For each domain, the best way found to cut it in two."""
+def splits(jury: Jury, trial: Trial, forced: bool, rng: np.random.Generator) -> Iterator[Trial]:
+    """For each domain, the best way found to cut it in two. Unless `forced`, only one that gains is tuned."""
     data = jury.data
     proba = jury.refit(trial).proba(data.x)
     for k, members in enumerate(trial.members):
@@ -42,7 +42,8 @@ def splits(jury: Jury, trial: Trial, rng: np.random.Generator) -> Iterator[Trial
             parts = trial.members[both]
             parts[[k, -1]] *= [1 - side, side]
             starts.append(jury.hear(trial.uses[both], parts, trial.penalty[both], tune=False))
-        yield trimmed(jury, max(starts, key=jury.score))
+        best = max(starts, key=jury.score)
+        yield trimmed(jury, best) if forced or jury.score(best) > jury.score(trial) else best
 
 
 def is_sound(jury: Jury, more: Trial, fewer: Trial, single: Trial) -> bool:

@@ -18,11 +18,12 @@ DOUBT = 0.5  # the share of each row that is spread over all domains, so that a 
 def survey(jury: Jury, n_classes: int) -> tuple[Trial, LabelGraph]:
     """One classifier of all labels, and its label graph. A known domain is as good as a group."""
     data, labels = jury.data, labels_of(jury.data)
-    blind = replace(jury, data=replace(data, known=None))
+    blind = jury.blind()
     present = np.bincount(labels, minlength=n_classes)[None] > 0
     single = whole = blind.hear(present, np.ones((1, len(data.weight))))
     if len(jury.held) < len(data):
-        whole = replace(blind, enough=len(data)).hear(present, single.members, single.penalty, tune=False)
+        every_fold = replace(blind, sampled=False, enough=len(data))
+        whole = every_fold.hear(present, single.members, single.penalty, tune=False)
     groups = np.arange(len(data.weight))
     if data.known is not None:
         groups = np.where(data.known < 0, groups, -1 - data.known)

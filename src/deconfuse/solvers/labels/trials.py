@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.rows import Floats, Ints
-from deconfuse.solvers.labels.heads import Heads, climb, infer, labels_of, stray_share
+from deconfuse.solvers.labels.climbing import climb
+from deconfuse.solvers.labels.heads import Heads, infer, labels_of, stray_share
 
 FOLDS = 4
 # Folds are held out until they hold this many rows, which compare penalties and models well enough.
@@ -45,7 +47,9 @@ class Jury:
     data: Chunk
     max_iter: int
     seed: int
+    sampled: bool = False  # whether the data are a sample of the table, and so one fold is enough
     enough: int = ENOUGH_ROWS
+    tol: float = TRIAL_TOL
 
     @cached_property
     def fold(self) -> Ints:
@@ -57,7 +61,7 @@ class Jury:
 
     @cached_property
     def n_folds(self) -> int:
-        return min(FOLDS, len(self.data), -(-self.enough * FOLDS // len(self.data)))
+        return 1 if self.sampled else min(FOLDS, len(self.data), -(-self.enough * FOLDS // len(self.data)))
 
     @cached_property
     def held(self) -> Ints:
@@ -68,6 +72,10 @@ class Jury:
     def labels(self) -> Ints:
         """Of the rows that are held out."""
         return labels_of(self.data)[self.held]
+
+    def blind(self) -> Self:
+        """Without the known domains."""
+        return replace(self, data=replace(self.data, known=None))
 
     def score(self, trial: Trial) -> float:
         """The log-likelihood for each held-out row."""
@@ -110,7 +118,7 @@ class Jury:
         return Heads.blank(uses, penalty, self.data.x.shape[1], stray_share(self.data, uses, members))
 
     def _climb_one(self, heads: Heads, kept: np.ndarray, members: Floats | None) -> Heads:
-        return climb(heads, self.data, kept, min(self.max_iter, TRIAL_ITERATIONS), TRIAL_TOL, members)
+        return climb(heads, self.data, kept, min(self.max_iter, TRIAL_ITERATIONS), self.tol, members)
 
     def _climb(self, folds: list[Heads], members: Floats | None) -> list[Heads]:
         return [self._climb_one(heads, self.fold != i, members) for i, heads in enumerate(folds)]
@@ -127,14 +135,8 @@ class Jury:
             # A group that is held out whole has no other rows, and a known domain is no achievement.
             scores += total - infer(data, log_proba * (self.fold != i), heads.shares)[1]
             members += inferred / len(folds)
-        return Trial(
-            first.uses,
-            first.penalty,
-            members,
-            np.mean([h.shares for h in folds], axis=0),
-            proba,
-            scores,
-        )
+        shares = np.mean([heads.shares for heads in folds], axis=0)
+        return Trial(first.uses, first.penalty, members, shares, proba, scores)
 
     def _fits(self, trial: Trial, judge: Trial) -> Floats:
         """(domains,) each expert's mean log-likelihood on the held-out rows that `judge` gives it."""

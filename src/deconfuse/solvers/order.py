@@ -1,0 +1,21 @@
+"""The order in which a solver returns its domains."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from deconfuse.chunks import Chunk
+from deconfuse.rows import Floats, Ints
+
+
+def by_share(data: Chunk, members: Floats, uses: np.ndarray) -> Ints:
+    """The known domains, then the others by falling share. Ties go to the one with the first label."""
+    shares = data.to_rows(members) @ data.copies / data.copies.sum()
+    order = np.lexsort((uses.argmax(axis=1), -shares.round(6)))
+    return np.r_[: data.n_known, order[order >= data.n_known]]
+
+
+def pairs_in(order: Ints, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Pairs of domains under the numbers that they get in this order, sorted."""
+    number = order.argsort().tolist()
+    return sorted((min(number[a], number[b]), max(number[a], number[b])) for a, b in pairs)
