@@ -41,7 +41,8 @@ class Training:
     deconfusing_loss : "cross_entropy" or "squared"
         CSL publishes "squared", which hardly corrects the deconfusing net where it is sure and wrong.
     mixed_precision : bool, optional
-        Whether training on CUDA computes in bfloat16. By default, only a module of your own on images does.
+        Whether training computes in bfloat16, on devices that have instructions for it. By default, only a
+        module of your own on images does, and only on CUDA.
     """
 
     episodes_per_step: int | None = None

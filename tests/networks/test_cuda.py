@@ -113,7 +113,7 @@ def test_the_curves_are_recovered():
 
 @pytest.mark.parametrize("mixed", [False, True])
 def test_digit_and_colour_are_found(mixed):
-    model = MixtureClassifier(max_iter=12, training=Training(mixed_precision=mixed))
+    model = MixtureClassifier(expert="network", max_iter=12, training=Training(mixed_precision=mixed))
     model.fit(IMAGES[:1500], LABELS[:1500])
     assert {frozenset(own) for own in model.domain_classes_} == {frozenset("0123456789"), frozenset(COLOURS)}
     assert model_error(TASKS[1500:], LABELS[1500:], model.predict_all(IMAGES[1500:]), "zero_one").max() < 0.2

@@ -11,7 +11,7 @@ from deconfuse.datasets import three_curves
 
 torch = pytest.importorskip("torch")
 
-from deconfuse.networks import devices  # noqa: E402
+from deconfuse.networks import devices, learner  # noqa: E402
 from deconfuse.options import Options  # noqa: E402
 from deconfuse.rows import Rows  # noqa: E402
 from deconfuse.solvers import course, search  # noqa: E402
@@ -53,12 +53,36 @@ def test_steps_read_nothing_back_from_their_device(options, monkeypatch):
         model.fit(X, Y, GROUPS)
 
 
+@pytest.mark.parametrize("mixed", [None, True])
+def test_mixed_precision_trains_in_bfloat16_and_keeps_single_weights(mixed, monkeypatch):
+    seen = set()
+
+    def factory(n_outputs):
+        module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(1, n_outputs))
+        module.register_forward_hook(lambda net, x, output: seen.add((net.training, output.dtype)))
+        return module
+
+    monkeypatch.setattr(learner, "has_bfloat16", lambda device: True)
+    training = Training(learning_rate=0.05, mixed_precision=mixed)
+    model = MixtureRegressor(1, solver="osl", expert=factory, training=training, max_iter=50, device="cpu")
+    assert_allclose(model.fit(X, 2 * X[:, 0]).predict(X), 2 * X[:, 0], atol=0.03)
+    assert [dtype for trains, dtype in seen if trains] == [torch.bfloat16 if mixed else torch.float32]
+    assert model.model_.mixture.experts.networks.weights.dtype == np.float32
+
+
 def test_auto_leaves_a_gpu_to_images_and_wide_networks(monkeypatch):
     monkeypatch.setattr(devices, "is_present", lambda name: True)
     assert devices.device_for("auto", (5,), 10_000).type == "cpu"
     assert devices.device_for("auto", (5,), 10_000_000).type == "cuda"
     assert devices.device_for("auto", (3, 8, 8), 10_000).type == "cuda"
     assert devices.device_for("cuda", (5,), 10_000).type == "cuda"
+
+
+def test_the_callers_settings_of_cudnn_come_back():
+    with devices.seeded(0, "cpu"), devices.single_precision(torch.device("cuda")):
+        assert torch.backends.cudnn.deterministic
+    assert not torch.backends.cudnn.deterministic
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_a_pickle_opens_where_its_device_is_absent():

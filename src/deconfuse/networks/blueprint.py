@@ -103,7 +103,7 @@ class Wobble(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         if self.training and min(images.shape[2:]) >= LEAST_WOBBLED:
             noise = torch.empty(len(images), 2, 3, device=images.device).uniform_(-WOBBLE, WOBBLE)
-            with torch.autocast("cuda", enabled=False):  # half precision would blur the coordinates
+            with torch.autocast(images.device.type, enabled=False):  # bfloat16 would blur the coordinates
                 grid = affine_grid(torch.eye(2, 3, device=images.device) + noise, list(images.shape), False)
                 images = grid_sample(images, grid, padding_mode="border", align_corners=False)
         return images.contiguous(memory_format=torch.channels_last)

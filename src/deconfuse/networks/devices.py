@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -88,17 +88,15 @@ def seeded(seed: int, name: str) -> Iterator[None]:
 @contextmanager
 def single_precision(device: torch.device) -> Iterator[None]:
     """Left alone, CUDA rounds a convolution's inputs to 10 bits, and would not answer as a processor does."""
-    if device.type != "cuda":
-        yield
-        return
-    cudnn: Any = torch.backends.cudnn
-    # PyTorch 2.9 renamed the switch. It is one for all threads.
-    switch = (
-        _setting(cudnn.conv, fp32_precision="ieee")
-        if hasattr(cudnn, "conv")
-        else _setting(cudnn, allow_tf32=False)
-    )
-    with _one_at_a_time, switch:
+    cudnn = torch.backends.cudnn
+    # From PyTorch 2.9 on, each kind of layer has its own switch.
+    kinds = [getattr(cudnn, kind, None) for kind in ("conv", "rnn")]
+    switches = [_setting(kind, fp32_precision="ieee") for kind in kinds if hasattr(kind, "fp32_precision")]
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(_one_at_a_time)  # the switches hold for all threads
+            for switch in switches or [_setting(cudnn, allow_tf32=False)]:
+                stack.enter_context(switch)
         yield
 
 

@@ -21,8 +21,7 @@ class Learner:
         self.stack, self.training = stack, training
         self.velocity, self.squares = torch.zeros_like(stack.weights), torch.zeros_like(stack.weights)
         self.steps = stack.weights.new_zeros(len(stack), 1)
-        device = stack.weights.device
-        self._halved = bool(training.mixed_precision) and device.type == "cuda" and has_bfloat16(device)
+        self._halved = bool(training.mixed_precision) and has_bfloat16(stack.weights.device)
         self._looked: tuple[Tensor, Tensor] | None = None
 
     def keep(self, which: list[int]) -> None:
@@ -53,7 +52,7 @@ class Learner:
     def _run(self, x: Tensor, training: bool = False, reads: Tensor | None = None) -> Tensor:
         if not self._halved:
             return self.stack(x, training, reads)
-        with torch.autocast("cuda", torch.bfloat16):
+        with torch.autocast(x.device.type, torch.bfloat16):
             return self.stack(x, training, reads).float()
 
     def _step(self, weights: Tensor, gradient: Tensor, active: Tensor, rate: float) -> None:

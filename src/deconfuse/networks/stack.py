@@ -93,7 +93,7 @@ class Stack:
         if self.template.training:
             for name, tensor in self.fixed.items():
                 tensor[i] = own[name].detach()
-        return output[: len(x)]
+        return output[: len(x)].float()
 
     def _together(self, x: Tensor) -> Tensor:
         assert isinstance(self.template, nn.Sequential)

@@ -107,7 +107,7 @@ class Course:
         """Train these networks too. They are in the order of the starts, and share their fate."""
         training = self.recipe.training
         if training.mixed_precision is None:
-            training = replace(training, mixed_precision=heavy)
+            training = replace(training, mixed_precision=heavy and self.device.type == "cuda")
         self.learners.append(Learner(stack.to(self.device), training))
         return self.learners[-1]
 
