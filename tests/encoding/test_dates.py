@@ -42,3 +42,9 @@ def test_an_order_that_no_cell_shows_is_never_guessed():
 def test_an_impossible_date_is_named():
     _, _, (notice,) = read_days("a", np.array(["2024-02-28", "2024-02-30", "2024-03-01"], object))
     assert "'2024-02-30' in row 2" in notice
+
+
+def test_iso_dates_mean_the_same_alone_as_among_others():
+    cells = ["2024-02-29", "1969-12-31T23:59", "2024-01-31 10:11:12.345678", "NA"]
+    alone, among = (read_days("a", np.array(cells + more, object))[0] for more in ([], ["1 May 2024"]))
+    np.testing.assert_array_equal(alone, among[:-1])

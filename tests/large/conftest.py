@@ -18,7 +18,7 @@ def shrink(monkeypatch):
         for name, value in {"LARGE_CELLS": 9000, "PIECE_CELLS": 9000, "PIECE_BYTES": 40_000}.items():
             monkeypatch.setattr(cutting, name, value)
         monkeypatch.setattr(cutting, "SMALL_BYTES", 2000)
-        monkeypatch.setattr(fitting, "LARGE_CELLS", 9000)
+        monkeypatch.setattr(fitting, "SAMPLE_CELLS", 9000)
         monkeypatch.setattr(fitting, "MOST_ROWS", 1500)
         monkeypatch.setattr(fitting, "LEAST_ROWS", 1500)
         monkeypatch.setattr(shards, "SHARD_CELLS", 25_000)

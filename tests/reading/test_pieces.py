@@ -26,7 +26,7 @@ def _small_pieces(monkeypatch):
 def in_pieces(path, numbers=()):
     tables = [piece.parsing(numbers).read() for piece in cutting.cut(path, ReadOptions(), path.parent)[0]]
     assert len(tables) > 3
-    return tables, stacked([table.columns for table in tables])
+    return tables, stacked([table.columns for table in tables if table.n_rows])
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from itertools import groupby
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -10,11 +11,13 @@ import numpy as np
 from deconfuse.cli.terminal import tell
 from deconfuse.columns import Columns
 from deconfuse.encoding.cells import as_text
-from deconfuse.reading.database import connect
+from deconfuse.reading.database import borrow
 
 # DuckDB writes floats three times as fast as Python. With this many in a part, more parts are likely to
 # follow and repay its import.
 MANY_FLOATS = 30_000
+# On their way to bytes, lines are in memory five times over.
+CELLS_AT_ONCE = 500_000
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A dash for a gap, or a signed number with its marks, exponent, currency or unit.
@@ -34,7 +37,7 @@ class Lines(NamedTuple):
     """Some rows as CSV: the user's columns and then ours."""
 
     header: bytes
-    body: bytes
+    body: list[bytes]
     notices: list[str]
 
     @classmethod
@@ -50,13 +53,16 @@ class Lines(NamedTuple):
             if values.dtype.kind == "O" and isinstance(next(filter(None, values), None), _BYTES)
         ]
         header = _joined([[_cell(name)] for name in (*names, *added)])
-        return cls(header, _body([*own.values(), *added.values()]), notices)
+        columns = [*own.values(), *added.values()]
+        step = CELLS_AT_ONCE // len(columns)
+        parts = ([values[at : at + step] for values in columns] for at in range(0, len(columns[0]), step))
+        return cls(header, list(map(_body, parts)), notices)
 
     def write(self, file: BinaryIO, with_header: bool) -> None:
         if with_header:
             tell(self.notices)
             file.write(self.header)
-        file.write(self.body)
+        file.writelines(self.body)
 
 
 def _free(name: str, own: Columns, added: Columns) -> str:
@@ -70,7 +76,7 @@ def _body(columns: list[np.ndarray]) -> bytes:
     if sum(len(values) for values in columns if values.dtype.kind == "f") < MANY_FLOATS:
         return _joined([_texts(values) if values.dtype == object else _numbers(values) for values in columns])
     parts: list[list[str]] = []
-    with connect() as database:
+    with borrow() as database:
         for is_text, alike in groupby(columns, lambda values: values.dtype == object):
             run = list(alike)
             parts += map(_texts, run) if is_text else [_many_numbers(database, run)]
@@ -109,7 +115,7 @@ def _texts(values: np.ndarray) -> list[str]:
     # One search of the whole column spares most columns a look at each cell.
     whole = "\n".join(["", *cells, ""])
     if whole.count("\n") > len(cells) + 1 or any(mark in whole for mark in '",\r') or _SUSPECT.search(whole):
-        return list(map(_cell, cells))
+        return list(map(cache(_cell), cells))
     return cells
 
 

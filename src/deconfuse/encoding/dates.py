@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -27,6 +28,7 @@ _DATE = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_FIELD}[-/., ]+{_FIELD}(?:[-/., ]+(\d{{1,4}}))?"
     r"(?:(?:t|,? )(\d{1,2})((?::\d\d){1,2}(?:\.\d+)?) ?([ap]m)? ?(?:z|utc|gmt)?([-+]\d\d(?::?\d\d)?)?)?"
 )
+_ISO_LINES = re.compile(r"(?:[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?\n)*+", re.ASCII)
 
 
 def read_days(
@@ -63,10 +65,20 @@ def weekdays(days: np.ndarray) -> np.ndarray:
 
 def date_readings(cells: Cells) -> dict[str, np.ndarray]:
     """Each text's day under each order."""
-    return {
-        order: micro / _MICRO / SECONDS_PER_DAY
-        for order, micro in cells.readings(DATE_ORDERS, _parse).items()
-    }
+    iso = _iso_moments(cells)
+    readings = cells.readings(DATE_ORDERS, _parse) if iso is None else dict.fromkeys(DATE_ORDERS, iso)
+    return {order: micro / _MICRO / SECONDS_PER_DAY for order, micro in readings.items()}
+
+
+def _iso_moments(cells: Cells) -> np.ndarray | None:
+    """The quick way, for dates as programs write them. In microseconds since 1970."""
+    texts = list(compress(cells.texts, cells.present))
+    if _ISO_LINES.fullmatch("\n".join([*texts, ""])):
+        with suppress(ValueError):
+            micro = np.full(len(cells.texts), np.nan)
+            micro[cells.present] = np.array(texts, "datetime64[us]").astype(np.int64)
+            return micro
+    return None
 
 
 def is_date(text: str) -> bool:

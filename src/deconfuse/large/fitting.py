@@ -20,7 +20,6 @@ from deconfuse.large.shards import Answers, Pieces, Prepare, Shards
 from deconfuse.large.workers import Workers
 from deconfuse.mixture import Solution
 from deconfuse.model import Model, Options, Roles
-from deconfuse.reading.cutting import LARGE_CELLS
 from deconfuse.rows import Rows
 from deconfuse.settings import Progress
 from deconfuse.solvers.sample import weight_unit
@@ -28,6 +27,7 @@ from deconfuse.solving import ends_on_all_rows
 
 # Three times the search's own pool, and enough for a report and to tell an id from a measurement.
 SAMPLE_ROWS = 100_000
+SAMPLE_CELLS = 5_000_000  # drawing them takes several copies, and all must stay well under a gigabyte
 # A fit that sees only its sample gets as much as it can work through in minutes and hold in a few gigabytes.
 MOST_ROWS, MOST_CELLS = 1_000_000, 50_000_000
 # However wide the table, a sample has this many rows.
@@ -63,7 +63,7 @@ class Encoded:
 
 def sample_size(options: Options, labelled: bool, n_columns: int) -> int:
     rows, cells = (
-        (SAMPLE_ROWS, LARGE_CELLS) if ends_on_all_rows(options, labelled) else (MOST_ROWS, MOST_CELLS)
+        (SAMPLE_ROWS, SAMPLE_CELLS) if ends_on_all_rows(options, labelled) else (MOST_ROWS, MOST_CELLS)
     )
     return min(rows, max(cells // n_columns, LEAST_ROWS))
 

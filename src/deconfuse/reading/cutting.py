@@ -32,6 +32,7 @@ LARGE_CELLS = 10_000_000
 # A piece takes some tens of megabytes once it is read, and its work far outweighs the cost of handing it out.
 PIECE_CELLS = 2_500_000
 PIECE_BYTES = 4_000_000
+TEXT_WEIGHT = 3  # a cell of text takes the room of this many more numbers
 # The first and last pieces of CSV hold the header and the footer. They are read slowly, so they are shorter.
 END_SHARE = 1 / 8
 # A file of fewer bytes is one piece, and is not opened to be measured.
@@ -73,7 +74,7 @@ def _cells(path: Path) -> float:
     """Exactly for Parquet, and for text as the first bytes suggest."""
     data = packed = bytes_of(path, range(SMALL_BYTES))
     if format_of(data) == "parquet":
-        n_rows, n_columns = parquet_shape(path)
+        n_rows, n_columns, _ = parquet_shape(path)
         return n_rows * n_columns
     if format_of(data) == "gzip":
         data = zlib.decompressobj(wbits=31).decompress(packed)
@@ -91,8 +92,8 @@ def _pieces(whole: Piece, scratch: Path | None) -> list[Piece]:
         stored = Path(copy.name)
     kind = format_of(bytes_of(stored, range(SMALL_BYTES)))
     if kind == "parquet":
-        n_rows, n_columns = parquet_shape(stored)
-        step = PIECE_CELLS // n_columns
+        n_rows, n_columns, n_texts = parquet_shape(stored)
+        step = PIECE_CELLS // (n_columns + TEXT_WEIGHT * n_texts)
         spans = (range(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
         return [ParquetRows(**vars(whole), stored=stored, rows=rows) for rows in spans]
     return _text_pieces(whole, stored) if kind == "text" and stored.stat().st_size > PIECE_BYTES else [whole]

@@ -1,22 +1,25 @@
-"""DuckDB, which is imported only where it saves more time than that takes."""
+"""DuckDB, which stays off the network and the terminal, and is imported only when it is needed."""
 
 import glob
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-# It stays off the network, and keeps nothing of a file in memory once that is read.
-_SETTINGS = ("autoinstall_known_extensions", "autoload_known_extensions", "enable_external_file_cache")
+_OFF = ("autoinstall_known_extensions", "autoload_known_extensions", "enable_external_file_cache")
+_QUIET = "SET enable_progress_bar = false"
 
 
-def connect(for_piece: bool = True) -> Any:
-    """A connection for one caller, which leaves the terminal alone.
+def connect(threads: int | None = None) -> Any:
+    """A database of its own, whose memory goes with it."""
+    import duckdb
 
-    Pieces are worked on side by side, so each takes one thread. They share a database, since starting one
-    takes as long as reading a piece. A whole file gets all cores, and a database whose memory goes with it.
-    """
-    connection = _shared().cursor() if for_piece else _database()
-    return connection.execute("SET enable_progress_bar = false")
+    config: dict[str, Any] = dict.fromkeys(_OFF, False)
+    return duckdb.connect(config=config | ({"threads": threads} if threads else {})).execute(_QUIET)
+
+
+def borrow() -> Any:
+    """A connection to a database that stays open, for jobs that take less time than starting one."""
+    return _shared().cursor().execute(_QUIET)
 
 
 def literal(path: Path) -> str:
@@ -26,10 +29,4 @@ def literal(path: Path) -> str:
 
 @cache
 def _shared() -> Any:
-    return _database(threads=1)
-
-
-def _database(**more: Any) -> Any:
-    import duckdb
-
-    return duckdb.connect(config={**dict.fromkeys(_SETTINGS, False), **more})
+    return connect(threads=1)

@@ -12,11 +12,13 @@ from deconfuse.errors import InputError
 from deconfuse.reading.database import connect, literal
 
 # Numbers and bytes stay as they are, and so do the images of Hugging Face data sets. The rest becomes text.
-_KEPT = ("FLOAT", "DOUBLE", "INTEGER", "BIGINT", "BLOB", "STRUCT(bytes BLOB, path VARCHAR)")
+_NUMBERS = ("FLOAT", "DOUBLE", "INTEGER", "BIGINT")
+_KEPT = (*_NUMBERS, "BLOB", "STRUCT(bytes BLOB, path VARCHAR)")
 
 
 def read_parquet(path: Path, rows: range | None = None) -> Columns:
-    with _opened(path, for_piece=rows is not None) as table:
+    # Ranges are read side by side, so each takes one thread.
+    with _opened(path, None if rows is None else 1) as table:
         exact = [
             f"#{place}" if str(kind).replace('"', "") in _KEPT else f"#{place}::VARCHAR"
             for place, kind in enumerate(table.types, 1)
@@ -27,9 +29,11 @@ def read_parquet(path: Path, rows: range | None = None) -> Columns:
     return as_columns({n: _unmasked(array) for n, array in named if not n.startswith("__index_level_")})
 
 
-def parquet_shape(path: Path) -> tuple[int, int]:
-    with _opened(path, for_piece=True) as table:
-        return table.shape
+def parquet_shape(path: Path) -> tuple[int, int, int]:
+    """Its rows, its columns, and how many of those are not read as numbers."""
+    with _opened(path, 1) as table:
+        n_rows, n_columns = table.shape
+        return n_rows, n_columns, sum(str(kind) not in _NUMBERS for kind in table.types)
 
 
 def _unmasked(array: np.ndarray) -> np.ndarray:
@@ -38,10 +42,10 @@ def _unmasked(array: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _opened(path: Path, for_piece: bool) -> Iterator[Any]:
+def _opened(path: Path, threads: int | None) -> Iterator[Any]:
     import duckdb
 
-    with connect(for_piece) as database:
+    with connect(threads) as database:
         try:
             yield database.read_parquet(literal(path), hive_partitioning=False)
         except duckdb.Error as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from deconfuse.encoding.cells import USUAL_GAPS
-from deconfuse.reading.database import connect, literal
+from deconfuse.reading.database import borrow, literal
 
 _QUERY = """
 SELECT {} FROM read_csv($path, auto_detect = false, header = false, compression = 'none',
@@ -32,7 +32,7 @@ def regular_columns(
         _QUERY.format(", ".join(cells)),
         {"separator": separator, "types": types, "gaps": list(USUAL_GAPS)},
     )
-    with tempfile.TemporaryDirectory(prefix="deconfuse-") as folder, connect() as database:
+    with tempfile.TemporaryDirectory(prefix="deconfuse-") as folder, borrow() as database:
         (path := Path(folder, "rows.csv")).write_bytes(text.encode(errors="surrogatepass"))
         try:
             found = database.execute(query, given | {"path": literal(path)}).fetchnumpy().values()
