@@ -80,9 +80,8 @@ class Hill:
         if self.turns is None:
             return slopes
         parts = np.split(slopes.astype(np.float32), np.cumsum(self.first.uses.sum(axis=1))[:-1])
-        return np.vstack(
-            [part @ (turn.T if back else turn) for part, turn in zip(parts, self.turns, strict=True)]
-        )
+        turns = (turn.T if back else turn for turn in self.turns)
+        return np.vstack([part @ turn for part, turn in zip(parts, turns, strict=True)])
 
     def _heads(self, point: Floats) -> Heads:
         slopes, logits = np.split(point / self._scale, [self._prior.size])

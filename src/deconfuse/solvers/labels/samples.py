@@ -66,9 +66,8 @@ def bearing(table: Chunk, members: Floats, interest: Floats, size: int, rng: np.
     # A row of such a group counts in full for its expert, and as a part of the group for the shares.
     parts = np.where(settled, table.sizes, 1.0)[group]
     known = np.where(settled, members.argmax(axis=0), -1)[group]
-    data = replace(
-        data, row_weight=data.weighted(data.to_rows(parts)), weight=data.weight / parts, known=known
-    )
+    row_weight = data.weighted(data.to_rows(parts))
+    data = replace(data, row_weight=row_weight, weight=data.weight / parts, known=known)
     return _drawn(data, interest[order], size, rng)[0]
 
 

@@ -45,7 +45,7 @@ def fit(
         trial = starts.first_domains(jury, single, graph, allowed)
         grouped = graph.grouped and table.sizes is not None
         if sampled and (grouped or len(data) > samples.LONG * size):
-            choices, jury, single, trial = _look_again(table, size, choices, jury, single, trial, rng)
+            choices, jury, single, trial = _look_again(table, choices, jury, single, trial, rng)
         reachable = allowed if grouped else (max(min(allowed), trial.n_domains),)
         trial, tried = _grow(jury, trial, single, reachable, rng)
 
@@ -69,25 +69,17 @@ def fit(
 
 
 def _look_again(
-    table: Chunk,
-    size: int,
-    choices: list[Axes],
-    jury: Jury,
-    single: Trial,
-    trial: Trial,
-    rng: np.random.Generator,
+    table: Chunk, choices: list[Axes], jury: Jury, single: Trial, trial: Trial, rng: np.random.Generator
 ) -> tuple[list[Axes], Jury, Trial, Trial]:
     """All four on a new sample, with more of the groups that fit badly: a rare domain is among these."""
+    n_classes = single.uses.shape[1]
+    size = samples.search_rows(table, n_classes)
     data, members = samples.telling(table, hasty(choices[-1], jury, trial), size, rng)
     choices = [axes.on(data) for axes in choices]
-    jury = replace(jury, data=choices[-1].leading(single.uses.shape[1]))
-    one = jury.blind().hear(single.uses, np.ones((1, len(data.weight))), single.penalty, tune=False)
-    return (
-        choices,
-        jury,
-        one,
-        one if trial is single else jury.hear(trial.uses, members, trial.penalty, tune=False),
-    )
+    jury = replace(jury, data=choices[-1].leading(n_classes))
+    single = jury.blind().hear(single.uses, np.ones((1, len(data.weight))), single.penalty)
+    trial = single if trial.n_domains == 1 else jury.hear(trial.uses, members, trial.penalty)
+    return choices, jury, single, trial
 
 
 def _grow(

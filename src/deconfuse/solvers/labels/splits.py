@@ -48,12 +48,19 @@ def splits(jury: Jury, trial: Trial, forced: bool, rng: np.random.Generator) -> 
 
 def is_sound(jury: Jury, more: Trial, fewer: Trial, single: Trial) -> bool:
     """Whether a split predicts held-out rows better, and by a conflict."""
-    gains = (more.scores - fewer.scores) * jury.data.weight
-    better = gains.sum() > LEAST_DEVIATIONS * gains.std() * np.sqrt(len(gains))
-    rows = jury.weights(more).sum(axis=1)
-    better &= gains.sum() > min(LEAST_GAIN_OF_ALL * rows.sum(), LEAST_GAIN_OF_SMALLEST * rows.min())
     conflicting = len(agreeing(jury, more)) <= len(agreeing(jury, fewer))
-    return better and conflicting and not _follows_inputs(jury, more, single)
+    if not (_gains(jury, more, fewer) and conflicting) or _follows_inputs(jury, more, single):
+        return False
+    if not jury.sampled:
+        return True
+    # On the one fold of a sample, tuning can stop early. What the split gains by going on is not its own.
+    return _gains(jury, more, jury.hear(fewer.uses, fewer.members, more.penalty[:-1], tune=False))
+
+
+def _gains(jury: Jury, more: Trial, fewer: Trial) -> bool:
+    gains, rows = (more.scores - fewer.scores) * jury.data.weight, jury.weights(more).sum(axis=1)
+    least = min(LEAST_GAIN_OF_ALL * rows.sum(), LEAST_GAIN_OF_SMALLEST * rows.min())
+    return bool(gains.sum() > max(least, LEAST_DEVIATIONS * gains.std() * np.sqrt(len(gains))))
 
 
 def _halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.random.Generator) -> Floats:
