@@ -1,3 +1,4 @@
+import itertools
 import pickle
 from dataclasses import replace
 
@@ -10,14 +11,16 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from deconfuse import MixtureClassifier, MixtureRegressor
 from deconfuse.errors import InputError
+from deconfuse.mixture import INTERRUPTED
 from deconfuse.rows import Rows
 from deconfuse.settings import Settings
 from deconfuse.solvers import borrowed
 from deconfuse.solvers.borrowed.folds import Folds, in_own_order
+from deconfuse.solvers.borrowed.guide import UNTRAINED
 
 FOREST = ExtraTreesRegressor(8)  # it reproduces every training row exactly
 
@@ -122,6 +125,39 @@ def test_classifiers_learn_each_task():
     model = MixtureClassifier(expert=RandomForestClassifier(8)).fit(x, y)
     assert adjusted_rand_score(task, model.labels_) == 1
     assert sorted(model.predict_all([[1.0, -1.0]])[0]) == ["down", "right"]
+
+
+def stopping(kind, fits):
+    """An estimator during whose training, after this many fits, the user presses Ctrl-C."""
+    count = itertools.count()
+
+    class Stopping(kind):
+        def fit(self, X, y):
+            if next(count) == fits:
+                raise KeyboardInterrupt
+            return super().fit(X, y)
+
+    return Stopping(min_samples_leaf=5)
+
+
+@pytest.mark.parametrize(("fits", "trained"), [(0, False), (14, True)])
+def test_an_interruption_gives_the_functions_found_so_far(fits, trained):
+    rows, truth = draw(lines, 600, 6)
+    with pytest.warns(UserWarning, match="Interrupted|not been trained"):
+        model = MixtureRegressor(expert=stopping(DecisionTreeRegressor, fits)).fit(rows.x, rows.y, rows.group)
+    assert adjusted_rand_score(truth, model.labels_) == 1
+    assert not model.converged_
+    assert (UNTRAINED not in str(model.summary().remarks)) == trained
+
+
+@pytest.mark.parametrize(("fits", "notices"), [(0, (INTERRUPTED, UNTRAINED)), (8, (INTERRUPTED,))])
+def test_an_interruption_gives_the_tasks_found_so_far(fits, notices, monkeypatch):
+    monkeypatch.setattr(borrowed.tasks, "at_rest", lambda before, after: False)
+    rows, truth = draw(lambda x: [x[:, 0] > 0.5, 2 + (x[:, 1] > 0.5)], 600, 1)
+    rows = replace(rows, y=np.where(truth, 2 + (rows.x[:, 1] > 0.5), rows.x[:, 0] > 0.5)[:, None] * 1.0)
+    solution = borrowed.fit(rows, stopping(DecisionTreeClassifier, fits), Settings(), n_classes=4)
+    assert (solution.notices, solution.converged) == (notices, False)
+    assert adjusted_rand_score(truth, labels(solution.mixture, rows)) == 1
 
 
 @pytest.mark.parametrize(

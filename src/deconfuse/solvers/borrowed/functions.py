@@ -9,22 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.chunks import Chunk
 from deconfuse.experts.borrowed import BorrowedRegressors
-from deconfuse.mixture import Mixture, Solution, bayes
+from deconfuse.mixture import INTERRUPTED, Mixture, Solution
 from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.solvers import noise, search
 from deconfuse.solvers.borrowed.folds import Folds, in_own_order
+from deconfuse.solvers.borrowed.guide import instead, members
 from deconfuse.solvers.borrowed.halves import halves
 from deconfuse.solvers.borrowed.trials import Trainer, Trial
 from deconfuse.solvers.conflict import SEPARATIONS
 from deconfuse.solvers.finish import numbering
+from deconfuse.solvers.order import pairs_in
 from deconfuse.solvers.sample import sample
 from deconfuse.solvers.workbench import CLEAR, one_hot
 
 # Domains are sought on about this many rows, since every round fits the estimator several times.
 SAMPLE_ROWS = 8000
+LAST_ROUNDS = 2  # on all rows, which start from the sample's experts
 # Two experts are one function if one expert for both picks the wrong one on less than this share of the
 # smaller one's rows. Trees miss some rows beside every step, so it is above the search's own `OVERLAP`.
 MISPLACED = 0.3
@@ -33,44 +35,48 @@ MISPLACED = 0.3
 BROAD = 0.4
 # Two experts may gain on three functions and not yet conflict, so growth goes on past this many such.
 PATIENCE = 1
+HOPE = 3  # further splits are not expected to gain more than this many times what the last one did
 
 
 def fit(rows: Rows, sources: Ints, estimator: Any, settings: Settings, report: Progress) -> Solution:
     report("Fitting smooth experts", 0.0)
-    smooth = search.fit(rows, sources, replace(settings, expert="smooth")).mixture
+    smooth = search.fit(rows, sources, replace(settings, expert="smooth"))
+    if INTERRUPTED in smooth.notices:
+        return instead(smooth)
     data = in_own_order(rows)
     some = replace(sample(data, SAMPLE_ROWS, np.random.default_rng(settings.seed)), dtype=np.float64)
     scales = noise.possible_scales(data.y, settings.family)
     trainer = Trainer(Folds.of(some, estimator, settings), sources, settings, scales)
-
-    report("Comparing numbers of functions", 0.2)
     n_known = data.n_known
     allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
-    ladder = Ladder(trainer, allowed, n_known, _proba(smooth, some))
-    chosen = final = ladder.climb()
-
-    if len(some) < len(data):
-        report("Fitting all rows", 0.8)
-        trainer = replace(trainer, folds=Folds.of(data, estimator, settings))
-        final = trainer.trial(_proba(_mixture(chosen), data), rounds=2)
+    ladder = Ladder(trainer, allowed, n_known, members(smooth.mixture, some))
+    try:
+        report("Comparing numbers of functions", 0.2)
+        chosen = final = ladder.climb()
+        if len(some) < len(data):
+            report("Fitting all rows", 0.8)
+            trainer = replace(trainer, folds=Folds.of(data, estimator, settings))
+            final = trainer.trial(members(_mixture(chosen), data), LAST_ROUNDS)
+    except KeyboardInterrupt:
+        if all(trial.count != len(ladder.guide) for trial in ladder.tried):
+            return instead(smooth)
+        best = ladder.choice()
+        return Solution(
+            _mixture(best).domains(numbering(best.rung.run, n_known)), False, 0, notices=(INTERRUPTED,)
+        )
     order = numbering(final.rung.run, n_known)
-    pairs = np.sort(order.argsort()[np.array(ladder.agreeing(chosen), int).reshape(-1, 2)])
     return Solution(
         _mixture(final).domains(order),
         chosen.converged,
         chosen.n_rounds,
         selection=ladder.selection(chosen, data.copies.sum() / some.copies.sum()),
-        duplicates=sorted((a, b) for a, b in pairs.tolist()),
+        duplicates=pairs_in(order, ladder.agreeing(chosen)),
     )
 
 
 def _mixture(trial: Trial) -> Mixture[Any]:
     linear = trial.rung.run.mixture
     return Mixture(BorrowedRegressors(trial.panel, linear.experts, np.arange(trial.count)[None]), linear.gate)
-
-
-def _proba(mixture: Mixture[Any], data: Chunk) -> Floats:
-    return bayes(mixture.experts.judge(data).log_likelihood + mixture.log_prior(data), data)[0][0]
 
 
 @dataclass
@@ -84,7 +90,6 @@ class Ladder:
     tried: list[Trial] = field(default_factory=list)
 
     def climb(self) -> Trial:
-        """The best trial whose domains all conflict, or else the best of the least count that is allowed."""
         data, guide = self.trainer.folds.data, self.guide
         if not self.n_known:
             single = self._try(np.ones((1, len(data.weight))))
@@ -95,7 +100,11 @@ class Ladder:
         if not self.n_known and guided is not single:
             self._grow(single, most=guided.count, rival=guided.score)
         self._grow(self._best(self.tried) or guided, max(self.allowed))
-        fitting = [trial for trial in self.tried if trial.count in self.allowed]
+        return self.choice()
+
+    def choice(self) -> Trial:
+        """The best trial whose domains all conflict, or else the best of the least count that is allowed."""
+        fitting = [trial for trial in self.tried if trial.count in self.allowed] or self.tried[-1:]
         return self._best(fitting) or max(fitting, key=lambda trial: (-trial.count, trial.score))
 
     def agreeing(self, trial: Trial) -> list[tuple[int, int]]:
@@ -130,7 +139,7 @@ class Ladder:
             before, trial = trial, self._try(self._split(trial))
             gain = trial.score - before.score
             failures = failures + 1 if self.agreeing(trial) else 0
-            hopeless = gain < CLEAR or trial.score + 3 * gain * (most - trial.count) < rival
+            hopeless = gain < CLEAR or trial.score + HOPE * gain * (most - trial.count) < rival
             if trial.count >= min(self.allowed) and (hopeless or failures > PATIENCE):
                 break
 
@@ -143,11 +152,11 @@ class Ladder:
         widest = int(np.bincount(of_rows, np.abs(residual).clip(max=1).sum(axis=0) ** 2).argmax())
         residual = residual[:, of_rows == widest]
         residual = residual[np.abs(residual).mean(axis=1).argmax()]
-        members = np.flatnonzero(label == widest)
-        side = halves(data.take(members), residual, self.trainer.settings.seed)
-        if data.known is not None and (pinned := data.known[members] >= 0).any():
+        own = np.flatnonzero(label == widest)
+        side = halves(data.take(own), residual, self.trainer.settings.seed)
+        if data.known is not None and (pinned := data.known[own] >= 0).any():
             side = (side ^ (side[pinned].mean() > 0.5)) & ~pinned
-        label[members[side]] = trial.count
+        label[own[side]] = trial.count
         return one_hot(label, trial.count + 1)
 
     def _narrow(self, trial: Trial, a: int, b: int) -> bool:
@@ -162,13 +171,9 @@ class Ladder:
         share = data.to_rows(trial.proba[[a, b]]) * data.copies * np.abs(second - first).sum(axis=0)
         for coarser in (other for other in self.tried if other.count < trial.count):
             home, other_home = (trial.proba[[a, b]] @ coarser.proba.T).argmax(axis=1)
-            nearer_second = ((coarser.answers[home] - (first + second) / 2) * (second - first)).sum(
-                axis=0
-            ) > 0
-            if (
-                home == other_home
-                and np.where(nearer_second, *share).sum() < MISPLACED * share.sum(axis=1).min()
-            ):
+            leaning = ((coarser.answers[home] - (first + second) / 2) * (second - first)).sum(axis=0)
+            misplaced = np.where(leaning > 0, *share).sum()
+            if home == other_home and misplaced < MISPLACED * share.sum(axis=1).min():
                 return True
         return False
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.borrowed import BorrowedClassifiers, Panel
-from deconfuse.mixture import Mixture, Solution, bayes, constant_gate
+from deconfuse.mixture import INTERRUPTED, Mixture, Solution, bayes, constant_gate
 from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import Progress, Settings
 from deconfuse.solvers import labels
 from deconfuse.solvers.borrowed.folds import Folds, in_own_order
-from deconfuse.solvers.borrowed.trials import MOVED, ROUNDS
+from deconfuse.solvers.borrowed.guide import instead, members
+from deconfuse.solvers.borrowed.trials import ROUNDS, at_rest
+from deconfuse.solvers.order import by_share, pairs_in
 
 # The shares of stray labels that are tried on the held-out answers.
 STRAYS = (0.001, 0.01, 0.03, 0.1, 0.3)
@@ -23,28 +25,27 @@ def fit(
 ) -> Solution:
     report("Finding the tasks", 0.0)
     found = labels.fit(rows, sources, replace(settings, expert="smooth"), n_classes=n_classes)
-    data, mixture = in_own_order(rows), found.mixture
-    folds, uses = Folds.of(data, estimator, settings, n_classes), mixture.experts.uses
-    proba = bayes(mixture.experts.judge(data).log_likelihood + mixture.log_prior(data), data)[0][0]
-
-    report("Fitting the estimator", 0.4)
-    for done in range(1, min(ROUNDS, settings.max_iter) + 1):  # noqa: B007
-        panel, answers = folds.teach(proba, np.ones(len(data), bool))
-        experts = _tempered(panel, uses, data, answers, proba)
-        mixture = Mixture(experts, constant_gate((proba @ data.weight + 1e-9) / data.weight.sum()))
-        joint = experts.verdict(data, answers).log_likelihood + mixture.log_prior(data)
-        before, proba = proba, bayes(joint, data)[0][0]
-        if converged := bool(np.abs(proba - before).sum(axis=0).mean() / 2 < MOVED):
-            break
-    n_known = data.n_known
-    order = np.r_[:n_known, n_known + np.argsort(-data.to_rows(proba[n_known:]) @ data.copies, kind="stable")]
-    duplicates = sorted(
-        (a, b)
-        for a, b in np.sort(order.argsort()[np.reshape(found.duplicates, (-1, 2)).astype(int)]).tolist()
-    )
-    return replace(
-        found, mixture=mixture.domains(order), converged=converged, n_iter=done, duplicates=duplicates
-    )
+    if INTERRUPTED in found.notices:
+        return instead(found)
+    data, mixture, uses = in_own_order(rows), found.mixture, found.mixture.experts.uses
+    folds, proba = Folds.of(data, estimator, settings, n_classes), members(mixture, data)
+    done, converged, notices = 0, False, found.notices
+    try:
+        report("Fitting the estimator", 0.4)
+        while not converged and done < min(ROUNDS, settings.max_iter):
+            panel, answers = folds.teach(proba, np.ones(len(data), bool))
+            experts = _tempered(panel, uses, data, answers, proba)
+            mixture = Mixture(experts, constant_gate((proba @ data.weight + 1e-9) / data.weight.sum()))
+            joint = experts.verdict(data, answers).log_likelihood + mixture.log_prior(data)
+            before, proba = proba, bayes(joint, data)[0][0]
+            done, converged = done + 1, at_rest(before, proba)
+    except KeyboardInterrupt:
+        if not done:
+            return instead(found)
+        notices = (INTERRUPTED,)
+    order = by_share(data, proba, uses[0])
+    duplicates = pairs_in(order, found.duplicates)
+    return Solution(mixture.domains(order), converged, done, found.selection, duplicates, notices)
 
 
 def _tempered(

@@ -28,6 +28,14 @@ MOVED, GAIN = 0.01, 0.01
 ROUNDS = 8
 # Estimators do not see targets this many spreads from the middle, whose squares would drown the rest.
 WILD = 15.0
+# The noise around the answers starts with this share of stray rows, and this share of it between groups.
+FIRST_STRAY, FIRST_BETWEEN = 0.01, 0.1
+NOISE_STEPS = 8  # of EM in a round: the answers are fixed, so it has little to learn
+
+
+def at_rest(before: Floats, after: Floats) -> bool:
+    """Whether few groups have changed domain between two sets of probabilities (domains, groups)."""
+    return bool(np.abs(after - before).sum(axis=0).mean() / 2 < MOVED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +72,9 @@ class Trainer:
         for done in range(1, min(rounds, self.settings.max_iter) + 1):  # noqa: B007
             panel, answers = self.folds.teach(proba, self._tame.min(axis=0) > 0)
             bench, run = self._weigh(answers, proba)
-            moved = np.abs(run.proba[0] - proba).sum(axis=0).mean() / 2
             gain = np.inf if best is None else run.score - best[0].score
             best = (run, bench, panel, answers) if best is None or gain > 0 else best
-            if converged := bool(moved < MOVED or gain < GAIN * data.copies.sum()):
+            if converged := at_rest(proba, run.proba[0]) or bool(gain < GAIN * data.copies.sum()):
                 break
             proba = run.proba[0]
         assert best is not None
@@ -99,7 +106,7 @@ class Trainer:
             mean=Surface.zeros(Basis(inputs, lines), shape),
             log_variance=Surface.zeros(Basis(inputs, bounded=True), shape),
             tails=None if settings.family == "gaussian" else np.full((*shape, 1), noise.FIRST_TAILS),
-            stray=np.full((1, 1, 1, 1), 0.01) if settings.family == "auto" else None,
+            stray=np.full((1, 1, 1, 1), FIRST_STRAY) if settings.family == "auto" else None,
         )
         gate = Surface.zeros(gate_basis(plain, self.sources, settings.gate == "auto"), shape[:2])
         bench = Workbench(data, settings, np.random.default_rng(settings.seed), (), [scale], [scale])
@@ -109,5 +116,7 @@ class Trainer:
         if settings.random_effects is not None and data.sizes is not None:
             slopes = settings.random_effects if isinstance(settings.random_effects, tuple) else ()
             level = np.exp(mixture.experts.log_variance.coef[..., None].mean(axis=1, keepdims=True))
-            mixture = mixture.with_experts(slopes=slopes, between=0.1 * level * np.eye(len(slopes) + 1))
-        return bench, bench.run(mixture, 8)
+            mixture = mixture.with_experts(
+                slopes=slopes, between=FIRST_BETWEEN * level * np.eye(len(slopes) + 1)
+            )
+        return bench, bench.run(mixture, NOISE_STEPS)
