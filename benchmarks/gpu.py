@@ -1,4 +1,4 @@
-"""The GPU's figures in docs/networks.md and docs/images-and-text.md, in seconds on the clock.
+"""A GPU against the processor, and bfloat16 against single precision. Seconds are on the clock.
 
 python benchmarks/gpu.py tables
 python benchmarks/gpu.py digits --data FOLDER_OF_MNIST

@@ -78,10 +78,9 @@ def test_auto_leaves_a_gpu_to_images_and_wide_networks(monkeypatch):
     assert devices.device_for("cuda", (5,), 10_000).type == "cuda"
 
 
-def test_the_callers_settings_of_cudnn_come_back():
-    with devices.seeded(0, "cpu"), devices.single_precision(torch.device("cuda")):
-        assert torch.backends.cudnn.deterministic
-    assert not torch.backends.cudnn.deterministic
+def test_the_callers_precision_for_cudnn_comes_back():
+    with pytest.raises(KeyError), devices.single_precision(torch.device("cuda")):
+        raise KeyError
     assert torch.backends.cudnn.allow_tf32
 
 

@@ -12,8 +12,8 @@ from torch import Tensor
 from deconfuse.errors import InputError
 
 CPU = torch.device("cpu")
-# Networks for tables with fewer weights than this, all together, take a step on a processor in less time
-# than it takes to launch one on a GPU.
+# With fewer weights in all, a processor takes a step on a table in a millisecond or two: about what it costs
+# to launch the step's kernels on a GPU.
 FEW_WEIGHTS = 200_000
 # Data may take this share of a GPU's free memory. The rest is for the networks.
 DATA_SHARE = 0.5
@@ -74,10 +74,8 @@ def seeded(seed: int, name: str) -> Iterator[None]:
     """Make training repeatable, and afterwards give the caller's own random numbers and settings back."""
     device = find_device(name)
     others = [] if device == CPU else [device]
-    with (
-        torch.random.fork_rng(others, device_type=device.type),
-        _setting(torch.backends.cudnn, deterministic=True, benchmark=False),
-    ):
+    repeatable = {"deterministic": True, "benchmark": False} if device.type == "cuda" else {}
+    with torch.random.fork_rng(others, device_type=device.type), _setting(torch.backends.cudnn, **repeatable):
         torch.default_generator.manual_seed(seed)
         for other in others:
             state = torch.Generator(other).manual_seed(seed).get_state()
