@@ -14,9 +14,6 @@ from deconfuse.solvers.labels.heads import LOWEST_LOGIT, Heads, Likelihood, labe
 INTERCEPT_PENALTY = 0.01  # wide, but it keeps the intercept of a label without rows finite
 # The curvature of the log-likelihood for each row of a label, once most rows are well predicted.
 CURVATURE = 0.1
-# A label this many times rarer than another starts with lower odds. From equal ones, the first steps can push
-# it below the strays, where nothing pulls it back.
-RARE = 10
 REMEMBERED_STEPS = 6  # by L-BFGS, whose own work would otherwise rival that on the rows
 
 
@@ -26,10 +23,6 @@ def climb(
     """Fit to the rows marked `kept`, whose columns are uncorrelated."""
     likelihood, uses = Likelihood(heads.uses, data, kept, members), heads.uses
     counts = np.bincount(labels_of(data), likelihood.copies, uses.shape[1]) / uses.sum(axis=0).clip(1)
-    if not heads.coef.any():
-        coef = heads.coef.copy()
-        coef[..., 0] = np.log(RARE * (counts + 1) / (counts.max() + 1)).clip(max=0)
-        heads = replace(heads, coef=coef)
     variances = data.remember("variances", lambda: np.einsum("ij,ij->j", data.x, data.x) / len(data))
     curvature = CURVATURE * counts[np.nonzero(uses)[1], None] * variances + prior_of(heads)
     return Hill(heads, likelihood, curvature).top(max_iter, tol)

@@ -51,7 +51,7 @@ def is_sound(jury: Jury, more: Trial, fewer: Trial, single: Trial) -> bool:
     conflicting = len(agreeing(jury, more)) <= len(agreeing(jury, fewer))
     if not (_gains(jury, more, fewer) and conflicting) or _follows_inputs(jury, more, single):
         return False
-    if not jury.sampled:
+    if not jury.sampled or (more.penalty[:-1] >= fewer.penalty).all():
         return True
     # On the one fold of a sample, tuning can stop early. What the split gains by going on is not its own.
     return _gains(jury, more, jury.hear(fewer.uses, fewer.members, more.penalty[:-1], tune=False))
@@ -60,7 +60,9 @@ def is_sound(jury: Jury, more: Trial, fewer: Trial, single: Trial) -> bool:
 def _gains(jury: Jury, more: Trial, fewer: Trial) -> bool:
     gains, rows = (more.scores - fewer.scores) * jury.data.weight, jury.weights(more).sum(axis=1)
     least = min(LEAST_GAIN_OF_ALL * rows.sum(), LEAST_GAIN_OF_SMALLEST * rows.min())
-    return bool(gains.sum() > max(least, LEAST_DEVIATIONS * gains.std() * np.sqrt(len(gains))))
+    # In a sample, a few groups with large weights would hide that all the others gain too.
+    each = more.scores - fewer.scores if jury.sampled else gains
+    return bool(gains.sum() > least and each.sum() > LEAST_DEVIATIONS * each.std() * np.sqrt(len(each)))
 
 
 def _halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.random.Generator) -> Floats:

@@ -22,8 +22,7 @@ def survey(jury: Jury, n_classes: int) -> tuple[Trial, LabelGraph]:
     present = np.bincount(labels, minlength=n_classes)[None] > 0
     single = whole = blind.hear(present, np.ones((1, len(data.weight))))
     if len(jury.held) < len(data):
-        every_fold = replace(blind, sampled=False, enough=len(data))
-        whole = every_fold.hear(present, single.members, single.penalty, tune=False)
+        whole = replace(blind, every_fold=True).hear(present, single.members, single.penalty, tune=False)
     groups = np.arange(len(data.weight))
     if data.known is not None:
         groups = np.where(data.known < 0, groups, -1 - data.known)

@@ -21,6 +21,9 @@ BLOCK_ROWS = 8
 PENALTY_STEP = 4.0
 STRONGEST, WEAKEST = 1.0, 1e-5
 LEAST_GAIN = 1e-3  # in log-likelihood for each row
+# In a sample, a label this many times rarer than another starts with lower odds. From equal ones, the first
+# steps can push it below the strays, where nothing pulls it back.
+RARE = 10
 SETTLED = 0.99  # a group this sure of its domain has no label that speaks for another
 # Fits that are only compared stop sooner than the last one.
 TRIAL_ITERATIONS, TRIAL_TOL = 60, 1e-4
@@ -48,7 +51,7 @@ class Jury:
     max_iter: int
     seed: int
     sampled: bool = False  # whether the data are a sample of the table, and so one fold is enough
-    enough: int = ENOUGH_ROWS
+    every_fold: bool = False
     tol: float = TRIAL_TOL
 
     @cached_property
@@ -61,7 +64,9 @@ class Jury:
 
     @cached_property
     def n_folds(self) -> int:
-        return 1 if self.sampled else min(FOLDS, len(self.data), -(-self.enough * FOLDS // len(self.data)))
+        if self.every_fold:
+            return min(FOLDS, len(self.data))
+        return 1 if self.sampled else min(FOLDS, len(self.data), -(-ENOUGH_ROWS * FOLDS // len(self.data)))
 
     @cached_property
     def held(self) -> Ints:
@@ -115,7 +120,11 @@ class Jury:
         return (self.data.to_rows(trial.members) * self.data.copies)[:, self.held]
 
     def _blank(self, uses: np.ndarray, members: Floats, penalty: Floats) -> Heads:
-        return Heads.blank(uses, penalty, self.data.x.shape[1], stray_share(self.data, uses, members))
+        heads = Heads.blank(uses, penalty, self.data.x.shape[1], stray_share(self.data, uses, members))
+        if self.sampled:
+            counts = np.bincount(labels_of(self.data), self.data.copies, uses.shape[1]) + 1
+            heads.coef[..., 0] = np.log(RARE * counts / counts.max()).clip(max=0)
+        return heads
 
     def _climb_one(self, heads: Heads, kept: np.ndarray, members: Floats | None) -> Heads:
         return climb(heads, self.data, kept, min(self.max_iter, TRIAL_ITERATIONS), self.tol, members)
