@@ -73,10 +73,8 @@ def fit_gate(model: Model, columns: Columns, names: Sequence[str]) -> Fit:
     require(columns, names, "the data")
     new = tuple(name for name in names if name not in model.roles.features)
     roles = replace(model.roles, features=model.roles.features + new)
-    options, encoder = (
-        replace(model.options, gate=names, gate_only=model.options.gate_only + new),
-        model.encoder,
-    )
+    options = replace(model.options, gate=names, gate_only=model.options.gate_only + new)
+    encoder = model.encoder
     if new:
         added = Encoder.fit({name: columns[name] for name in new}, model.observe(columns).fit_weight)
         encoder = replace(encoder, inputs=encoder.inputs + added.inputs)

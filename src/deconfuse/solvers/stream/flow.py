@@ -102,9 +102,8 @@ class Stream:
         if stream.seen >= self.reviewed + LEAST_INTERVAL:
             alarm = stream._alarm(data)
             if alarm is not None or stream.seen - self.origin >= 2 * (self.reviewed - self.origin):
-                return stream._reviewed(self.origin if alarm is None else alarm)._learn(
-                    data, STEPS_AFTER_REVIEW
-                )
+                stream = stream._reviewed(self.origin if alarm is None else alarm)
+                return stream._learn(data, STEPS_AFTER_REVIEW)
         return stream._learn(data, STEPS)
 
     def _alarm(self, data: Chunk) -> int | None:
@@ -147,9 +146,8 @@ class Stream:
         archive, leaving = self.archive, replace(pool, known=data.to_rows(domain))[~stays]
         for part in leaving.chunk().split():
             if (fits := _fitting(mixture, part)).any():
-                archive = archive.plus(
-                    collect(mixture, part.take(np.flatnonzero(fits))), mixture.experts.mean
-                )
+                totals = collect(mixture, part.take(np.flatnonzero(fits)))
+                archive = archive.plus(totals, mixture.experts.mean)
         # A long group that only loses rows is still in the pool, and must not be counted twice.
         members = one_hot(domain, mixture.n_domains) * data.weight
         before, after = members.sum(axis=1), members @ stays[data.starts]

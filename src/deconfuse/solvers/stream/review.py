@@ -10,7 +10,7 @@ from deconfuse.experts.basis import Term
 from deconfuse.experts.penalised import factors
 from deconfuse.experts.splines import MARGIN
 from deconfuse.experts.surface import Surface
-from deconfuse.mixture import Mixture
+from deconfuse.mixture import INTERRUPTED, Mixture
 from deconfuse.rows import Floats, Ints, Rows
 from deconfuse.settings import MAX_DOMAINS, Settings
 from deconfuse.solvers import search
@@ -26,6 +26,7 @@ INTACT = 0.7
 RELATED = 0.15
 # Points all over the old range keep a change of basis sound where the pool has no rows. They weigh little.
 ANCHORS, FAINT = 1000, 1e-3
+CONTEST_STEPS = 4  # of EM for the old fit and the new one, so that both have seen the latest rows
 
 
 def review(
@@ -36,7 +37,7 @@ def review(
     allowed = settings.n_domains and tuple(k for k in settings.n_domains if k >= count)
     settings = replace(settings, n_domains=allowed or None, seed=int(rng.integers(2**31)))
     solution = search.fit(pool.rows, _sources(mixture, pool.x.shape[1]), settings)
-    if search.INTERRUPTED in solution.notices:
+    if INTERRUPTED in solution.notices:
         raise KeyboardInterrupt  # the user meant to stop the stream, and not just this search
     found = solution.mixture
     bench = Workbench(data, settings, rng, (), [scale], [scale], searching=False)
@@ -53,15 +54,14 @@ def review(
         rival = rival.with_experts(scale=scale)  # the archive's sums are on this one
     if len(index) > found.n_domains or rival.experts.scale is not found.experts.scale:
         rival = _restarted(bench, rival, proba, new)
-    challenger, holder = bench.run(rival, 4), bench.run(mixture, 4)
+    challenger, holder = bench.run(rival, CONTEST_STEPS), bench.run(mixture, CONTEST_STEPS)
     needed = np.pad(holder.rows[0] > 1, (0, len(index) - count), constant_values=True)
     if challenger.score < holder.score + bench.margin or (challenger.rows[0, needed] <= 1).any():
         return mixture, archive
 
-    rival, earlier = challenger.mixture, members * ~pool.recent(data) * data.mass
-    intact = (earlier * challenger.proba[0, :count]).sum(axis=1) >= INTACT * (earlier * old.proba[0]).sum(
-        axis=1
-    )
+    earlier = members * ~pool.recent(data) * data.mass
+    had, kept = ((earlier * run.proba[0, :count]).sum(axis=1) for run in (old, challenger))
+    rival, intact = challenger.mixture, kept >= INTACT * had
     if archive.rows.any():
         mean = _with_old_terms(rival.experts.mean, mixture.experts.mean, data)
         rival = bench.restart(rival.with_experts(mean=mean), challenger.proba, challenger.inlier[0])
