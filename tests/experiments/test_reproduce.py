@@ -95,3 +95,10 @@ def test_without_torch_it_gives_the_install_command(tmp_path):
     result = command("torch", "osl-curves", "--out", tmp_path)
     assert result.returncode == 2
     assert "pip install 'deconfuse[torch]'" in result.stderr
+
+
+def test_the_examples_of_the_manual_write_their_pages(follow, makers, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(splits, "embedded", thumbnails)
+    follow("docs/reproduction.md", {"~/Downloads": f"{makers('fashion').as_posix()} --quick"})
+    assert len(list((tmp_path / "reproduction").glob("osl-*.md"))) == 2
