@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from deconfuse.columns import as_columns
-from deconfuse.explain import explain, switching_column
+from deconfuse.explain import explain
 from deconfuse.model import Options, Roles, fit
+from deconfuse.switches import switching_column
 
 N = 1200
 rng = np.random.default_rng(0)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from deconfuse.columns import Columns, as_columns, counted, require
+from deconfuse.columns import Columns, as_columns, counted, n_rows, require
 from deconfuse.encoding.media import medium_of
 from deconfuse.errors import InputError
 from deconfuse.roles import Roles
@@ -207,10 +207,6 @@ def _own_column(role: str, values: Any, inputs: Columns) -> str | None:
         return values
     name = _name(values)
     return name if name in inputs and _same(inputs[name], one_column(role, values, n_rows(inputs))) else None
-
-
-def n_rows(columns: Columns) -> int:
-    return len(next(iter(columns.values()), ()))
 
 
 def _name(values: Any) -> str | None:

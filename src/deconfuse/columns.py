@@ -37,6 +37,10 @@ def as_columns(X: Any) -> Columns:
     return {f"x{i}": _column(values) for i, values in enumerate(transposed)}
 
 
+def n_rows(columns: Columns) -> int:
+    return len(next(iter(columns.values()), ()))
+
+
 def require(columns: Collection[str], names: Iterable[str], where: str) -> None:
     """Raise an `InputError` for the first of `names` that is not a column of the table called `where`."""
     for name in names:

@@ -1,4 +1,4 @@
-"""What a domain is: the recorded columns that tell the domains apart, or that switch a lone function."""
+"""What a domain is: the recorded columns that tell the domains apart."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from deconfuse.columns import Columns, hinted, listing
+from deconfuse.columns import Columns, hinted, listing, n_rows
 from deconfuse.encoding import medium_of
 from deconfuse.encoding.coders import WEEKDAYS
 from deconfuse.encoding.dates import weekdays
 from deconfuse.encoding.labels import coded_labels
 from deconfuse.errors import InputError
 from deconfuse.leaks import leaks
-from deconfuse.observations import Mask, from_zero, observe
+from deconfuse.observations import Mask, from_zero
 from deconfuse.profiles import Profile
 from deconfuse.rows import Floats, Ints
 
 if TYPE_CHECKING:
-    from deconfuse.model import Assignment, Model
+    from deconfuse.model import Assignment
 
 SAMPLE_ROWS = 20_000  # a skill is then known to about 0.01
 MAX_VALUES = 32  # numbers with no more values than this, such as hours, are taken one by one
@@ -28,16 +28,6 @@ BINS = (4, 12)  # coarse for few rows, fine for many; the better is kept
 # the best of a few hundred columns.
 LEAST_SKILL = 0.05
 LEAST_GAIN = 6.0
-
-SWITCH_ROWS = 1_000  # each is predicted at every level of every candidate
-MAX_SWITCH_LEVELS = 12  # each costs a prediction, and more are seldom a few regimes
-MAX_SWITCHES = 30  # candidates, for the same cost
-NOISE_BINS = 8  # the noise may grow with the answer
-# Two equal Gaussians this many deviations apart have a clear dip between them. The curves must lie so far
-# apart on this share of the rows.
-APART = 3.0
-APART_SHARE = 0.25
-NEARLY_ALL = 0.9  # of the doubt about a column, that labels must remove if each level has its own
 
 
 @dataclass(frozen=True)
@@ -78,7 +68,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class _View:
+class View:
     """A column, or an aspect of it, cut into levels."""
 
     name: str
@@ -106,14 +96,14 @@ def explain(
     domain, group = np.asarray(domain)[rows], from_zero(rows if group is None else group[rows])
     if len(np.unique(domain)) < 2:
         return []
-    profiles = [_readable(name, values[rows]) for name, values in columns.items() if not medium_of(values)]
+    profiles = [readable(name, values[rows]) for name, values in columns.items() if not medium_of(values)]
     numeric = {p.name: p.numbers for p in profiles if p.kind == "number"}
-    for target in (_readable(name, values[rows]) for name, values in (targets or {}).items()):
+    for target in (readable(name, values[rows]) for name, values in (targets or {}).items()):
         if target.kind == "number":
             copies, summands = leaks(numeric, target.numbers)
             profiles = [p for p in profiles if p.name not in copies + summands]
     found = [
-        max((_score(view, domain, group) for view in _views(p)), key=lambda e: e.skill)
+        max((score(view, domain, group) for view in _views(p)), key=lambda e: e.skill)
         for p in profiles
         if len(p.present) and not p.is_serial
     ]
@@ -122,38 +112,9 @@ def explain(
 
 def explain_others(others: Columns, targets: Columns, found: "Assignment | Labels") -> list[Explanation]:
     """`explain` for a table that a user gives beside rows that were assigned."""
-    if (n := len(next(iter(others.values()), ()))) != len(found.domain):
+    if (n := n_rows(others)) != len(found.domain):
         raise InputError(f"other_columns has {n:,} rows, but X has {len(found.domain):,}. Give the same.")
     return explain(others, found.domain, found.group, targets, found.has_target)
-
-
-def switching_column(model: "Model", columns: Columns) -> str | None:
-    """The flag or category among the inputs of a model of one domain whose levels follow different functions.
-
-    Had it not been recorded, its levels would have been found as domains. `columns` includes the target.
-    """
-    if model.n_domains > 1:
-        return None
-    rows = spread_rows(len(columns[model.roles.target[0]]), SWITCH_ROWS)
-    table = {name: columns[name][rows] for name, _ in model.roles.listed() if name in columns}
-    y = observe(table, model.roles, model.classes).y[:, 0]
-    table, y = {name: values[~np.isnan(y)] for name, values in table.items()}, y[~np.isnan(y)]
-    kinds = {item.coder.name: item.kind for item in model.encoder.inputs}
-    kinds = {name: kinds[name] for name in model.expert_inputs}
-    profiles = (_readable(n, table[n]) for n, kind in kinds.items() if kind in ("number", "category"))
-    flags = [p for p in profiles if 2 <= p.n_distinct <= (2 if p.kind == "number" else MAX_SWITCH_LEVELS)]
-    if model.classes is None:
-        strengths = {p.name: _gap(model, table, y, p) for p in flags[:MAX_SWITCHES]}
-    else:
-        strengths = {p.name: _own_labels(y.astype(np.intp), p) for p in flags}
-    return max((name for name in strengths if strengths[name]), key=strengths.__getitem__, default=None)
-
-
-def switch_in_words(column: str) -> str:
-    return (
-        f"The input {column!r} already switches the function, so nothing is left hidden. "
-        "Without it, its values would likely be found as domains."
-    )
 
 
 def spread_rows(n: int, most: int) -> Ints:
@@ -161,7 +122,7 @@ def spread_rows(n: int, most: int) -> Ints:
     return np.arange(n) if n <= most else np.sort(np.random.default_rng(0).choice(n, most, replace=False))
 
 
-def _readable(name: str, values: np.ndarray) -> Profile:
+def readable(name: str, values: np.ndarray) -> Profile:
     """A column that was not needed for the fit must not stop it: if in doubt, it is read as labels."""
     profile = Profile(name, values)
     try:
@@ -171,22 +132,22 @@ def _readable(name: str, values: np.ndarray) -> Profile:
     return profile
 
 
-def _views(profile: Profile) -> Iterator[_View]:
+def _views(profile: Profile) -> Iterator[View]:
     name, numbers = profile.name, profile.numbers
     if profile.kind == "category":
         labels, codes, _ = coded_labels(name, profile.values)
         places = np.append(from_zero(np.array(labels, object)), len(labels))
-        yield _View(name, places[codes], sorted(labels), quoted=True)
+        yield View(name, places[codes], sorted(labels), quoted=True)
         return
     yield from _cuts(name, numbers, dated=profile.kind == "date")
     if profile.kind == "date":
-        yield _View(
+        yield View(
             f"{name} (weekday)", np.nan_to_num(weekdays(numbers), nan=7).astype(np.intp), list(WEEKDAYS)
         )
         yield from _cuts(f"{name} (hour of day)", np.floor((numbers % 1 * 24).round(6)))
 
 
-def _cuts(name: str, numbers: Floats, dated: bool = False) -> Iterator[_View]:
+def _cuts(name: str, numbers: Floats, dated: bool = False) -> Iterator[View]:
     def texts(values: Floats) -> list[str]:
         return [str(np.datetime64(int(v // 1), "D")) if dated else f"{v:.6g}" for v in values]
 
@@ -194,14 +155,14 @@ def _cuts(name: str, numbers: Floats, dated: bool = False) -> Iterator[_View]:
     distinct = np.unique(present)
     # NaN sorts last, which gives the gaps the code after the last level.
     if len(distinct) <= MAX_VALUES:
-        yield _View(name, np.searchsorted(distinct, numbers), texts(distinct))
+        yield View(name, np.searchsorted(distinct, numbers), texts(distinct))
     for n_bins in (n for n in BINS if n < len(distinct)):
         highs = np.unique(np.quantile(present, np.arange(1, n_bins + 1) / n_bins, method="lower"))
         lows = distinct[np.r_[0, np.searchsorted(distinct, highs[:-1]) + 1]]
-        yield _View(name, np.searchsorted(highs, numbers), texts(lows), texts(highs))
+        yield View(name, np.searchsorted(highs, numbers), texts(lows), texts(highs))
 
 
-def _score(view: _View, domain: Ints, group: Ints) -> Explanation:
+def score(view: View, domain: Ints, group: Ints) -> Explanation:
     k, n_levels = int(domain.max()) + 1, len(view.levels) + 1
     weight = 1 / np.bincount(group)[group]
 
@@ -230,12 +191,12 @@ def _score(view: _View, domain: Ints, group: Ints) -> Explanation:
     )
 
 
-def _span(view: _View, first: int, last: int) -> str:
+def _span(view: View, first: int, last: int) -> str:
     low, high = view.levels[first], (view.ends or view.levels)[last]
     return low if low == high else f"{low} to {high}"
 
 
-def _rule(view: _View, counts: Ints) -> str:
+def _rule(view: View, counts: Ints) -> str:
     likeliest = np.where(counts.any(axis=1), counts.argmax(axis=1), -1).tolist()
     values: dict[int, list[str]] = {}
     for domain, run in groupby(range(len(view.levels)), likeliest.__getitem__):
@@ -247,32 +208,3 @@ def _rule(view: _View, counts: Ints) -> str:
     # Quotation marks would make numbers look like labels.
     shown = {k: listing(own) if view.quoted else listing(own).replace("'", "") for k, own in values.items()}
     return f"Expect {'; '.join(f'domain {k} where it is {shown[k]}' for k in sorted(shown))}."
-
-
-def _gap(model: "Model", table: Columns, y: Floats, flag: Profile) -> float:
-    """How far apart, in deviations of the noise, the levels' curves lie; 0 if they do not conflict."""
-    values, first = np.unique(flag.numbers, return_index=True)
-    examples = first[~np.isnan(values)]
-    answers = np.array(
-        [
-            model.predict_all(table | {flag.name: flag.values[np.full(len(y), row)]})[0][:, 0, 0]
-            for row in examples
-        ]
-    )
-    own = answers[np.searchsorted(values, flag.numbers).clip(max=len(examples) - 1), np.arange(len(y))]
-    bins = np.array_split(np.argsort(own), min(NOISE_BINS, len(y)))
-    noise = [np.sqrt(np.mean((y - own)[rows] ** 2)) for rows in bins]
-    answers.sort(axis=0)
-    spread = np.interp(answers, [own[rows].mean() for rows in bins], noise).clip(1e-9 * y.std())
-    gap = (2 * np.diff(answers, axis=0) / (spread[1:] + spread[:-1])).max(axis=0)
-    reached = float(np.quantile(gap, 1 - APART_SHARE))
-    return reached if reached >= APART else 0.0
-
-
-def _own_labels(labels: Ints, flag: Profile) -> float:
-    """How well labels tell the level, if each level has several labels of its own; otherwise 0."""
-    level = from_zero(flag.numbers)
-    view = _View("", labels, [""] * (int(labels.max()) + 1))
-    found = _score(view, level, np.arange(len(labels)))
-    owned = np.bincount(np.argmax(found.counts, axis=1), minlength=flag.n_distinct)
-    return found.skill if found.skill >= NEARLY_ALL and owned.min() > 1 else 0.0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deconfuse.columns import Columns, counted
+from deconfuse.columns import Columns, counted, n_rows
 from deconfuse.encoding import as_numbers
 from deconfuse.errors import InputError
 from deconfuse.experts.families import FAMILIES, FARTHEST
@@ -26,7 +26,7 @@ def check_family(family: str, roles: Roles) -> None:
 
 def exposures(columns: Columns, roles: Roles) -> tuple[Columns, list[str]]:
     """The offset and the trials as finite numbers, under their names, whether or not the table has them."""
-    n, found, notices = len(next(iter(columns.values()), ())), {}, []
+    n, found, notices = n_rows(columns), {}, []
     for role, name in roles.exposures.items():
         if name not in columns:
             found[name] = np.full(n, NEUTRAL[role])

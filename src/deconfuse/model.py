@@ -20,7 +20,6 @@ from deconfuse.encoding.album import Album
 from deconfuse.encoding.kinds import kind_of
 from deconfuse.encoding.media import medium_of
 from deconfuse.errors import InputError
-from deconfuse.explain import switching_column
 from deconfuse.exposure import check_family, check_targets, divisor, exposures
 from deconfuse.mixture import Mixture, Solution
 from deconfuse.observations import Mask, Observations, group_codes, observe
@@ -31,6 +30,7 @@ from deconfuse.settings import Progress
 from deconfuse.solving import check_columns, ends_on_all_rows, solve
 from deconfuse.storage import Location, read_tree, write_tree
 from deconfuse.summary import Summary, summarise
+from deconfuse.switches import switching_column
 from deconfuse.training import Factory
 
 __all__ = ["Assignment", "Fit", "Model", "Options", "Prediction", "Roles", "fit", "load"]

@@ -8,11 +8,11 @@ import numpy as np
 
 from deconfuse.columns import counted
 from deconfuse.diagnostics import Diagnostics, Ranges, interrupted
-from deconfuse.explain import switch_in_words
 from deconfuse.exposure import rate_in_words
 from deconfuse.options import Options
 from deconfuse.roles import Roles
 from deconfuse.settings import MAX_DOMAINS
+from deconfuse.switches import switch_in_words
 
 _NEGLIGIBLE = 0.01  # of the noise: a smaller mean is rounding error, and is shown as 0
 _SCALES = {"identity": "", "root": "the root of ", "log": "the log of "}

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from deconfuse.columns import Columns, counted, require
+from deconfuse.columns import Columns, counted, n_rows, require
 from deconfuse.encoding.backbones import Backbone
 from deconfuse.encoding.coders import CODERS, Block, Coder
 from deconfuse.encoding.embedding import EmbeddingCoder
@@ -102,7 +102,7 @@ class Encoder:
             raise InputError("There are no input columns. Give at least one.")
         _check_width(len(columns))
         if weight is None:
-            weight = np.ones(len(next(iter(columns.values()))))
+            weight = np.ones(n_rows(columns))
         used = slice(None) if weight.min(initial=1) > 0 else weight > 0
         if pixels and not backbone and [medium_of(values) for values in columns.values()] == ["image"]:
             [(name, values)] = columns.items()

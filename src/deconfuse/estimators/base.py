@@ -21,7 +21,6 @@ from deconfuse.arguments import (
     by_name,
     free_name,
     holds_groups,
-    n_rows,
     new_exposures,
     new_inputs,
     new_targets,
@@ -30,7 +29,7 @@ from deconfuse.arguments import (
 )
 from deconfuse.bootstrap import RESAMPLES, bootstrap
 from deconfuse.checks import whole
-from deconfuse.columns import Columns, as_columns
+from deconfuse.columns import Columns, as_columns, n_rows
 from deconfuse.diagnostics import interrupted
 from deconfuse.errors import InputError
 from deconfuse.explain import Labels, explain_others

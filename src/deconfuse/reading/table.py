@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deconfuse.columns import Columns, as_columns, hinted, listing, require
+from deconfuse.columns import Columns, as_columns, hinted, listing, n_rows, require
 from deconfuse.encoding.cells import tidy
 from deconfuse.errors import InputError
 
@@ -32,7 +32,7 @@ class Table:
 
     @property
     def n_rows(self) -> int:
-        return len(next(iter(self.columns.values()), ()))
+        return n_rows(self.columns)
 
     def find(self, name: str) -> str | None:
         """The column called `name`, or else the only one that differs from it just in case or spacing."""
