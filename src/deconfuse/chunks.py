@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from deconfuse.rows import Floats, Ints, Rows
+from deconfuse.threads import one_blas_thread
 
 T = TypeVar("T")
 
@@ -110,10 +111,10 @@ class Chunk:
         known = None if self.known is None else self.known[groups]
         return Chunk(self.x[rows], self.y[:, rows], sizes, row_weight, self.weight[groups], known, self.dtype)
 
-    def split(self) -> list["Chunk"]:
-        if len(self) <= CHUNK_ROWS:
+    def split(self, rows: int = CHUNK_ROWS) -> list["Chunk"]:
+        if len(self) <= rows:
             return [self]
-        pieces = -(-len(self) // CHUNK_ROWS)
+        pieces = -(-len(self) // rows)
         cuts = np.unique(np.searchsorted(self.starts, np.linspace(0, len(self), pieces + 1)))
         return [self.take(slice(a, b)) for a, b in pairwise(cuts)]
 
@@ -129,7 +130,7 @@ def map_chunks(function: Callable[[Chunk], T], chunks: Sequence[Chunk], remember
     """Without `remember`, what is computed from a chunk is freed as soon as the chunk is done."""
     if len(chunks) == 1:
         return [function(chunks[0])]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         return list(pool.map(lambda chunk: function(chunk if remember else replace(chunk)), chunks))
 
 

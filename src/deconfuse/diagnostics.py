@@ -10,6 +10,7 @@ from deconfuse.assignment import Assignment
 from deconfuse.mixture import Solution
 from deconfuse.observations import Observations
 from deconfuse.rows import Floats, Ints
+from deconfuse.threads import one_blas_thread
 
 Ranges = dict[str, list[float]]  # the least and the greatest value of each input of numbers
 
@@ -72,6 +73,7 @@ def group_shares(proba: Floats, group: Ints | None, weight: Floats | None) -> Fl
     return proba.mean(axis=0) if weight is None else weight @ proba / weight.sum()
 
 
+@one_blas_thread()
 def diagnose(
     solution: Solution, seen: Observations, assignment: Assignment, numbers: dict[str, Floats]
 ) -> Diagnostics:

@@ -34,7 +34,7 @@ class Posterior(NamedTuple):
     outlier_score: Floats  # (rows,) Gaussian deviations that are as unlikely, under the nearest domain
     fits_no_domain: np.ndarray  # (rows,)
     expected: Floats  # (rows, outputs or classes) from the assigned domain
-    offset: Floats  # (rows, domains, outputs x effects) the random effects of the row's group
+    offset: Floats  # (rows, domains, outputs x effects) the random effects of the row's group, if any
 
 
 class Expectation(NamedTuple):
@@ -81,7 +81,7 @@ class Mixture(Generic[E]):
         """
 
         def predict(rows: slice) -> Floats:
-            shift = None if offset is None else np.moveaxis(offset[rows], 0, -1)
+            shift = None if offset is None or not offset.size else np.moveaxis(offset[rows], 0, -1)
             return self.experts.predict(Chunk.of(_inputs_only(x), rows), shift)[0].transpose(2, 0, 1)
 
         return np.concatenate([predict(slice(i, i + CHUNK_ROWS)) for i in range(0, len(x) or 1, CHUNK_ROWS)])
@@ -118,7 +118,7 @@ class Mixture(Generic[E]):
         score = np.sqrt(2 * verdict.fall.min(axis=0))
         answers = self.experts.predict(chunk, verdict.offset)[0]
         expected = answers[domain, :, np.arange(len(chunk))]
-        offset = np.zeros((self.n_domains, *chunk.y.shape)) if verdict.offset is None else verdict.offset
+        offset = np.empty((self.n_domains, 0, len(chunk))) if verdict.offset is None else verdict.offset
         return [domain, proba.T, log_likelihood, score, score > OUTLYING, expected, offset.transpose(2, 0, 1)]
 
     def lines(self: "Mixture[Experts]") -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """A table's targets, groups, weights and known domains as checked arrays, gaps included."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,11 +29,11 @@ class Observations:
     notices: tuple[str, ...] = ()
     n_classes: int | None = None
 
-    @property
+    @cached_property
     def has_target(self) -> Mask:
         return ~np.isnan(self.y.sum(axis=1))
 
-    @property
+    @cached_property
     def used(self) -> Mask:
         """The rows that count as evidence."""
         return self.has_target if self.weight is None else self.has_target & (self.weight > 0)

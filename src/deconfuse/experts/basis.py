@@ -13,6 +13,8 @@ from deconfuse.rows import Floats, Ints
 CONSTANT = 1e-13
 # For this few rows, all of an input's curves cost no more than one band.
 FEW_ROWS = 64
+# Up to this many columns, the products of all pairs are few enough to keep.
+NARROW = 21
 
 Factor = tuple[int, int]  # an input and one of its bands
 Term = tuple[Factor, ...]  # the product of factors of different inputs; () is the intercept
@@ -158,4 +160,6 @@ class Basis:
             else factors.lines(block, self.bounded)
             for block in self._blocks
         ]
-        return np.concatenate(blocks).T.copy()
+        columns = np.concatenate(blocks)
+        # Wide designs are mostly read by rows, and narrow ones by columns.
+        return columns.T if len(columns) <= NARROW else columns.T.copy()

@@ -55,7 +55,7 @@ class GeneralisedExperts(Experts):
         def linked() -> Target:
             y, offset, trials = self.given(chunk)
             z, slope = self.law.linked(y, trials)
-            return Target(z - offset, slope**2 / 12 * self.law.whole, 0 * z, 0 * z)
+            return Target(z - offset, slope**2 / 12 * self.law.whole, 0 * z)
 
         return chunk.remember(self.scale, linked)
 

@@ -150,7 +150,9 @@ class Experts:
             inlier, weight = trust, trust * precision
         elif self.stray is not None:
             stray = self.stray.astype(chunk.dtype)
-            background = np.log(stray / (1 - stray)) + target.log_background
+            background = np.log(stray / (1 - stray)) + chunk.remember(
+                (self.scale, "stray"), target.log_background
+            )
             ratio = odds(log_density - background)
             inlier = ratio / (1 + ratio)
             weight = weight * inlier

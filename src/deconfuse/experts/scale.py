@@ -26,12 +26,15 @@ NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 
 
 class Target(NamedTuple):
-    """Each is (outputs, rows)."""
+    """Each broadcasts to (outputs, rows)."""
 
     z: Floats
     rounding: Floats  # the variance of z from the rounding of y
     log_slope: Floats  # of z against y, which turns a density of z into one of y
-    log_background: Floats  # the density of stray rows: Cauchy, so that nothing is too far for it
+
+    def log_background(self) -> Floats:
+        """The density of stray rows: Cauchy, so that nothing is too far for it."""
+        return -np.log(2 * np.pi * (1 + self.z * self.z / 4))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +59,15 @@ class Scale:
         return replace(self, step=FINEST * _spread(y))
 
     def _curve(self, y: Floats) -> tuple[Floats, Floats]:
-        function, slope, _ = KINDS[self.kind]
-        above = y if self.kind == "identity" else np.maximum(y, self.knee)
+        if self.kind == "identity":
+            return y, np.ones_like(self.knee)
+        (function, slope, _), above = KINDS[self.kind], np.maximum(y, self.knee)
         return function(above) + (y - above) * slope(above), slope(above)
 
     def target(self, y: Floats, dtype: type = np.float64) -> Target:
         curved, slope = self._curve(y)
         z, slope = ((curved - self.center) / self.unit).clip(-FARTHEST, FARTHEST), slope / self.unit
-        parts = z, (self.step * slope) ** 2 / 12, np.log(slope), -np.log(2 * np.pi * (1 + z * z / 4))
+        parts = z, (self.step * slope) ** 2 / 12, np.log(slope)
         return Target(*(part.astype(dtype, order="C") for part in parts))
 
     def mean(self, z: Floats, variance: Floats) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deconfuse.experts.basis import Basis, Inputs, Term
+from deconfuse.experts.basis import NARROW, Basis, Inputs, Term
 from deconfuse.experts.splines import Spline
 from deconfuse.rows import Floats, Ints
 
@@ -21,9 +21,8 @@ OFF = 300.0
 LADDER = 4.0
 # The prior left in an unpenalised fit, as a share of the data's precision: it settles collinear columns.
 VANISHING = 1e-11
-# Up to this many columns, the products of all pairs are few enough to keep. They save time while
-# they take at most so many bytes for each weighting, and beyond that reading them takes longer than the sums.
-NARROW, PAIR_BYTES = 21, 500_000
+# Beyond this many bytes for each weighting, reading the products of all pairs takes longer than it saves.
+PAIR_BYTES = 500_000
 
 
 class Step(NamedTuple):
@@ -214,7 +213,7 @@ def gram(design: Floats, weight: Floats, products: Floats | None = None) -> Floa
     if products is not None:
         grams = (flat @ products.T).astype(float).take(_places(size), axis=1)
     else:
-        grams = np.empty((len(flat), size, size))
+        grams, design = np.empty((len(flat), size, size)), np.ascontiguousarray(design)
         # Most rows have no weight in most domains, and skipping them makes K domains cost about one.
         matters = flat > 1e-6 / len(design) * flat.sum(axis=1, keepdims=True)
         for out, root, keep in zip(grams, np.sqrt(flat), matters, strict=True):

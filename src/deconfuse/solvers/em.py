@@ -72,15 +72,24 @@ class Step(NamedTuple):
 
 
 def step(
-    data: Chunk | Source, mixture: Mixture, penalised: bool = True, frozen: tuple[str, ...] = ()
+    data: Chunk | Source,
+    mixture: Mixture,
+    penalised: bool = True,
+    frozen: tuple[str, ...] = (),
+    gram: Floats | None = None,
 ) -> Step:
-    """`frozen` names the parts of the mixture, "experts" or "gate", that stay as they are."""
+    """`frozen` names the parts of the mixture, "experts" or "gate", that stay as they are.
+
+    On a `Source`, an earlier `gram` of the means stands in for a new one, scaled to the new weights.
+    """
     found = None
     if isinstance(data, Chunk):
         found = mixture.expect(data)
         totals = statistics(data, mixture, found)
     else:
-        totals = data.map_sum(partial(collect, mixture))
+        totals = data.map_sum(partial(collect, mixture, curved=gram is None))
+        if gram is not None:
+            totals["mean", "gram"] = gram / gram[..., :1, :1] * totals["mean", "gram"]
     new = update(mixture, totals, tune=True, penalised=penalised)
     if frozen:
         new = new._replace(mixture=replace(new.mixture, **{part: getattr(mixture, part) for part in frozen}))

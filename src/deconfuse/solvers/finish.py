@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.chunks import Chunk, InMemory, Source
+from deconfuse.chunks import CHUNK_ROWS, Chunk, InMemory, Source
 from deconfuse.errors import InputError
-from deconfuse.experts.basis import Inputs
+from deconfuse.experts.basis import NARROW, Inputs
 from deconfuse.experts.penalised import design
-from deconfuse.experts.surface import NARROW
 from deconfuse.mixture import Mixture, Solution
 from deconfuse.rows import Ints, Rows
 from deconfuse.settings import Settings
@@ -32,6 +31,8 @@ TOLERANCE = {"smooth": 1e-4, "tuned": 1e-6, "linear": 1e-8}
 SINGLE_TOLERANCE, SINGLE_VARIANCE = 3e-7, 1e-3
 # Designs with more cells than this are rebuilt in each pass and not kept.
 KEPT_CELLS = 100_000_000
+# Narrow designs get longer chunks: threads gain only on operations that outlast handing over Python's lock.
+CHUNK_CELLS = 800_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, 
         single = smooth or (settings.tol is None and _well_spread(data.pool, mixture))
         tol = max(tol, SINGLE_TOLERANCE) if single else tol
         rows = replace(whole(data.everything), dtype=np.float32 if single else np.float64)
-        source = InMemory(rows.split(), len(rows) * _cells(mixture.experts.mean.basis.size) < KEPT_CELLS)
+        size = mixture.experts.mean.basis.size
+        chunks = rows.split(max(CHUNK_CELLS // (size + mixture.n_domains), CHUNK_ROWS))
+        source = InMemory(chunks, len(rows) * _cells(size) < KEPT_CELLS)
     else:
         light = _without_unused_splines(mixture)
         run = loop(data.everything, _with_inputs(mixture, light), settings.max_iter, tol, frozen=frozen)

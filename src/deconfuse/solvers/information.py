@@ -91,8 +91,9 @@ def _scores(chunk: Chunk, mixture: Mixture, found: Expectation, name: str) -> Fl
 
 def _variance(scores: Floats, proba: Floats, weight: Floats) -> Floats:
     """The total variance of the groups' scores, each of which lies in the block of the group's domain."""
-    doubtful = np.flatnonzero(proba.max(axis=0) < 1 - 1e-6)
-    scores = scores.take(doubtful, axis=-1) * np.sqrt(weight[doubtful])
+    doubtful = np.flatnonzero(proba.max(axis=0) < 1 - 1e-5)
+    scores = scores.take(doubtful, axis=-1)
+    scores *= np.sqrt(weight[doubtful])
     weighted = proba.take(doubtful, axis=-1)[:, None] * scores
     mean = weighted.reshape(len(scores) * scores.shape[1], len(doubtful))
     return _block_diagonal(list(weighted @ scores.mT)) - mean @ mean.T

@@ -77,7 +77,7 @@ def pooled_rows(rows: Rows, size: int) -> Rows:
         of_group = np.maximum(chance, LEAST_GROUPS / (rows.group.max() + 1)).clip(max=1)
         keep = (np.bincount(rows.group, lot)[rows.group] % 1 < of_group) & (lot < chance / of_group)
     # A rare category must not look like a constant column.
-    for column in np.flatnonzero(np.ptp(rows.x.T.compress(keep, axis=1), axis=1) == 0):
+    for column in np.flatnonzero(np.ptp(rows.x.T.take(np.flatnonzero(keep), axis=1), axis=1) == 0):
         others = np.flatnonzero(rows.x[:, column] != rows.x[keep.argmax(), column])
         keep[others[np.argsort(lot[others])[:KNOWN_GROUPS]]] = True
     return rows.take(np.flatnonzero(keep))

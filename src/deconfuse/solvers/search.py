@@ -169,7 +169,7 @@ def _ladder(bench: Workbench, chosen: Rung) -> dict[int, Rung]:
 def _finish(data: Data, bench: Workbench, run: Run) -> Run:
     if len(data.pool) > len(bench.data) and (bench.revised or data.everything is not None):
         bench = replace(bench, data=replace(data.discounted, dtype=np.float32))
-        run = bench.settle(run.mixture, rounds=2, steps=3)
+        run = bench.settle(run.mixture, rounds=2 * bool(bench.revised), steps=3)
     run = noise.sharpen(bench, run)
     return bench.note(finish(data, run.mixture, bench.settings, bench.frozen), "finish")
 

@@ -15,11 +15,12 @@ from deconfuse.rows import Floats
 Statistics = dict[Any, Any]
 
 
-def collect(mixture: Mixture, chunk: Chunk) -> Statistics:
-    return statistics(chunk, mixture, mixture.expect(chunk))
+def collect(mixture: Mixture, chunk: Chunk, curved: bool = True) -> Statistics:
+    return statistics(chunk, mixture, mixture.expect(chunk), curved)
 
 
-def statistics(chunk: Chunk, mixture: Mixture, found: Expectation) -> Statistics:
+def statistics(chunk: Chunk, mixture: Mixture, found: Expectation, curved: bool = True) -> Statistics:
+    """Without `curved`, the gram of the means is its first entry alone."""
     experts, rows = mixture.experts, found.residuals
     target, share = experts.target(chunk), chunk.counted(found.proba)
     jacobian = chunk.remember(
@@ -36,15 +37,17 @@ def statistics(chunk: Chunk, mixture: Mixture, found: Expectation) -> Statistics
         gradient, curvature = slopes(name, chunk, mixture, found)
         if surface.constant:
             totals[name, "gradient"] = gradient.sum(axis=-1, keepdims=True).astype(float)
-            totals[name, "gram"] = curvature.sum(axis=-1)[..., None, None].astype(float)
         else:
             columns = design(surface, chunk, name == "gate")
             flat = gradient.reshape(-1, len(columns)) @ columns
             totals[name, "gradient"] = flat.reshape(*gradient.shape[:-1], -1).astype(float)
-            products = None
-            if pairs_pay(columns, len(flat)):
-                products = chunk.remember((surface.basis, name, "pairs"), partial(pair_products, columns))
+        if surface.constant or (name == "mean" and not curved):
+            totals[name, "gram"] = curvature.sum(axis=-1)[..., None, None].astype(float)
+        elif pairs_pay(columns, len(flat)):
+            products = chunk.remember((surface.basis, name, "pairs"), partial(pair_products, columns))
             totals[name, "gram"] = gram(columns, curvature, products)
+        else:
+            totals[name, "gram"] = gram(columns, curvature)
     share = share[:, :, None]
     if experts.tails is not None:
         squares = (rows.residual * rows.residual + target.rounding) * rows.precision
