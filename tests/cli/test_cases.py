@@ -122,7 +122,7 @@ def test_likelihood_rises_with_k_and_the_edge_of_a_range_is_reported():
     for k in range(1, 7):
         fit(data, f"{TEXTBOOK} --n-domains {k}")
         scores.append(summary()["log_likelihood"])
-    assert np.diff(scores).min() > -1e-9
+    assert np.diff(scores).min() > -1e-4  # an idle domain gains nothing, to within the tolerance of EM
     assert "at the edge of the range" in fit(data, f"{TEXTBOOK} --n-domains 1-2")
 
 
