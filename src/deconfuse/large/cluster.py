@@ -47,22 +47,26 @@ class Cluster:
     def gather(self, function: Callable[..., T], *items: Sequence[Any]) -> list[T]:
         return self.client.gather(self.keep(function, *items))
 
-    def keep(self, function: Callable[..., Any], *items: Sequence[Any]) -> list[Any]:
-        return self.client.map(partial(_with_room, function), *items, key=funcname(function), pure=False)
+    def keep(self, function: Callable[..., Any], *items: Sequence[Any], **where: Any) -> list[Any]:
+        roomy = partial(_with_room, function)
+        return self.client.map(roomy, *items, key=funcname(function), pure=False, **where)
 
     def exchange(self, count: int, function: Callable[..., Columns], *items: Sequence[Any]) -> list[Any]:
-        return self._sent(self.keep(function, *items), 0, count)
+        # A pass lasts as long as its busiest worker, and Dask would leave each part where most of its rows are.
+        homes = [worker for worker, threads in self.client.nthreads().items() for _ in range(threads)]
+        homes = [homes[i] for i in np.arange(count) * len(homes) // count] if homes else [None] * count
+        return self._sent(self.keep(function, *items), 0, count, homes)
 
-    def _sent(self, parts: list[Any], low: int, high: int) -> list[Any]:
+    def _sent(self, parts: list[Any], low: int, high: int, homes: list[Any]) -> list[Any]:
         """One part for each number from `low` up to `high`, which are all that the rows of `parts` have."""
         if high - low == 1:
-            return self.keep(stacked, [parts])
+            return self.keep(stacked, [parts], workers=homes[low], allow_other_workers=bool(homes[low]))
         sent = []
         for a, b in pairwise(np.linspace(low, high, min(WAYS, high - low) + 1).astype(int).tolist()):
             parcels = self.keep(_between, parts, [a] * len(parts), [b] * len(parts))
             if b - a > 1:
                 parcels = self.keep(stacked, [parcels[i : i + WAYS] for i in range(0, len(parcels), WAYS)])
-            sent += self._sent(parcels, a, b)
+            sent += self._sent(parcels, a, b, homes)
         return sent
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from deconfuse import model as models
 from deconfuse.assignment import Assignment, assign
-from deconfuse.chunks import Chunk, add_up
+from deconfuse.chunks import CHUNK_ROWS, Chunk, add_up
 from deconfuse.columns import Columns, counted
 from deconfuse.diagnostics import Diagnostics
 from deconfuse.large.answer import Answer
@@ -122,7 +122,8 @@ def _chunks(rows_of: Callable[[Columns], Rows], unit: float, columns: Columns) -
         return []
     rows = rows if rows.weight is None else replace(rows, weight=rows.weight / unit)
     order = slice(None) if rows.group is None else np.argsort(rows.group, kind="stable")
-    return [replace(chunk) for chunk in Chunk.of(rows, order).split()]
+    # Half as long, in double precision: workers on one machine slow each other outside their caches.
+    return [replace(chunk) for chunk in Chunk.of(rows, order).split(CHUNK_ROWS // 2)]
 
 
 def _sum(function: Callable[[Chunk], dict[Any, Any]], chunks: list[Chunk] | None) -> dict[Any, Any]:
