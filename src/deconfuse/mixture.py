@@ -133,6 +133,12 @@ class Mixture(Generic[E]):
     def with_surface(self: "Mixture[Experts]", name: str, surface: Surface) -> "Mixture":
         return replace(self, gate=surface) if name == "gate" else self.with_experts(**{name: surface})
 
+    def with_coefs(self: "Mixture[Experts]", *coefs: Floats) -> "Mixture":
+        """One array for each of `surfaces`, in any shape."""
+        pairs = zip(self.surfaces().values(), coefs, strict=True)
+        mean, spread, gate = (Surface(s.basis, coef.reshape(s.coef.shape), s.precision) for s, coef in pairs)
+        return Mixture(replace(self.experts, mean=mean, log_variance=spread), gate)
+
     def with_experts(self: "Mixture[Experts]", **changes: Any) -> "Mixture":
         return replace(self, experts=replace(self.experts, **changes))
 

@@ -27,3 +27,7 @@ class Settings:
     gate_only: tuple[int, ...] = ()  # the columns that experts do not see
     offset: int | None = None  # the column that is added to a family's raw output
     trials: int | None = None  # the column that holds a binomial's trials
+
+    def allowed(self, n_known: int) -> tuple[int, ...]:
+        """The numbers of domains to choose from, rising."""
+        return self.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))

@@ -52,7 +52,7 @@ class Cluster:
         return self.client.map(roomy, *items, key=funcname(function), pure=False, **where)
 
     def exchange(self, count: int, function: Callable[..., Columns], *items: Sequence[Any]) -> list[Any]:
-        # A pass lasts as long as its busiest worker, and Dask would leave each part where most of its rows are.
+        # A pass waits for its busiest worker, and Dask would leave each part where most of its rows are.
         homes = [worker for worker, threads in self.client.nthreads().items() for _ in range(threads)]
         homes = [homes[i] for i in np.arange(count) * len(homes) // count] if homes else [None] * count
         return self._sent(self.keep(function, *items), 0, count, homes)

@@ -85,9 +85,8 @@ def _jump(mixture: Mixture, scale: Floats, starts: Floats, ends: Floats) -> Mixt
     moves = (ends - starts) * scale
     blend = np.linalg.lstsq((moves[-1] - moves[:-1]).T, moves[-1], rcond=1e-8)[0]
     flat = ends[-1] - blend @ (ends[-1] - ends[:-1])
-    for name, surface in mixture.surfaces().items():
-        coef, flat = flat[: surface.coef.size].reshape(surface.coef.shape), flat[surface.coef.size :]
-        mixture = mixture.with_surface(name, replace(surface, coef=coef))
+    *coefs, flat = np.split(flat, np.cumsum([surface.coef.size for surface in mixture.surfaces().values()]))
+    mixture = mixture.with_coefs(*coefs)
     if (tails := mixture.experts.tails) is None:
         return mixture
     return mixture.with_experts(tails=np.exp(flat.clip(*np.log(TAILS))).reshape(tails.shape))

@@ -35,16 +35,15 @@ Steps = Iterator[tuple[Floats, Callable[[int], Run]]]
 
 def scatter(bench: Workbench, run: Run, count: int) -> Run:
     """The best of `n_init` starts."""
-    settings, experts = bench.settings, run.mixture.experts
+    settings = bench.settings
     proba = one_hot(bench.rng.integers(count, size=(settings.n_init, len(bench.data.weight))), count)
     mixture = loosened(run.mixture.domains([int(run.rows.argmax())] * count))
     if settings.expert == "smooth":
         return bench.race(bench.restart(mixture, proba, run.inlier[0]), 40)
     if not bench.n_known:  # or else the known groups say where each domain leans
         proba += LEANING * (_leaning(bench, mixture) - proba)
-        plain = settings.family == "gaussian" and experts.between is None and not settings.shared
-        if plain and mixture.gate.constant and len(bench.data.y) == 1:
-            return _until_quorum(bench, _least_squares(bench, mixture, proba))
+    if bench.least_squares(mixture):
+        return _until_quorum(bench, _least_squares(bench, mixture, proba))
     return _until_quorum(bench, _any_lines(bench, bench.restart(mixture, proba, run.inlier[0])))
 
 
@@ -113,8 +112,7 @@ def _least_squares(bench: Workbench, mixture: Mixture, proba: Floats) -> Steps:
 
 
 def _end(bench: Workbench, mixture: Mixture, coefs: tuple[Floats, ...], rows: Floats, start: int) -> Run:
-    for (name, surface), coef in zip(mixture.surfaces().items(), coefs, strict=True):
-        mixture = mixture.with_surface(name, replace(surface, coef=coef[start].reshape(surface.coef.shape)))
+    mixture = mixture.with_coefs(*(coef[start] for coef in coefs))
     # The evidence needs tuned priors, and this is where MacKay's update ends for unrelated inputs.
     mean, doubt = mixture.experts.mean, np.exp(mixture.experts.level) / (rows[start, :, None] + 1)
     precision = 1 / np.maximum(mean.by_term(mean.coef**2) / mean.basis.widths - doubt, doubt / OFF)

@@ -18,6 +18,7 @@ from deconfuse.solvers.criteria import criteria
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.explore import explore
 from deconfuse.solvers.finish import Data, finish, numbering, solution
+from deconfuse.solvers.order import pairs_in
 from deconfuse.solvers.rethread import rethread
 from deconfuse.solvers.scatter import QUORUM, scatter
 from deconfuse.solvers.start import fit_one, with_gate
@@ -81,8 +82,7 @@ def _solve(data: Data, sources: Ints, bench: Workbench, single: Run, report: Pro
         chosen = rungs[min(selection, key=lambda row: row[settings.criterion])["n_domains"]]
     final = finals[chosen.count]
     order = numbering(final, bench.n_known)
-    rank = np.argsort(order).tolist()
-    duplicates = sorted((min(rank[p.a], rank[p.b]), max(rank[p.a], rank[p.b])) for p in chosen.agreeing)
+    duplicates = pairs_in(order, [(pair.a, pair.b) for pair in chosen.agreeing])
     final = replace(final, converged=final.converged and not bench.record.cut_short)
     starts = bench.agreement(chosen.count)
     return solution(data, final, order, settings, selection=selection, duplicates=duplicates, starts=starts)
@@ -95,7 +95,7 @@ def _deserves(bench: Workbench, more: Rung, chosen: Rung) -> bool:
 def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
     """The fit whose domains all conflict, or the nearest that is allowed, and the bench to go on with."""
     settings, rivals = bench.settings, []
-    allowed = settings.n_domains or range(max(bench.n_known, 1), MAX_DOMAINS + 1)
+    allowed = settings.allowed(bench.n_known)
     if settings.expert == "linear" and len(allowed) == 1:
         rival, sure = _from_random_starts(bench, single, allowed[0])
         if sure:

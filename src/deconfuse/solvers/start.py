@@ -36,17 +36,23 @@ def fit_one(data: Chunk, sources: Ints, settings: Settings) -> tuple[Workbench, 
     if bench.data.known is not None:
         labels = one_hot(bench.data.known[None], bench.n_known)
         mixture = bench.restart(mixture.domains([0] * bench.n_known), labels, np.ones(1))
-    run = bench.settle(mixture, rounds=1)
-    if len(bench.data) >= SLOPE_ROWS * len(bench.data.weight):
-        # Before curves in the inputs that are constant within a group can learn each group's slope by heart.
-        run = noise.choose_slopes(bench, run, least=EARLY_SLOPE_GAIN)
-    if revised or not run.converged:
-        run = bench.settle(run.mixture, rounds=7, steps=3)
-    run = noise.choose_scale(bench, noise.choose_intercepts(bench, run))
+    # Where more domains are asked for, one line is only a start, and least squares finds it in one step.
+    brief = bench.least_squares(mixture) and min(settings.n_domains or [1]) > 1
+    run = bench.run(mixture, 1) if brief else _settled(bench, mixture)
     bench = replace(bench, scales=noise.blurred(scales, run))
     return bench, bench.note(
         bench.run(run.mixture.with_experts(scale=bench.scale_like(run.mixture)), 1), "one"
     )
+
+
+def _settled(bench: Workbench, mixture: Mixture) -> Run:
+    run = bench.settle(mixture, rounds=1)
+    if len(bench.data) >= SLOPE_ROWS * len(bench.data.weight):
+        # Before curves in the inputs that are constant within a group can learn each group's slope by heart.
+        run = noise.choose_slopes(bench, run, least=EARLY_SLOPE_GAIN)
+    if bench.revised or not run.converged:
+        run = bench.settle(run.mixture, rounds=7, steps=3)
+    return noise.choose_scale(bench, noise.choose_intercepts(bench, run))
 
 
 def with_gate(mixture: Mixture, columns: str | tuple[int, ...]) -> Mixture:

@@ -71,6 +71,12 @@ class Workbench:
     def long_groups(self) -> bool:
         return len(self.data) >= LONG * len(self.data.weight)
 
+    def least_squares(self, mixture: Mixture) -> bool:
+        """Whether each expert is simply a weighted least-squares line of one target."""
+        settings, plain = self.settings, mixture.gate.constant and mixture.experts.between is None
+        lines = settings.expert == "linear" and settings.family == "gaussian" and not settings.shared
+        return plain and lines and not self.n_known and len(self.data.y) == 1
+
     def straight(self, run: Run) -> bool:
         """Whether the experts are lines that cannot bend, as they can on x and its square, or a category."""
         if self.settings.expert != "linear":

@@ -12,7 +12,7 @@ import numpy as np
 from deconfuse.experts.borrowed import BorrowedRegressors
 from deconfuse.mixture import INTERRUPTED, Mixture, Solution
 from deconfuse.rows import Floats, Ints, Rows
-from deconfuse.settings import MAX_DOMAINS, Progress, Settings
+from deconfuse.settings import Progress, Settings
 from deconfuse.solvers import noise, search
 from deconfuse.solvers.borrowed.folds import Folds, in_own_order
 from deconfuse.solvers.borrowed.guide import instead, members
@@ -48,7 +48,7 @@ def fit(rows: Rows, sources: Ints, estimator: Any, settings: Settings, report: P
     scales = noise.possible_scales(data.y, settings.family)
     trainer = Trainer(Folds.of(some, estimator, settings), sources, settings, scales)
     n_known = data.n_known
-    allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
+    allowed = settings.allowed(n_known)
     ladder = Ladder(trainer, allowed, n_known, members(smooth.mixture, some))
     try:
         report("Comparing numbers of functions", 0.2)

@@ -9,7 +9,7 @@ from deconfuse.chunks import Chunk
 from deconfuse.experts.categorical import Features
 from deconfuse.mixture import INTERRUPTED, Solution
 from deconfuse.rows import Ints, Rows
-from deconfuse.settings import MAX_DOMAINS, Progress, Settings
+from deconfuse.settings import Progress, Settings
 from deconfuse.solvers.labels import samples, splits, starts
 from deconfuse.solvers.labels.axes import Axes
 from deconfuse.solvers.labels.finish import finish, hasty, mixture_of
@@ -28,7 +28,7 @@ def fit(
     report = progress or (lambda stage, done: None)
     table, rng = canonical(rows), np.random.default_rng(settings.seed)
     n_known = table.n_known
-    allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
+    allowed = settings.allowed(n_known)
 
     report("Fitting one classifier", 0.0)
     features = Features.fit(table, ranked(table, sources), WAVES if settings.expert == "smooth" else 0, rng)

@@ -15,7 +15,7 @@ from deconfuse.mixture import INTERRUPTED, Mixture, Solution, constant_gate
 from deconfuse.networks.devices import seeded
 from deconfuse.networks.experts import NetworkExperts
 from deconfuse.rows import Floats, Ints, Rows
-from deconfuse.settings import MAX_DOMAINS, Progress, Settings
+from deconfuse.settings import Progress, Settings
 from deconfuse.solvers import search
 from deconfuse.solvers.conclusion import IDLE_SHARE, LEAST_SPREAD, numbering, spread_of, uninterrupted
 from deconfuse.solvers.course import LEAST_EPOCHS, Course, Pace, epochs_for
@@ -57,7 +57,7 @@ class Trial:
 def fit(rows: Rows, sources: Ints, settings: Settings, progress: Progress | None, recipe: Recipe) -> Solution:
     report = progress or (lambda stage, done: None)
     n_known = Chunk.of(rows, slice(None)).n_known
-    allowed = settings.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
+    allowed = settings.allowed(n_known)
     report("Fitting smooth experts", 0.0)
     smooth, guide = None, None
     if recipe.image_shape is None:
