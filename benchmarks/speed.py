@@ -65,14 +65,14 @@ def against(name, ours, fit, runs):
     theirs = median(time for time, _, _ in runs)
     _, k, best = max(runs, key=lambda run: run[2])
     print(
-        f"{name}: {ours:.3f} s ({fit}); R {theirs:.3f} s (K {k:.0f}, {best:.2f}); {theirs / ours:.1f} times"
+        f"{name}: {ours:.4f} s ({fit}); R {theirs:.3f} s (K {k:.0f}, {best:.2f}); {theirs / ours:.1f} times"
     )
 
 
 def lines_against_flexmix(rows, repeats):
     x, y, _ = planes(rows)
     model = MixtureRegressor(4, **TEXTBOOK)
-    ours = seconds(lambda: model.fit(x, y), 5)
+    ours = seconds(lambda: model.fit(x, y), max(repeats, 5))
     runs = flexmix.run(frame(x, y), "flexmix(y ~ ., data=d, k=4)", repeats)
     against(f"4 planes, {rows:,} rows", ours, f"{model.log_likelihood_:.2f}", runs)
     return x, y, ours, model, runs
@@ -127,7 +127,7 @@ def commands(data):
         print(f"one row of a {type(table).__name__}: {ours:.0f} us; scaler and ridge {theirs:.0f} us")
 
 
-def variants(x, y, rng):
+def variants(x, y, groups, rng):
     """Each kind of fit, with a target that suits it."""
     raw = y / y.std()
     yield "linear", MixtureRegressor(expert="linear"), y
@@ -137,7 +137,8 @@ def variants(x, y, rng):
         yield family, MixtureRegressor(2, expert="linear", family=family), rng.poisson(np.exp(1 + raw))
     yield "gamma", MixtureRegressor(2, expert="linear", family="gamma"), np.exp(raw)
     yield "binomial", MixtureRegressor(2, expert="linear", family="binomial"), 1 * (raw > 0)
-    labels = np.where(rng.random(len(y)) < 0.5, x[:, 0] > 0, 2 + (x[:, 1] > 0))
+    task = rng.random(len(y)) < 0.5
+    labels = np.where(task if groups is None else task[groups], x[:, 0] > 0, 2 + (x[:, 1] > 0))
     yield "classifier", MixtureClassifier(), labels
     if len(y) <= 5_000:
         yield "network", MixtureRegressor(2, expert="network"), y
@@ -162,7 +163,7 @@ def features(data):
         x, y, groups = planes(rows, columns, 2, size)
         table = {
             name: timings(m, x, target, groups)
-            for name, m, target in variants(x, y, np.random.default_rng(0))
+            for name, m, target in variants(x, y, groups, np.random.default_rng(0))
         }
         frame(x, y).assign(**({} if groups is None else {"g": groups})).to_parquet("all.parquet")
         grouped = [] if groups is None else ["--group", "g"]

@@ -15,26 +15,6 @@ pytest.importorskip("PIL")
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 12, 12, 3), dtype=np.uint8)
 WORDS = ["good", "bad", "film", "phone", "very", "a"]
 TEXTS = [" ".join(np.random.default_rng(i).choice(WORDS, 4 + i % 5)) for i in range(40)]
-TINY = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("backbones")
-    torch.manual_seed(0)
-    configs = {
-        "dino": transformers.Dinov2Config(**TINY, image_size=16, patch_size=4),
-        "resnet": transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1]),
-        "bert": transformers.BertConfig(
-            **TINY, vocab_size=16, intermediate_size=16, max_position_embeddings=32
-        ),
-    }
-    for name, config in configs.items():
-        transformers.AutoModel.from_config(config).save_pretrained(folder / name)
-    (folder / "resnet/preprocessor_config.json").write_text('{"size": {"shortest_edge": 16}}')
-    vocabulary = {word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
-    transformers.BertTokenizer(vocabulary).save_pretrained(folder / "bert")
-    return folder
 
 
 @pytest.fixture(autouse=True)
@@ -50,8 +30,8 @@ def encode(X, backbone, device="cpu"):
 
 
 @pytest.mark.parametrize(("name", "X"), [("dino", PIXELS), ("resnet", PIXELS), ("bert", TEXTS)])
-def test_a_saved_encoder_gives_a_lone_row_the_same_vector_without_the_cache(models, cache, name, X):
-    encoder, x, notices = encode(X, models / name)
+def test_a_saved_encoder_gives_a_lone_row_the_same_vector_without_the_cache(tiny_backbones, cache, name, X):
+    encoder, x, notices = encode(X, tiny_backbones / name)
     assert (len(np.unique(x, axis=0)), notices) == (40, [])
     shutil.rmtree(cache)
     loaded = Encoder.from_state(json.loads(json.dumps(encoder.state())))
@@ -60,14 +40,14 @@ def test_a_saved_encoder_gives_a_lone_row_the_same_vector_without_the_cache(mode
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize(("name", "X"), [("dino", PIXELS), ("resnet", PIXELS), ("bert", TEXTS)])
-def test_cuda_gives_the_vectors_of_a_processor(models, cache, name, X):
-    on_gpu = encode(X, models / name, "cuda")[1]
+def test_cuda_gives_the_vectors_of_a_processor(tiny_backbones, cache, name, X):
+    on_gpu = encode(X, tiny_backbones / name, "cuda")[1]
     shutil.rmtree(cache)
-    on_cpu = encode(X, models / name)[1]
+    on_cpu = encode(X, tiny_backbones / name)[1]
     assert np.linalg.norm(on_gpu - on_cpu) < 0.02 * np.linalg.norm(on_cpu)
 
 
-def test_a_stopped_run_resumes_where_it_stopped(models, monkeypatch):
+def test_a_stopped_run_resumes_where_it_stopped(tiny_backbones, monkeypatch):
     run, sizes = embedding.EmbeddingCoder._run, []
 
     def counted(self, batch, device):
@@ -78,15 +58,15 @@ def test_a_stopped_run_resumes_where_it_stopped(models, monkeypatch):
 
     monkeypatch.setattr(embedding.EmbeddingCoder, "_run", counted)
     with pytest.raises(KeyboardInterrupt):
-        encode(PIXELS, models / "dino")
-    encode(PIXELS, models / "dino")
+        encode(PIXELS, tiny_backbones / "dino")
+    encode(PIXELS, tiny_backbones / "dino")
     assert sizes == [1, 16, 16, 16, 8]  # an example for the width, one batch, the lost one, and the rest
 
 
-def test_images_go_beside_other_columns_and_gaps_are_marked(models):
+def test_images_go_beside_other_columns_and_gaps_are_marked(tiny_backbones):
     photos = [None, b"\x89PNG broken", *PIXELS[2:]]
     encoder, x, notices = encode(
-        {"price": np.arange(40), "photo": np.fromiter(photos, object)}, models / "dino"
+        {"price": np.arange(40), "photo": np.fromiter(photos, object)}, tiny_backbones / "dino"
     )
     assert encoder.sources.tolist() == [0, *[1] * 48, 2]
     assert x[:3, -1].tolist() == [1, 1, 0]
@@ -94,8 +74,8 @@ def test_images_go_beside_other_columns_and_gaps_are_marked(models):
     assert "1 image cannot be read, in row 2" in notices[0]
 
 
-def test_long_and_missing_texts_are_taken(models):
-    _, x, _ = encode([*TEXTS, "very " * 1000, None], models / "bert")
+def test_long_and_missing_texts_are_taken(tiny_backbones):
+    _, x, _ = encode([*TEXTS, "very " * 1000, None], tiny_backbones / "bert")
     assert np.isfinite(x).all()
     assert x[-2:, -1].tolist() == [0, 1]
 
@@ -106,25 +86,25 @@ def test_comments_beside_numbers_need_no_backbone_and_are_left_out():
     assert "backbone='auto'" in notices[0]
 
 
-def test_a_cache_that_cannot_be_written_does_not_stop_a_fit(models, cache):
+def test_a_cache_that_cannot_be_written_does_not_stop_a_fit(tiny_backbones, cache):
     cache.write_text("in the way")
-    assert encode(PIXELS, models / "dino")[1].shape == (40, 48)
+    assert encode(PIXELS, tiny_backbones / "dino")[1].shape == (40, 48)
 
 
-def test_a_backbone_that_has_changed_is_refused(models, tmp_path):
-    folder = shutil.copytree(models / "dino", tmp_path / "dino")
+def test_a_backbone_that_has_changed_is_refused(tiny_backbones, tmp_path):
+    folder = shutil.copytree(tiny_backbones / "dino", tmp_path / "dino")
     encoder, _, _ = encode(PIXELS, folder)
     (folder / "preprocessor_config.json").write_text("{}")
     with pytest.raises(InputError, match="has changed since"):
         encoder.transform(as_columns(PIXELS))
 
 
-def test_a_wrong_backbone_is_named(models, tmp_path):
+def test_a_wrong_backbone_is_named(tiny_backbones, tmp_path):
     with pytest.raises(InputError, match="column of text"):
-        encode(PIXELS, models / "bert")
+        encode(PIXELS, tiny_backbones / "bert")
     with pytest.raises(InputError, match="no backbone in"):
         encode(PIXELS, tmp_path)
-    folder = shutil.copytree(models / "dino", tmp_path / "dino")
+    folder = shutil.copytree(tiny_backbones / "dino", tmp_path / "dino")
     (folder / "model.safetensors").write_text("cut short")
     with pytest.raises(InputError, match="Cannot load the backbone"):
         encode(PIXELS, folder)

@@ -79,10 +79,8 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
         entries = outputs * size * (size + 1) / 2
         cost, count = cost + 0.5 * entries * np.log1p(groups) / domains, count + entries
     if mixture.gate.constant:
-        gate = Surface(
-            mixture.gate.basis, np.log(totals["groups"] + 1e-10)[..., None], mixture.gate.precision
-        )
-        count = count + domains - 1
+        logits = np.log(totals["groups"] + 1e-10)[..., None]
+        gate, count = Surface(mixture.gate.basis, logits, mixture.gate.precision), count + domains - 1
     else:
         # A gate on the user's own columns is the textbook's, without a penalty.
         sums = totals["gate", "gram"], totals["gate", "gradient"]

@@ -41,7 +41,7 @@ def deal(rows: Rows, recipe: Recipe) -> Ints:
 
 def part(rows: Rows, kept: np.ndarray) -> Rows:
     """The rows that a mask keeps."""
-    some = replace(rows, **{name: values[kept] for name, values in vars(rows).items() if values is not None})
+    some = rows.take(kept)
     return some if some.group is None else replace(some, group=from_zero(some.group))
 
 

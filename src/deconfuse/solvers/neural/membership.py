@@ -12,6 +12,7 @@ from deconfuse.networks.experts import NetworkExperts
 from deconfuse.rows import Floats
 from deconfuse.solvers.conclusion import IDLE_SHARE, numbering, solution
 from deconfuse.solvers.course import Course, without_negligible
+from deconfuse.solvers.order import pairs_in
 from deconfuse.solvers.steps import Step
 
 # For this share of the steps the networks follow their guide, since they know less than it does.
@@ -65,9 +66,8 @@ class Membership:
         order = numbering(of_rows, experts.predict(episodes)[0], episodes)
         experts = replace(experts, spread=np.maximum(experts.spread, least_spread))
         mixture = Mixture(experts, constant_gate(shares / shares.sum())).domains(order)
-        pairs = (sorted(order.index(k) for k in pair) for pair in found.duplicates)
         ended = solution(self.course, mixture, float(np.abs(members - self.last).sum(axis=0).mean() / 2))
-        duplicates = sorted((a, b) for a, b in pairs)
+        duplicates = pairs_in(np.array(order), found.duplicates)
         return replace(
             ended, selection=found.selection, duplicates=duplicates, notices=found.notices + ended.notices
         )
