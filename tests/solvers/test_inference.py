@@ -174,3 +174,13 @@ def test_a_mixture_survives_its_state(family):
     again = Mixture.from_state(mixture.state())
     assert_allclose(again.posterior(rows).proba, mixture.posterior(rows).proba, rtol=0, atol=0)
     assert_allclose(again.intervals(rows.x[:9], 0.9), mixture.intervals(rows.x[:9], 0.9), rtol=0, atol=0)
+
+
+def test_one_wide_function_has_the_errors_of_least_squares():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 330))
+    rows = Rows(x, x[:, :1] + rng.normal(size=(2000, 1)))
+    mixture = search.fit(rows, np.arange(330), Settings((1,), "linear", "gaussian", "constant")).mixture
+    variances = mixture.uncertainty.mean[0, 0].diagonal() * mixture.uncertainty.inflation
+    errors = np.sqrt(variances[1:]) * mixture.experts.scale.unit.item()
+    assert_allclose(errors.mean(), np.sqrt(1 / (2000 - 331)), rtol=0.05)

@@ -119,6 +119,8 @@ def _free(domains: int, size: int, fixed: np.ndarray, tied: np.ndarray) -> Float
 
 def _inverse(complete: Floats, lost: Floats) -> Floats:
     """With duplicate domains all may seem lost, and such directions get huge variances."""
+    if not len(complete):
+        return complete
     whiten = inverse_root(complete + 1e-14 * complete.max(initial=1) * np.eye(len(complete))).T
     share, axes = np.linalg.eigh(whiten.T @ lost @ whiten)
     root = whiten @ axes / np.sqrt(np.abs(1 - share).clip(1e-6))
