@@ -137,7 +137,7 @@ class Mixture(Generic[E]):
         """One array for each of `surfaces`, in any shape."""
         pairs = zip(self.surfaces().values(), coefs, strict=True)
         mean, spread, gate = (Surface(s.basis, coef.reshape(s.coef.shape), s.precision) for s, coef in pairs)
-        return Mixture(replace(self.experts, mean=mean, log_variance=spread), gate)
+        return replace(self, experts=replace(self.experts, mean=mean, log_variance=spread), gate=gate)
 
     def with_experts(self: "Mixture[Experts]", **changes: Any) -> "Mixture":
         return replace(self, experts=replace(self.experts, **changes))

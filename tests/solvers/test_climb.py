@@ -37,7 +37,7 @@ def test_a_jump_that_lowers_the_likelihood_is_taken_back(monkeypatch):
     data, _, start = started("gaussian")
     best = climb(data, start, 500, 1e-10)
     far = start.with_experts(mean=start.experts.mean.shifted(5))
-    monkeypatch.setattr("deconfuse.solvers.climb._jump", lambda *_: far)
+    monkeypatch.setattr("deconfuse.solvers.climb._Trail.onward", lambda trail, at: far if trail.steps else at)
     heights = [climb(data, start, steps, 1e-10).log_likelihood[0] for steps in (*range(1, 10), 2000)]
     assert np.diff(heights).min() >= 0
     assert heights[-1] == pytest.approx(best.log_likelihood[0], abs=1e-3)

@@ -117,7 +117,7 @@ class Surface:
         if not penalised:
             prior, pull = VANISHING * (data.max(axis=-1, keepdims=True) + np.ones_like(prior)), 0 * pull
         hessian = gram.copy()
-        hessian.reshape(*prior.shape[:-1], -1)[..., :: self.basis.size + 1] += prior
+        hessian.reshape(*gram.shape[:-2], -1)[..., :: self.basis.size + 1] += prior
         root = inverse_root(hessian)
         coef: Floats = self.coef + ((root @ (gradient - pull)[..., None]).swapaxes(-1, -2) @ root)[..., 0, :]
         free = 1 - prior * np.einsum("...ij,...ij->...j", root, root)

@@ -12,84 +12,103 @@ from deconfuse.rows import Floats
 from deconfuse.solvers import em
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.statistics import Statistics
-from deconfuse.solvers.update import TAILS
+from deconfuse.solvers.update import LONGEST_LOG_STEP, TAILS
 
 # The steps from which the next point is extrapolated. Older ones were taken where EM behaved differently.
 HISTORY = 7
 # About what a row tells of the log of Student's degrees of freedom.
 TAILS_INFORMATION = 0.05
+# EM is brisk where the doubt about the domains takes less than this much of the information on any share.
+MISSING = 0.5
+# Elsewhere a small gain can precede a large one, so this many together must be small.
+LULL = 4
+# Gains are not believed to shrink faster than this from step to step.
+FASTEST = 0.05
 # The means' curvature is half the work of a pass, and serves again until the log-likelihood has risen by
 # this much per row. Every domain must have this part of its share in every direction of the inputs.
 STALE, EVEN = 0.005, 0.3
-# Gains are not believed to shrink faster than this from step to step.
-FASTEST = 0.03
+
+
+def is_brisk(sample: Chunk, mixture: Mixture) -> bool:
+    """Whether EM closes in steadily and fast: the domains are plain to see, and the noise is simple."""
+    if mixture.experts.tails is not None or mixture.experts.between is not None:
+        return False
+    proba = mixture.expect(sample).proba[0]
+    share, doubt = (values @ sample.weight / sample.weight.sum() for values in (proba, proba * (1 - proba)))
+    return bool((doubt <= MISSING * share * (1 - share) + 1e-9).all())
 
 
 def climb(
-    data: Chunk | Source, mixture: Mixture, steps: int, tol: float, frozen: tuple[str, ...] = ()
+    data: Chunk | Source,
+    mixture: Mixture,
+    steps: int,
+    tol: float,
+    frozen: tuple[str, ...] = (),
+    brisk: bool = False,
 ) -> Run:
-    """For one start without penalties. A short cut that lowers the likelihood is taken back."""
+    """For one start without penalties. A short cut that lowers the likelihood is taken back.
+
+    With `brisk`, passes share the means' curvature, and the last gain is foreseen and not waited for.
+    """
     last, n_iter, converged, coming = em.step(data, mixture, False, frozen), 1, False, 0.0
-    history = deque([(_flat(mixture), _flat(last.update.mixture))], HISTORY)
-    gains: list[float] = []
-    limit, scale = tol * last.n_rows, np.sqrt(_information(mixture, last.totals))
-    move = _move(*history[-1], scale)
-    measured = None if isinstance(data, Chunk) or not _steady(last) else last
+    trail, gains, limit = _Trail(mixture, last), deque([np.inf], LULL), tol * last.n_rows
+    sharing, curved = brisk and not isinstance(data, Chunk) and _is_even(last), last
     while n_iter < steps and not converged:
-        mixture, gram = last.update.mixture, None
-        if jumps := len(history) > 1:
-            mixture = _jump(mixture, scale, *np.array(history).swapaxes(0, 1))
-        if measured and last.log_likelihood[0] - measured.log_likelihood[0] < STALE * last.n_rows:
-            gram = measured.totals["mean", "gram"]
-        tried, n_iter = em.step(data, mixture, False, frozen, gram), n_iter + 1
-        gain = float(tried.log_likelihood[0] - last.log_likelihood[0])
-        if (jumps or gram is not None) and not gain > -limit:
-            history.clear()
-            gains, measured = [], None
+        fresh = not sharing or last.log_likelihood[0] - curved.log_likelihood[0] > STALE * last.n_rows
+        mixture = trail.onward(last.update.mixture)
+        tried = em.step(data, mixture, False, frozen, None if fresh else curved.totals["mean", "gram"])
+        gain, n_iter = float(tried.log_likelihood[0] - last.log_likelihood[0]), n_iter + 1
+        if not (gain > -limit or (fresh and mixture is last.update.mixture)):
+            trail.steps.clear()
+            brisk = sharing = False
             continue
-        measured = tried if measured and gram is None else measured
-        last, gains = tried, [*gains, abs(gain)]
-        history.append((_flat(mixture), _flat(last.update.mixture)))
-        # Gains shrink with the squares of EM's moves, which tells the next one without a further pass.
-        before, move = move, _move(*history[-1], scale)
-        coming = abs(gain) * min(max(move / before, FASTEST), 1)
-        converged = _left([*gains, coming]) < limit
+        last, curved = tried, tried if fresh else curved
+        shrinking = trail.add(mixture, last)
+        gains.append(abs(gain))
+        coming = abs(gain) * shrinking * brisk
+        converged = coming * shrinking < limit if brisk else sum(gains) < limit
     run = last.ended(data, converged, n_iter)
     return replace(run, log_likelihood=run.log_likelihood + coming * converged)
 
 
-def _move(start: Floats, end: Floats, scale: Floats) -> float:
-    return float(np.square((end - start) * scale).sum()) + 1e-300
+class _Trail:
+    """EM's last steps, each as the parameters at its start and at its end."""
+
+    def __init__(self, mixture: Mixture, step: em.Pass) -> None:
+        self.scale, self.square = np.sqrt(_information(mixture, step.totals)), np.inf
+        self.steps: deque[tuple[Floats, Floats]] = deque(maxlen=HISTORY)
+        self.add(mixture, step)
+
+    def add(self, mixture: Mixture, step: em.Pass) -> float:
+        """Returns the factor by which gains are shrinking, which is that of the squares of the moves."""
+        start, end, before = _flat(mixture), _flat(step.update.mixture), self.square
+        self.steps.append((start, end))
+        self.square = float(np.square((end - start) * self.scale).sum()) + 1e-300
+        return min(max(self.square / before, FASTEST), 1)
+
+    def onward(self, mixture: Mixture) -> Mixture:
+        """From the last end, the blend of all ends at which EM would move least."""
+        if len(self.steps) < 2:
+            return mixture
+        starts, ends = np.array(self.steps).swapaxes(0, 1)
+        moves = (ends - starts) * self.scale
+        blend = np.linalg.lstsq((moves[-1] - moves[:-1]).T, moves[-1], rcond=1e-8)[0]
+        sizes = np.cumsum([surface.coef.size for surface in mixture.surfaces().values()])
+        jump = blend @ (ends[:-1] - ends[-1])
+        jump /= max(np.abs(jump[sizes[0] :]).max() / LONGEST_LOG_STEP, 1)  # all but the means are logs
+        *coefs, log_tails = np.split(ends[-1] + jump, sizes)
+        mixture, tails = mixture.with_coefs(*coefs), mixture.experts.tails
+        if tails is None:
+            return mixture
+        return mixture.with_experts(tails=np.exp(log_tails).clip(*TAILS).reshape(tails.shape))
 
 
-def _steady(step: em.Step) -> bool:
+def _is_even(step: em.Pass) -> bool:
     """Whether the means' curvature rests on so many rows that a few of them cannot change it."""
-    if step.update.mixture.experts.between is not None:
-        return False
     grams = step.totals["mean", "gram"][0]
     grams = grams / (grams[..., :1, :1] + 1e-300)
     whiten = inverse_root(grams.mean(axis=0))
     return bool(np.isfinite(whiten).all() and np.linalg.eigvalsh(whiten @ grams @ whiten.mT).min() > EVEN)
-
-
-def _left(gains: list[float]) -> float:
-    """The last gain or, where the gains shrink fast and steadily, thrice what they have yet to add."""
-    if len(gains) < 3 or min(gains[-3:]) == 0:
-        return gains[-1]
-    rate = max(gains[-1] / gains[-2], gains[-2] / gains[-3])
-    return gains[-1] * min(1, 3 * rate / max(1 - rate, 1e-9))
-
-
-def _jump(mixture: Mixture, scale: Floats, starts: Floats, ends: Floats) -> Mixture:
-    """The blend of the steps' ends (steps, parameters) from which EM would move least."""
-    moves = (ends - starts) * scale
-    blend = np.linalg.lstsq((moves[-1] - moves[:-1]).T, moves[-1], rcond=1e-8)[0]
-    flat = ends[-1] - blend @ (ends[-1] - ends[:-1])
-    *coefs, flat = np.split(flat, np.cumsum([surface.coef.size for surface in mixture.surfaces().values()]))
-    mixture = mixture.with_coefs(*coefs)
-    if (tails := mixture.experts.tails) is None:
-        return mixture
-    return mixture.with_experts(tails=np.exp(flat.clip(*np.log(TAILS))).reshape(tails.shape))
 
 
 def _flat(mixture: Mixture) -> Floats:

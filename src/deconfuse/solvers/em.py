@@ -46,7 +46,7 @@ class Run:
         return float(self.evidence.max())
 
 
-class Step(NamedTuple):
+class Pass(NamedTuple):
     """One pass over the rows, and the parameters that follow from it."""
 
     totals: Statistics
@@ -77,7 +77,7 @@ def step(
     penalised: bool = True,
     frozen: tuple[str, ...] = (),
     gram: Floats | None = None,
-) -> Step:
+) -> Pass:
     """`frozen` names the parts of the mixture, "experts" or "gate", that stay as they are.
 
     On a `Source`, an earlier `gram` of the means stands in for a new one, scaled to the new weights.
@@ -93,7 +93,7 @@ def step(
     new = update(mixture, totals, tune=True, penalised=penalised)
     if frozen:
         new = new._replace(mixture=replace(new.mixture, **{part: getattr(mixture, part) for part in frozen}))
-    return Step(totals, found, new)
+    return Pass(totals, found, new)
 
 
 def run(

@@ -14,7 +14,7 @@ from deconfuse.mixture import Mixture, Solution
 from deconfuse.rows import Ints, Rows
 from deconfuse.settings import Settings
 from deconfuse.solvers import em
-from deconfuse.solvers.climb import climb
+from deconfuse.solvers.climb import climb, is_brisk
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.information import uncertainty
 from deconfuse.solvers.sample import canonical, discounted, pooled_rows, whole
@@ -64,14 +64,15 @@ def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, 
     if settings.family != "auto" and "experts" not in frozen:
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(data.pool.y))
     # Penalties that tune themselves can lower the likelihood, which then cannot judge a jump.
-    loop = partial(em.run, penalised=smooth) if smooth or tuned else climb
+    brisk = not smooth and is_brisk(data.pool, mixture)
+    loop = partial(em.run, penalised=smooth) if smooth or tuned else partial(climb, brisk=brisk)
     source: Chunk | Source
     if data.everything is None:
         pool = replace(data.discounted, dtype=np.float32) if smooth else data.pool
         chunks = pool.split()
         source = InMemory(chunks, remember=True) if len(chunks) > 1 else pool
     elif isinstance(data.everything, Rows):
-        single = smooth or (settings.tol is None and _well_spread(data.pool, mixture))
+        single = smooth or (brisk and settings.tol is None and _well_spread(data.pool, mixture))
         tol = max(tol, SINGLE_TOLERANCE) if single else tol
         rows = replace(whole(data.everything), dtype=np.float32 if single else np.float64)
         size = mixture.experts.mean.basis.size

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from deconfuse.experts.penalised import design
-from deconfuse.experts.surface import INTERCEPT_PRECISION, OFF, gram, pair_products, pairs_pay
+from deconfuse.experts.surface import INTERCEPT_PRECISION, OFF, Surface, gram, pair_products, pairs_pay
 from deconfuse.mixture import Mixture, bayes
 from deconfuse.rows import Floats
 from deconfuse.solvers import em
@@ -64,11 +64,11 @@ def _until_quorum(bench: Workbench, steps: Steps) -> Run:
     for done, step in enumerate(islice(steps, min(MOST_STEPS, bench.settings.max_iter))):
         heights, end = step
         best = (-heights).argsort()[:QUORUM]
-        behind = heights[best[0]] - heights
-        if done >= PLATEAU and behind[best[-1]] < level and np.abs(heights - before)[best].max() < level:
+        lag = heights[best[0]] - heights
+        if done >= PLATEAU and lag[best[-1]] < level and np.abs(heights - before)[best].max() < level:
             break
         before = heights
-    return bench.ended(end(best[0]), behind)
+    return bench.ended(end(best[0]), lag)
 
 
 def _any_lines(bench: Workbench, mixture: Mixture) -> Steps:
@@ -117,4 +117,5 @@ def _end(bench: Workbench, mixture: Mixture, coefs: tuple[Floats, ...], rows: Fl
     mean, doubt = mixture.experts.mean, np.exp(mixture.experts.level) / (rows[start, :, None] + 1)
     precision = 1 / np.maximum(mean.by_term(mean.coef**2) / mean.basis.widths - doubt, doubt / OFF)
     precision[..., 0] = INTERCEPT_PRECISION
-    return bench.run(mixture.with_experts(mean=replace(mean, precision=precision)), 1)
+    shrunk = mean.coef / (1 + (precision * doubt).repeat(mean.basis.widths, axis=-1))
+    return bench.run(mixture.with_experts(mean=Surface(mean.basis, shrunk, precision)), 1)

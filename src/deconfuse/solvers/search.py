@@ -105,11 +105,9 @@ def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
     rich = bench.enriched()
     if run.mixture.n_domains > chosen.count + 1:
         rich, chosen = weigh_branches(bench, single, chosen)
-    if chosen.count >= min(allowed):
-        return rich, max([chosen, *rivals], key=lambda rung: rung.run.score)
     while chosen.count < min(allowed):
         chosen = above(rich, chosen)
-    return rich, chosen
+    return rich, max([chosen, *rivals], key=lambda rung: rung.run.score)
 
 
 def _from_random_starts(bench: Workbench, single: Run, count: int) -> tuple[Rung, bool]:
@@ -169,7 +167,7 @@ def _ladder(bench: Workbench, chosen: Rung) -> dict[int, Rung]:
 def _finish(data: Data, bench: Workbench, run: Run) -> Run:
     if len(data.pool) > len(bench.data) and (bench.revised or data.everything is not None):
         bench = replace(bench, data=replace(data.discounted, dtype=np.float32))
-        run = bench.settle(run.mixture, rounds=2 * bool(bench.revised), steps=3)
+        run = bench.settle(run.mixture, rounds=2, steps=3) if bench.revised else bench.run(run.mixture, 3)
     run = noise.sharpen(bench, run)
     return bench.note(finish(data, run.mixture, bench.settings, bench.frozen), "finish")
 

@@ -37,17 +37,18 @@ def statistics(chunk: Chunk, mixture: Mixture, found: Expectation, curved: bool 
         gradient, curvature = slopes(name, chunk, mixture, found)
         if surface.constant:
             totals[name, "gradient"] = gradient.sum(axis=-1, keepdims=True).astype(float)
+            totals[name, "gram"] = _first_entry(curvature)
         else:
             columns = design(surface, chunk, name == "gate")
             flat = gradient.reshape(-1, len(columns)) @ columns
             totals[name, "gradient"] = flat.reshape(*gradient.shape[:-1], -1).astype(float)
-        if surface.constant or (name == "mean" and not curved):
-            totals[name, "gram"] = curvature.sum(axis=-1)[..., None, None].astype(float)
-        elif pairs_pay(columns, len(flat)):
-            products = chunk.remember((surface.basis, name, "pairs"), partial(pair_products, columns))
+            if name == "mean" and not curved:
+                totals[name, "gram"] = _first_entry(curvature)
+                continue
+            products = None
+            if pairs_pay(columns, len(flat)):
+                products = chunk.remember((surface.basis, name, "pairs"), partial(pair_products, columns))
             totals[name, "gram"] = gram(columns, curvature, products)
-        else:
-            totals[name, "gram"] = gram(columns, curvature)
     share = share[:, :, None]
     if experts.tails is not None:
         squares = (rows.residual * rows.residual + target.rounding) * rows.precision
@@ -82,6 +83,10 @@ def slopes(name: str, chunk: Chunk, mixture: Mixture, found: Expectation) -> tup
         return weight * rows.residual, weight
     gradient, curvature = mixture.experts.spread_slopes(chunk, rows)
     return share * gradient, np.broadcast_to(share * curvature, rows.weight.shape)
+
+
+def _first_entry(curvature: Floats) -> Floats:
+    return curvature.sum(axis=-1)[..., None, None].astype(float)
 
 
 def _absorbed(groups: Groups, effects: Effects, columns: Floats, weight: Floats, share: Floats) -> Floats:

@@ -31,7 +31,7 @@ LONGEST_LOG_STEP = 2.0
 ENOUGH_ROWS = 50
 # With up to this many spare rows, its variance is at least this share of the usual one. The bound then falls
 # away fast, since many rows do not lie close by chance.
-FEW_ROWS, TIGHTEST = 8, 0.15
+FEW_SPARE, LEAST_VARIANCE = 8, 0.15
 # The log of a family's dispersion. At the lower end a negative binomial is a Poisson.
 LOG_DISPERSION = (-12.0, 6.0)
 
@@ -122,10 +122,11 @@ def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penali
     if penalised:
         # A nearly empty expert borrows one row's worth of noise from the others, or it would collapse.
         borrowed = np.maximum(1 - spare / ENOUGH_ROWS, 1e-6)
-        factor = (squares + borrowed * np.exp(usual - level)) / (spare + borrowed)
+        shift = np.log(np.maximum((squares + borrowed * np.exp(usual - level)) / (spare + borrowed), 1e-6))
     else:
-        factor = np.maximum((squares + 1e-9) / (count + 1e-9), np.exp(_least(usual, spare) - level))
-    return Step(step.surface.shifted(np.log(np.maximum(factor, 1e-6))), step.cost, step.freedom)
+        shift = np.log(np.maximum((squares + 1e-9) / (count + 1e-9), 1e-6))
+        shift = np.maximum(shift, _least(usual, spare) - level)
+    return Step(step.surface.shifted(shift), step.cost, step.freedom)
 
 
 def _dispersion(experts: GeneralisedExperts, totals: Statistics, mean: Step) -> Step:
@@ -147,7 +148,7 @@ def _usual(level: Floats, rows: Floats) -> Floats:
 
 def _least(usual: Floats, spare: Floats) -> Floats:
     """Of a log variance: the likelihood has no bound where an expert closes in on a few rows in a line."""
-    return usual + np.log(TIGHTEST) * np.maximum(spare / FEW_ROWS, 1) ** 2
+    return usual + np.log(LEAST_VARIANCE) * np.maximum(spare / FEW_SPARE, 1) ** 2
 
 
 def _between(old: Floats, squares: Floats, doubts: Floats, groups: Floats, least: Floats) -> Floats:

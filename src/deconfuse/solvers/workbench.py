@@ -131,9 +131,9 @@ class Workbench:
             _log.debug(text, move, self.record.work, run.score, experts.scale.kind, columns, rows, noise)
         return run
 
-    def ended(self, run: Run, behind: Floats | float = 0) -> Run:
+    def ended(self, run: Run, lag: Floats | float = 0) -> Run:
         """Count a fresh start that went as far as it could, or several that ended so far behind it."""
-        self.record.ends += [(run.mixture.n_domains, score) for score in (run.evidence - behind).tolist()]
+        self.record.ends += [(run.mixture.n_domains, score) for score in (run.evidence - lag).tolist()]
         return run
 
     def agreement(self, count: int) -> tuple[int, int]:
