@@ -63,7 +63,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def hinted(values: np.ndarray, **hints: Any) -> np.ndarray:
-    """Attach what the source knows about a column: `category`, `text`, `decimal`, `date_order`, `folder`.
+    """Attach what is known of a column: `category`, `text`, `decimal`, `date_order`, `folder`, `piece`.
 
     The result is a view. Hints live in the dtype, so they follow the column through any selection of rows.
     """

@@ -104,3 +104,9 @@ def test_limits_are_stated():
         fitted(name=[f"n{i}" for i in range(MAX_LEVELS + 1)])
     with pytest.raises(InputError, match=f"limit is {MAX_INPUTS:,}"):
         Encoder.fit(as_columns(np.zeros((2, MAX_INPUTS + 1))))
+
+
+@pytest.mark.parametrize("word", [".", "n.a.", "misc."])
+def test_a_word_with_a_point_does_not_turn_codes_into_numbers(word):
+    codes = np.array(["007", "008", "001"] * 100 + [word], object)
+    assert Encoder.fit({"code": codes}).inputs[0].kind == "category"

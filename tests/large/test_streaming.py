@@ -183,3 +183,47 @@ def test_cells_and_codes_that_look_like_numbers_keep_their_spelling(frame, shrin
     assert "did not occur" not in assigned.stderr
     for written in (assigned.stdout, Path("run/assignments.csv").read_text()):
         assert [line.rsplit(",", 4)[0] for line in written.splitlines()] == typed
+
+
+def test_the_order_of_dates_is_that_of_the_whole_column(frame, shrink, run):
+    days = pd.Series(pd.Timestamp("2024-03-01") + pd.to_timedelta(np.arange(6000) // 200, "D"))
+    frame["y"] += days.dt.day
+    for name, spelling in {"european": "%d/%m/%Y", "american": "%m/%d/%Y"}.items():
+        frame.assign(day=days.dt.strftime(spelling)).to_csv(f"{name}.csv", index=False)
+    run(f"fit european.csv --target y --features x,z,day {TEXTBOOK} --no-report --out run")
+    run("assign run american.csv --out held.csv")
+    shrink()
+    run("assign run american.csv --out streamed.csv")
+    assert_same_table("held.csv", "streamed.csv")
+
+
+@pytest.mark.parametrize("rows", [slice(0, 1999), slice(4000, None)])
+def test_words_that_fill_a_piece_are_judged_against_the_whole_column(frame, shrink, run, rows):
+    frame = frame.astype({"y": object})
+    frame.loc[rows, "y"] = "pending"
+    frame.to_csv("data.csv", index=False)
+    frame.assign(x="unknown").to_csv("wrong.csv", index=False)
+    shrink()
+    run(f"fit data.csv --target y --kind regression --features x,z {TEXTBOOK} --no-report --out run")
+    assert summary("run")["n_rows"] == 4000
+    assert "2,000 cells without a number" in run("assign run data.csv --out out.csv").stderr
+    assert "'x' must hold numbers" in run("assign run wrong.csv", status=2).stderr
+
+
+def test_rare_codes_that_are_equal_as_numbers_reach_the_model(frame, shrink, run):
+    frame["code"] = np.where(frame.z > 0, "007", "008")
+    frame.loc[[2500, 3500, 4500], "code"] = ["7", "07", "0007"]
+    frame.to_csv("data.csv", index=False)
+    shrink()
+    run(f"fit data.csv --target y --features x,code {TEXTBOOK} --no-report --out run")
+    assert len(load("run/model.safetensors").encoder.names) == 5
+
+
+def test_joined_files_may_each_begin_with_a_byte_order_mark(frame, shrink, run):
+    halves = (half.to_csv(index=False).encode("utf-8-sig") for half in (frame[:3000], frame[3000:]))
+    Path("data.csv").write_bytes(b"".join(halves))
+    for out in ("held", "streamed"):
+        result = run(f"fit data.csv --target y --group g {TEXTBOOK} --no-report --out {out}")
+        assert "repeat of the header" in result.stderr
+        assert len(pd.read_csv(f"{out}/assignments.csv")) == 6000
+        shrink()

@@ -82,7 +82,7 @@ class Held:
     table: Table
 
     def answer(self, model: Model, reader: Reader, function: Callable[[Columns], Answer]) -> Results:
-        columns, notices = reader(self.table, quiet=False)
+        columns, notices = reader(self.table, piece=False)
         found = function(columns)
         return HeldResults(self.table, found.columns, [*notices, *found.notices], [found.totals])
 

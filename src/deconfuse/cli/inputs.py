@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from deconfuse.cli.terminal import tell
-from deconfuse.columns import Columns
+from deconfuse.columns import Columns, hinted
 from deconfuse.encoding.coders import DateCoder, NumberCoder
 from deconfuse.encoding.kinds import kind_of
 from deconfuse.encoding.labels import coded_labels
@@ -68,10 +68,13 @@ class Reader:
         inputs = [c for c in coders if isinstance(c, NumberCoder | DateCoder) and c.name in roles.features]
         return cls(roles, [*inputs, *(NumberCoder(name, None) for name in roles.target if numeric_targets)])
 
-    def __call__(self, table: Table, quiet: bool = True) -> tuple[Columns, list[str]]:
-        columns, notices = model_columns(table, self.roles, quiet), list[str]()
+    def __call__(self, table: Table, piece: bool = True) -> tuple[Columns, list[str]]:
+        """A `piece` of a table is not refused for cells that are only a few in the whole."""
+        columns, notices = model_columns(table, self.roles, quiet=piece), list[str]()
         for parser in self.parsers:
             if parser.name in columns:
-                columns[parser.name], more = parse(parser, columns[parser.name])
+                values = columns[parser.name]
+                values = hinted(values, **dict(values.dtype.metadata or ()), piece=piece)
+                columns[parser.name], more = parse(parser, values)
                 notices += more
         return columns, notices

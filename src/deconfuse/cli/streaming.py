@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,8 +17,13 @@ from deconfuse.cli.plans import Afresh, FromModel, Prepared
 from deconfuse.cli.selection import names
 from deconfuse.cli.terminal import progress_bar, tell
 from deconfuse.columns import Columns
-from deconfuse.encoding.coders import CODERS, NumberCoder
+from deconfuse.encoding.cells import Cells
+from deconfuse.encoding.coders import CODERS, MAX_LEVELS, DateCoder, NumberCoder
+from deconfuse.encoding.dates import DATE_ORDERS, shown_order
 from deconfuse.encoding.kinds import kind_of
+from deconfuse.encoding.numbers import is_number
+from deconfuse.encoding.parsing import Parser, parse
+from deconfuse.errors import InputError
 from deconfuse.large import fitting
 from deconfuse.large.answer import Answer
 from deconfuse.large.messages import numbering
@@ -45,7 +50,25 @@ class Streamed:
         labels = {table.find(name) for name, _ in roles.listed() if name not in numbers}
         pieces = Pieces.counted(self.workers, self._parsing_all_but(labels))
         tell(pieces.notices)
+        reader = replace(reader, parsers=[self._settled(parser, pieces) for parser in reader.parsers])
         return pieces.shards(reader, group, fitting.width_of(model)).answer(function)
+
+    def _settled(self, parser: Parser, pieces: Pieces) -> Parser:
+        """Judge a column as a whole. All pieces are read for that only where the first rows leave doubt."""
+        if (name := self.table.find(parser.name)) is None:
+            return parser
+        orders, fault = _verdict(parser, self.table.columns[name])
+        if fault or not orders:
+            verdicts = self.workers.gather(partial(_verdict_on, parser, name), pieces.pieces)
+            if np.dot([bool(fault) for _, fault in verdicts], pieces.counts) > pieces.n_rows / 2:
+                raise InputError(next(fault for _, fault in verdicts if fault))
+            orders = set().union(*(shown for shown, _ in verdicts))
+        orders &= set(DATE_ORDERS)
+        return (
+            replace(parser, order=orders.pop())
+            if isinstance(parser, DateCoder) and len(orders) == 1
+            else parser
+        )
 
     def fitting(self, plan: Afresh | FromModel, describe: Describe) -> Fitting:
         assert isinstance(plan, Afresh)
@@ -62,11 +85,13 @@ class Streamed:
         )
 
     def _survey(self, plan: Plan) -> tuple[Pieces, Sample]:
-        counted, sample = survey(self.workers, self._parsing_all_but({plan.group, *plan.labels}), plan)
+        counted, sample = survey(
+            self.workers, self._parsing_all_but({plan.group, *plan.labels, *plan.codes}), plan
+        )
         # Codes such as 250.10 and V45.1 may look like numbers in some pieces, but their spelling counts.
         unlabelled = (name for name in (*plan.target, *plan.others) if name not in plan.labels)
-        if codes := [name for name in unlabelled if _has_parsed_labels(sample.columns[name])]:
-            return self._survey(replace(plan, labels=(*plan.labels, *codes)))
+        if codes := _codes(sample.columns, (name for name in unlabelled if name not in plan.codes)):
+            return self._survey(replace(plan, codes=(*plan.codes, *codes)))
         return counted, sample
 
     def _parsing_all_but(self, labels: set[str | None]) -> list[Piece]:
@@ -88,11 +113,30 @@ class Streamed:
         others = tuple(sorted(set(wanted) - {*target, *group, *names(table, request.ignore)}))
         labelled = classifies(request.kind, {name: table.columns[name] for name in target})
         size = fitting.sample_size(plan.options, labelled, len(table.columns))
-        return Plan(size, target, next(iter(group), None), others, known + (target if labelled else ()))
+        labels, codes = known + (target if labelled else ()), _codes(table.columns, others)
+        return Plan(size, target, next(iter(group), None), others, labels, codes)
 
 
-def _has_parsed_labels(values: np.ndarray) -> bool:
-    return values.dtype.kind == "O" and float in map(type, values.tolist()) and kind_of(values) == "category"
+def _verdict_on(parser: Parser, name: str, piece: Piece) -> tuple[set[str], str | None]:
+    return _verdict(parser, piece.read().columns[name])
+
+
+def _verdict(parser: Parser, values: np.ndarray) -> tuple[set[str], str | None]:
+    """The order of dates that some rows show, if any, and why they cannot be read in either."""
+    dated = isinstance(parser, DateCoder)
+    try:
+        parse(DateCoder(parser.name, DATE_ORDERS[0], []) if dated else parser, values)
+    except InputError as error:
+        return set(), str(error)
+    return {order for order in [shown_order(values) if dated else "none"] if order}, None
+
+
+def _codes(columns: Columns, names: Iterable[str]) -> tuple[str, ...]:
+    """The categories among these whose labels may pass for numbers."""
+    labels = (
+        name for name in names if columns[name].dtype.kind == "O" and kind_of(columns[name]) == "category"
+    )
+    return tuple(name for name in labels if any(map(is_number, Cells.of(columns[name]).texts[:MAX_LEVELS])))
 
 
 def _reader(prepared: Prepared, kind: str) -> Reader:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.columns import counted
+from deconfuse.columns import counted, hint
 from deconfuse.errors import InputError
 
 # How people, statistics packages, databases and spreadsheets spell a gap.
@@ -61,9 +61,13 @@ class Cells:
     def spread(
         self, name: str, values: np.ndarray, parsed: np.ndarray, kind: str
     ) -> tuple[np.ndarray, list[str]]:
-        """Give each row of `values` its parsed value, and name the cells that are not a `kind`."""
+        """Give each row of `values` its parsed value, and name the cells that are not a `kind`.
+
+        Too many are an error, unless the rows are only a `piece` of their column.
+        """
         bad = np.flatnonzero((np.isnan(parsed) & self.present)[self.index])
-        if 2 * len(bad) > self.present[self.index].sum() and not self.mostly(~np.isnan(parsed)):
+        many = 2 * len(bad) > self.present[self.index].sum() and not hint(values, "piece")
+        if many and not self.mostly(~np.isnan(parsed)):
             raise InputError(
                 f"Column {name!r} must hold {kind}s, but has {_named(values, bad)}. "
                 "Correct it, or use another column."

@@ -10,7 +10,7 @@ from itertools import compress
 import numpy as np
 
 from deconfuse.columns import hint
-from deconfuse.encoding.cells import NEITHER, Cells, Pair, settle
+from deconfuse.encoding.cells import NEITHER, Cells, Pair, best_readings, settle
 
 DATE_ORDERS = ("dmy", "mdy")  # a year of four digits, or a month's name, shows its own place
 
@@ -51,6 +51,17 @@ def read_days(
     )
     days, notices = cells.spread(name, values, parsed, "date")
     return days, order, notices
+
+
+def shown_order(values: np.ndarray) -> str | None:
+    """The order of day and month that the cells themselves show; "ymd" where they need none."""
+    if values.dtype.kind != "O":
+        return "ymd"
+    cells = Cells.of(values)
+    if cells.present.any() and _iso_moments(cells) is not None:
+        return "ymd"
+    best = best_readings(date_readings(cells))
+    return best[0] if len(best) == 1 else None
 
 
 def as_moments(days: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from deconfuse.columns import hint
 from deconfuse.encoding.cells import Cells
 from deconfuse.encoding.dates import date_readings
-from deconfuse.encoding.numbers import number_readings, plain_numbers
+from deconfuse.encoding.numbers import is_number, number_readings, plain_numbers
 
 Kind = Literal["number", "date", "category"]
 
@@ -39,5 +39,5 @@ def kind_of(values: np.ndarray, weight: np.ndarray | None = None) -> Kind:
 
 def are_codes(cells: list) -> bool:
     """Whether texts that read as numbers are better taken as labels."""
-    has_marks = any("." in text or "," in text for text in map(str, cells))
+    has_marks = any(("." in text or "," in text) and is_number(text) for text in map(str, cells))
     return not has_marks and bool(_CODE.search("\0".join(["", *map(str, cells), ""])))

@@ -24,9 +24,9 @@ def mixed(numbers: np.ndarray) -> Keys:
     return hash_array(numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15))
 
 
-def cell_keys(values: np.ndarray) -> Keys:
-    """Text counts as typed. Numbers count by value, since only some parts may hold them as floats."""
-    if plain := plain_numbers(values):
+def cell_keys(values: np.ndarray, codes: bool = False) -> Keys:
+    """Text and `codes` count as typed. Numbers count by value, since only some parts may hold floats."""
+    if not codes and (plain := plain_numbers(values)):
         numbers, words = plain
         keys = cell_keys(numbers)
         keys[words] = hash_array(values[words], categorize=False)

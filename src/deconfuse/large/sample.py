@@ -39,6 +39,10 @@ class Plan:
     group: str | None
     others: tuple[str, ...]  # the columns that may get another role
     labels: tuple[str, ...] = ()  # the columns whose every value counts, even if they hold numbers
+    codes: tuple[str, ...] = ()  # those whose labels look like numbers, but differ by spelling
+
+    def keys(self, columns: Columns, name: str) -> Keys:
+        return cell_keys(columns[name], name in self.codes)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,10 @@ def survey(workers: Workers, pieces: Sequence[Any], plan: Plan) -> tuple[Pieces,
             if count:
                 fair, witnesses = [*fair, drawn], [*witnesses, shown]
             if count and (sum(len(part[_ROW]) for part in fair) > 2 * plan.size or len(witnesses) > FEW):
-                fair, witnesses = [_lowest(stacked(fair), plan.size)], [_showing(stacked(witnesses), most)]
+                fair, witnesses = (
+                    [_lowest(stacked(fair), plan.size)],
+                    [_showing(plan, stacked(witnesses), most)],
+                )
         if fair:
             fair = [_lowest(stacked(fair), plan.size)]
             bound = _bound(fair[0], plan.size)
@@ -87,10 +94,12 @@ def _columns(piece: Readable) -> Columns:
 
 def _varied(plan: Plan, piece: Readable) -> set[str]:
     """The columns that cannot be labels."""
+    columns = piece.read().columns
     return {
         name
-        for name, values in piece.read().columns.items()
-        if (name not in plan.labels and has_fractions(values)) or len(pd.unique(cell_keys(values))) > MANY
+        for name, values in columns.items()
+        if (name not in plan.labels and has_fractions(values))
+        or len(pd.unique(plan.keys(columns, name))) > MANY
     }
 
 
@@ -100,7 +109,7 @@ def _draw_from(
     table = piece.read()
     if not (n := table.n_rows):
         return 0, table.notices, {}, {}
-    keys = {name: cell_keys(table.columns[name]) for name in most}
+    keys = {name: plan.keys(table.columns, name) for name in most}
     # A sum, so that the order of the columns plays no part.
     lot = np.sum([mixed(keys[name] ^ cell_keys(np.array([name], object))) for name in keys], axis=0)
     group_lot = lot if plan.group is None else group_keys(table.columns[plan.group], lot)
@@ -108,7 +117,7 @@ def _draw_from(
     marks = {_PIECE: np.full(n, number), _ROW: np.arange(n), _COPIES: np.ones(n, int)}
     columns = table.columns | marks | {_LOT: (lot >> 1) + last, _GROUP_LOT: (group_lot >> 1) + last}
     drawn = _lowest(taken(columns, columns[_GROUP_LOT] <= bound), plan.size)
-    return n, table.notices, drawn, _showing(columns, most, keys)
+    return n, table.notices, drawn, _showing(plan, columns, most, keys)
 
 
 def _lowest(columns: Columns, size: int) -> Columns:
@@ -141,8 +150,10 @@ def _repeated(fair: Columns, size: int) -> Columns:
     return taken(fair, np.repeat(np.arange(len(copies)), copies))
 
 
-def _showing(columns: Columns, most: dict[str, int], keys: dict[str, Keys] | None = None) -> Columns:
-    keys = keys or {name: cell_keys(columns[name]) for name in most}
+def _showing(
+    plan: Plan, columns: Columns, most: dict[str, int], keys: dict[str, Keys] | None = None
+) -> Columns:
+    keys = keys or {name: plan.keys(columns, name) for name in most}
     order = np.argsort(columns[_LOT], kind="stable")
     return taken(columns, np.unique(np.concatenate([_firsts(keys[n], order, most[n]) for n in most])))
 
@@ -158,7 +169,7 @@ def _firsts(keys: Keys, order: Ints, most: int) -> Ints:
 def _lacking(fair: Columns, witnesses: Columns, plan: Plan, most: dict[str, int]) -> Columns:
     order, wanted = np.argsort(witnesses[_LOT], kind="stable"), []
     for name in most:
-        keys, present = cell_keys(witnesses[name]), pd.unique(cell_keys(fair[name]))
+        keys, present = plan.keys(witnesses, name), pd.unique(plan.keys(fair, name))
         n_values = (present >= FIRST_VALUE).sum()
         labelled = name in plan.labels or (n_values <= MAX_LEVELS and kind_of(fair[name]) == "category")
         shown = witnesses[name][keys >= FIRST_VALUE]

@@ -23,6 +23,8 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]')
 def split_rows(text: str, separator: str, n_above: int = 0) -> Grid:
     """The file has `n_above` rows before this text."""
 
+    text = text.replace("\n\ufeff", "\n")  # where files were joined, each keeps its byte order mark
+
     def rows() -> Iterator[Row]:
         number = n_above + 1
         try:

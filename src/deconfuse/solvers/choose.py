@@ -7,6 +7,7 @@ import numpy as np
 
 from deconfuse.solvers import conflict, moves, noise, terms
 from deconfuse.solvers.em import Run
+from deconfuse.solvers.scatter import scatter
 from deconfuse.solvers.workbench import Workbench
 
 
@@ -48,7 +49,10 @@ def below(bench: Workbench, rung: Rung) -> Rung:
 def above(bench: Workbench, rung: Rung) -> Rung:
     """One more domain, whether or not the data ask for it."""
     run = moves.split(bench, rung.run, rung.count + 1, force=True)
-    if bench.settings.expert == "linear":
+    if bench.settings.expert == "linear" and bench.sampled and not bench.brief:
+        # The highest maximum of a sample is often a sliver of rows that lie close by chance.
+        run = max(run, scatter(bench, rung.run, rung.count + 1), key=lambda run: run.log_likelihood[0])
+    elif bench.settings.expert == "linear":
         # Lines end at a maximum of the likelihood, which a further domain must never lower.
         lower, run = (bench.maximise(start.mixture) for start in (rung.run, run))
         if bench.settings.family != "auto" and not bench.brief:

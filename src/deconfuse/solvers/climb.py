@@ -95,6 +95,8 @@ class _Trail:
         blend = np.linalg.lstsq((moves[-1] - moves[:-1]).T, moves[-1], rcond=1e-8)[0]
         sizes = np.cumsum([surface.coef.size for surface in mixture.surfaces().values()])
         jump = blend @ (ends[:-1] - ends[-1])
+        if (jump * self.scale) @ moves[-1] < -self.square:
+            jump = -jump  # it leads back to a saddle that EM is leaving
         jump /= max(np.abs(jump[sizes[0] :]).max() / LONGEST_LOG_STEP, 1)  # all but the means are logs
         *coefs, log_tails = np.split(ends[-1] + jump, sizes)
         mixture, tails = mixture.with_coefs(*coefs), mixture.experts.tails

@@ -105,9 +105,11 @@ def _search(bench: Workbench, single: Run) -> tuple[Workbench, Rung]:
     rich = bench.enriched()
     if run.mixture.n_domains > chosen.count + 1:
         rich, chosen = weigh_branches(bench, single, chosen)
+    if chosen.count >= min(allowed):
+        return rich, max([chosen, *rivals], key=lambda rung: rung.run.score)
     while chosen.count < min(allowed):
         chosen = above(rich, chosen)
-    return rich, max([chosen, *rivals], key=lambda rung: rung.run.score)
+    return rich, chosen
 
 
 def _from_random_starts(bench: Workbench, single: Run, count: int) -> tuple[Rung, bool]:

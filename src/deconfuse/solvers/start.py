@@ -31,7 +31,8 @@ def fit_one(data: Chunk, sources: Ints, settings: Settings) -> tuple[Workbench, 
     rng, scales = np.random.default_rng(settings.seed), noise.possible_scales(data.y, settings.family)
     revised = ("mean",) if settings.expert == "smooth" else ()
     rows = max(SAMPLE_ROWS[settings.expert], ROWS_PER_COLUMN * data.x.shape[1] * (not revised))
-    bench = Workbench(sample(data, rows, rng), settings, rng, revised, scales, scales)
+    some = sample(data, rows, rng)
+    bench = Workbench(some, settings, rng, revised, scales, scales, sampled=len(some) < len(data))
     mixture = _blank(bench, data, ranked(data, sources))
     if bench.data.known is not None:
         labels = one_hot(bench.data.known[None], bench.n_known)

@@ -56,6 +56,7 @@ class Workbench:
     frozen: tuple[str, ...] = ()  # the parts, "gate" or "experts", that stay as they are
     searching: bool = True  # whether the domains are still being sought
     brief: bool = False  # whether fits only have to show roughly where they lie
+    sampled: bool = False  # whether `data` are only a part of the rows
     record: Record = field(default_factory=Record)
 
     @property
