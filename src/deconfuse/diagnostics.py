@@ -1,5 +1,6 @@
 """What a model remembers of its fit: totals and extremes, and no row."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -91,10 +92,7 @@ def diagnose(
         n_groups=None if group is None else len(np.unique(group)),
         shares=group_shares(proba, None, weight[used]).tolist(),
         counts=[len(rows) for rows in members],
-        means=[
-            np.average(assignment.expected[rows], 0, weight[rows]).tolist() if len(rows) else None
-            for rows in members
-        ],
+        means=[_mean(assignment.expected, weight, rows) if len(rows) else None for rows in members],
         log_likelihood=float(weight[used] @ assignment.log_likelihood[used]),
         converged=bool(solution.converged),
         n_iter=int(solution.n_iter),
@@ -107,10 +105,15 @@ def diagnose(
     )
 
 
+def _mean(values: Floats, weight: Floats, rows: Ints) -> list[float]:
+    own = weight.take(rows)
+    return (own @ values.take(rows, axis=0) / own.sum()).tolist()
+
+
 def _ranges(numbers: dict[str, Floats], rows: Ints) -> Ranges:
     own = ((name, values.take(rows)) for name, values in numbers.items())
-    ends = {name: [float(end.reduce(v, initial=np.nan)) for end in (np.fmin, np.fmax)] for name, v in own}
-    return {name: pair for name, pair in ends.items() if not np.isnan(pair[0])}
+    ends = {name: [float(np.fmin.reduce(v)), float(np.fmax.reduce(v))] for name, v in own if len(v)}
+    return {name: pair for name, pair in ends.items() if not math.isnan(pair[0])}
 
 
 def _widest(a: Ranges, b: Ranges) -> Ranges:

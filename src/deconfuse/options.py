@@ -216,7 +216,7 @@ class Options:
 def _choice_or_columns(name: str, value: Any) -> str | tuple[str, ...] | None:
     choices = CHOICES.get(name, ())
     if isinstance(value, str):
-        if not get_close_matches(value.lower(), [choice for choice in choices if choice], cutoff=0.8):
+        if value not in choices and not get_close_matches(value.lower(), filter(None, choices), cutoff=0.8):
             return (value,)
         check_choice(name, value, choices)
         return value

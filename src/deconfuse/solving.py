@@ -14,11 +14,18 @@ from deconfuse.options import Options
 from deconfuse.roles import Roles
 from deconfuse.rows import Rows
 from deconfuse.settings import Progress, Settings
+from deconfuse.threads import one_blas_thread
 
 
 def solver(name: str) -> Any:
     # Imported on use, so that loading a model and predicting never pay for the solvers.
     return import_module(f"deconfuse.solvers.{name}")
+
+
+def _fit(name: str, *arguments: Any, **named: Any) -> Solution:
+    fit = solver(name).fit
+    with one_blas_thread(only_scipy=True):
+        return fit(*arguments, **named)
 
 
 def solve(
@@ -33,15 +40,15 @@ def solve(
     highest_known = -1 if rows.known is None else int(rows.known.max())
     recipe = options.recipe(highest_known, n_classes, encoder.image_shape)
     if options.solver != "search":
-        return solver(options.solver).fit(rows, recipe, progress)
+        return _fit(options.solver, rows, recipe, progress)
     settings = settings_of(options, encoder, roles, highest_known)
     if options.estimator is not None:
-        return solver("borrowed").fit(rows, options.estimator, settings, progress, n_classes, encoder.sources)
+        return _fit("borrowed", rows, options.estimator, settings, progress, n_classes, encoder.sources)
     given = rows, encoder.sources, settings, progress
     if options.uses_networks:
-        return solver("neural.tasks" if n_classes else "neural.functions").fit(*given, recipe=recipe)
+        return _fit("neural.tasks" if n_classes else "neural.functions", *given, recipe=recipe)
     if n_classes:
-        return solver("labels").fit(*given, n_classes=n_classes)
+        return _fit("labels", *given, n_classes=n_classes)
     return solver("search").fit(*given, everything)
 
 

@@ -1,34 +1,46 @@
-"""Control of the linear algebra library's threads."""
+"""Control of the linear algebra libraries' threads, which spin on their cores long after each call."""
 
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-# Finding the loaded libraries takes milliseconds, and only an import can add one.
-_controller = lru_cache(1)(lambda n_modules: ThreadpoolController())
-_lock, _limit = threading.Lock(), ExitStack()
-_users = 0
+_lock = threading.Lock()
+# A limit holds for the whole process, so only the last thread to leave lifts it.
+_users: Counter[str] = Counter()
+_before: dict[str, int] = {}
+
+
+@lru_cache(2)
+def _libraries(n_modules: int, only_scipy: bool) -> list[Any]:
+    """Finding them takes milliseconds, and only an import can add one."""
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    folders = (Path(library.filepath).parts[-3:-1] for library in found)
+    in_scipy = (any(name in ("scipy", "scipy.libs") for name in own) for own in folders)
+    return [library for library, own in zip(found, in_scipy, strict=True) if own or not only_scipy]
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Threads are better spent on chunks. The library's own also spin long after a call, and block a core.
-
-    The limit holds for the whole process, so only the last thread to leave lifts it.
-    """
-    global _users
+def one_blas_thread(only_scipy: bool = False) -> Iterator[None]:
+    """Small matrices gain nothing from threads. Large ones do, unless SciPy's copy takes NumPy's cores."""
     with _lock:
-        if not _users:
-            _limit.enter_context(_controller(len(sys.modules)).limit(limits=1, user_api="blas"))
-        _users += 1
+        libraries = _libraries(len(sys.modules), only_scipy)
+        for library in libraries:
+            if not _users[library.filepath]:
+                _before[library.filepath] = library.num_threads
+                library.set_num_threads(1)
+            _users[library.filepath] += 1
     try:
         yield
     finally:
         with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
+            for library in libraries:
+                _users[library.filepath] -= 1
+                if not _users[library.filepath]:
+                    library.set_num_threads(_before[library.filepath])

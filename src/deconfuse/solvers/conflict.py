@@ -36,17 +36,20 @@ PARTED = 2.0
 
 
 class Pair(NamedTuple):
-    loss: float  # roughly, the log-likelihood that merging them would cost
+    loss: float  # roughly, the log-likelihood that merging them would cost; infinite if they conflict
     conflict: bool
     a: int
     b: int
 
 
 def pairs(data: Chunk, run: Run) -> list[Pair]:
-    """Every pair of domains, the nearest first."""
+    """Every pair of domains. Those that do not conflict come first, by nearness."""
     gaps = _Scene(data, run).gaps()
     details = _details(gaps)
-    return sorted(Pair(gap.loss, gap not in details and gap.conflicts(), gap.a, gap.b) for gap in gaps)
+    verdicts = ((gap, gap not in details and gap.conflicts()) for gap in gaps)
+    return sorted(
+        Pair(np.inf if conflict else gap.loss, conflict, gap.a, gap.b) for gap, conflict in verdicts
+    )
 
 
 def count_beyond_detail(data: Chunk, run: Run) -> int:
