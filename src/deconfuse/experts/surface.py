@@ -110,6 +110,8 @@ class Surface:
         """Take a Newton step; with `tune`, also move each term's precision by MacKay's update."""
         widths, data = self.basis.widths, gram.diagonal(0, -2, -1)
         prior = self.precision.repeat(widths, axis=-1)
+        if not penalised:  # the evidence is still that of priors that suit the coefficients
+            prior[..., 1:] = 1 / np.maximum(self.coef**2, 1 / (data + 1))[..., 1:]
         # The intercept's prior counts in the evidence but pulls on nothing, so shifting y changes no fit.
         pull = prior * self.coef
         pull[..., 0] = 0

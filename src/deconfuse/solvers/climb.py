@@ -24,6 +24,8 @@ MISSING = 0.5
 LULL = 4
 # Gains are not believed to shrink faster than this from step to step.
 FASTEST = 0.05
+# What is foreseen to be left must lie this many times under the tolerance.
+SAFETY = 3
 # The means' curvature is half the work of a pass, and serves again until the log-likelihood has risen by
 # this much per row. Every domain must have this part of its share in every direction of the inputs.
 STALE, EVEN = 0.005, 0.3
@@ -66,7 +68,7 @@ def climb(
         shrinking = trail.add(mixture, last)
         gains.append(abs(gain))
         coming = abs(gain) * shrinking * brisk
-        converged = coming * shrinking < limit if brisk else sum(gains) < limit
+        converged = SAFETY * coming * shrinking < limit if brisk else sum(gains) < limit
     run = last.ended(data, converged, n_iter)
     return replace(run, log_likelihood=run.log_likelihood + coming * converged)
 

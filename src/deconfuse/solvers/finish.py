@@ -25,7 +25,7 @@ POOL_ROWS = {"smooth": MANY_ROWS, "linear": 10_000}
 # The last fit stops at this change of log-likelihood per row. Lines are reported to several digits, while
 # curves have stopped moving visibly long before their penalties settle. Lines beside a spread or a gate
 # that tunes its own penalties lie between.
-TOLERANCE = {"smooth": 1e-4, "tuned": 1e-6, "linear": 1e-8}
+TOLERANCE = {"smooth": 1e-4, "tuned": 1e-6, "linear": 3e-8}
 # Single precision shows no change of log-likelihood per row below this, and it serves lines whose inputs
 # keep this share of their variance in every direction.
 SINGLE_TOLERANCE, SINGLE_VARIANCE = 3e-7, 1e-3

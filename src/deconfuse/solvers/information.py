@@ -3,6 +3,7 @@
 from itertools import accumulate, pairwise
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.penalised import design
@@ -15,6 +16,8 @@ from deconfuse.uncertainty import Uncertainty
 # With more coefficients than this, what doubt about the domains costs the means is left out: its price
 # grows with their square, and wide bases are penalised anyway.
 JOINT_COLUMNS = 320
+# While every parameter keeps this share of its information, the plain inverse is safe.
+KEPT = 1e-3
 
 
 def uncertainty(
@@ -121,6 +124,10 @@ def _inverse(complete: Floats, lost: Floats) -> Floats:
     """With duplicate domains all may seem lost, and such directions get huge variances."""
     if not len(complete):
         return complete
+    root, failed = dpotrf(complete - lost)
+    if not failed and (root.diagonal() ** 2 > KEPT * complete.diagonal()).all():
+        root = dtrtri(root)[0]
+        return root @ root.T
     whiten = inverse_root(complete + 1e-14 * complete.max(initial=1) * np.eye(len(complete))).T
     share, axes = np.linalg.eigh(whiten.T @ lost @ whiten)
     root = whiten @ axes / np.sqrt(np.abs(1 - share).clip(1e-6))

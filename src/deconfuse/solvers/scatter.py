@@ -60,7 +60,7 @@ def _leaning(bench: Workbench, mixture: Mixture) -> np.ndarray:
 
 def _until_quorum(bench: Workbench, steps: Steps) -> Run:
     before: Floats = np.zeros(bench.settings.n_init)
-    level = bench.margin / 2
+    level = bench.margin
     for done, step in enumerate(islice(steps, min(MOST_STEPS, bench.settings.max_iter))):
         heights, end = step
         best = (-heights).argsort()[:QUORUM]

@@ -41,9 +41,8 @@ def fit_one(data: Chunk, sources: Ints, settings: Settings) -> tuple[Workbench, 
     brief = bench.least_squares(mixture) and min(settings.n_domains or [1]) > 1
     run = bench.run(mixture, 1) if brief else _settled(bench, mixture)
     bench = replace(bench, scales=noise.blurred(scales, run))
-    return bench, bench.note(
-        bench.run(run.mixture.with_experts(scale=bench.scale_like(run.mixture)), 1), "one"
-    )
+    mixture = run.mixture.with_experts(scale=bench.scale_like(run.mixture))
+    return bench, bench.note(replace(run, mixture=mixture) if brief else bench.run(mixture, 1), "one")
 
 
 def _settled(bench: Workbench, mixture: Mixture) -> Run:
