@@ -176,13 +176,24 @@ def constant_gate(shares: Floats) -> Surface:
 def bayes(joint: Floats, chunk: Chunk) -> tuple[Floats, Floats]:
     """From log p(domain, y) (starts, domains, groups), which is overwritten: p(domain | y) and log p(y)."""
     if chunk.known is not None:
-        joint[:, (chunk.known >= 0) & (chunk.known != np.arange(joint.shape[1])[:, None])] = -np.inf
+        joint[:, barred(chunk.known, joint.shape[1])] = -np.inf
     # Sum in log space: a group of 10,000 rows underflows a product.
     top = joint.max(axis=1, keepdims=True)
     proba = odds(joint - top)
     total = proba.sum(axis=1, keepdims=True)
     proba /= total
     return proba, (top + np.log(total))[:, 0]
+
+
+def posterior_of(log_likelihood: Floats, shares: Floats, chunk: Chunk) -> tuple[Floats, Floats]:
+    """`bayes` for one start with constant shares, from log p(y | domain) (domains, groups)."""
+    proba, total = bayes((log_likelihood + np.log(shares)[:, None])[None], chunk)
+    return proba[0], total[0]
+
+
+def barred(known: Ints, n_domains: int) -> np.ndarray:
+    """(domains, groups) true where the group is known to have another domain."""
+    return (known >= 0) & (known != np.arange(n_domains)[:, None])
 
 
 def _likeliest(proba: Floats) -> Ints:
@@ -197,7 +208,7 @@ def _inputs_only(x: Floats, group: Ints | None = None) -> Rows:
 
 def _row_by_row(function: Callable[[Chunk], list[np.ndarray]], rows: Rows) -> list[np.ndarray]:
     """Apply a function chunk by chunk, and return its arrays in the order of the rows."""
-    order: Any = slice(None) if rows.group is None else np.argsort(rows.group, kind="stable")
+    order: Any = rows.order_by_group()
     parts = map_chunks(function, Chunk.of(rows, order).split(), remember=False)
     back: Any = order if rows.group is None else np.argsort(order)
     return [np.concatenate(arrays)[back] for arrays in zip(*parts, strict=True)]

@@ -19,6 +19,10 @@ class Rows:
     weight: Floats | None = None  # (rows,) above 0; weight 3 means three copies
     known: Ints | None = None  # (rows,) the domain, or -1; the rows of a group never disagree
 
+    def order_by_group(self) -> Ints | slice:
+        """An order that brings the rows of each group together, and otherwise keeps theirs."""
+        return slice(None) if self.group is None else np.argsort(self.group, kind="stable")
+
     def take(self, which: np.ndarray) -> "Rows":
         """Groups keep their codes, which may then have gaps."""
         return replace(self, **{name: rows[which] for name, rows in vars(self).items() if rows is not None})

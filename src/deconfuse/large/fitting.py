@@ -121,9 +121,8 @@ def _chunks(rows_of: Callable[[Columns], Rows], unit: float, columns: Columns) -
     if not len(rows.x):
         return []
     rows = rows if rows.weight is None else replace(rows, weight=rows.weight / unit)
-    order = slice(None) if rows.group is None else np.argsort(rows.group, kind="stable")
     # Half as long, in double precision: workers on one machine slow each other outside their caches.
-    return [replace(chunk) for chunk in Chunk.of(rows, order).split(CHUNK_ROWS // 2)]
+    return [replace(chunk) for chunk in Chunk.of(rows, rows.order_by_group()).split(CHUNK_ROWS // 2)]
 
 
 def _sum(function: Callable[[Chunk], dict[Any, Any]], chunks: list[Chunk] | None) -> dict[Any, Any]:

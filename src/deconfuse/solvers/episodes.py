@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from deconfuse.chunks import Chunk
+from deconfuse.mixture import barred
 from deconfuse.rows import Floats, Ints, Rows
 
 
@@ -26,8 +27,3 @@ def pinned(scores: Floats, episodes: Chunk) -> Floats:
     """Scores (..., domains, episodes) that leave an episode of a known domain no other choice."""
     known = episodes.known
     return scores if known is None else np.where(barred(known, scores.shape[-2]), -np.inf, scores)
-
-
-def barred(known: Ints, n_domains: int) -> np.ndarray:
-    """(domains, episodes) true where the episode is known to have another domain."""
-    return (known >= 0) & (known != np.arange(n_domains)[:, None])

@@ -17,6 +17,7 @@ from deconfuse.solvers import em
 from deconfuse.solvers.climb import climb, is_brisk
 from deconfuse.solvers.em import Run
 from deconfuse.solvers.information import uncertainty
+from deconfuse.solvers.order import known_first
 from deconfuse.solvers.sample import canonical, discounted, pooled_rows, whole
 
 # Above this many rows, all but the last passes work on a pool, whose size depends on the expert.
@@ -119,7 +120,7 @@ def _well_spread(pool: Chunk, mixture: Mixture) -> bool:
 def numbering(run: Run, n_known: int) -> Ints:
     """Known domains keep their numbers. The others follow by falling share, then by mean."""
     order = np.lexsort((run.mixture.experts.mean.coef[0, :, 0, 0], -run.rows[0].round(3)))
-    return np.concatenate([np.arange(n_known), order[order >= n_known]])
+    return known_first(order, n_known)
 
 
 def solution(data: Data, run: Run, order: Ints, settings: Settings, **details: Any) -> Solution:

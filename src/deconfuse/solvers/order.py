@@ -11,8 +11,11 @@ from deconfuse.rows import Floats, Ints
 def by_share(data: Chunk, members: Floats, uses: np.ndarray) -> Ints:
     """The known domains, then the others by falling share. Ties go to the one with the first label."""
     shares = data.to_rows(members) @ data.copies / data.copies.sum()
-    order = np.lexsort((uses.argmax(axis=1), -shares.round(6)))
-    return np.r_[: data.n_known, order[order >= data.n_known]]
+    return known_first(np.lexsort((uses.argmax(axis=1), -shares.round(6))), data.n_known)
+
+
+def known_first(order: Ints, n_known: int) -> Ints:
+    return np.concatenate([np.arange(n_known), order[order >= n_known]])
 
 
 def pairs_in(order: Ints, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -61,7 +61,7 @@ def _informative(rows: Rows) -> Rows:
 def whole(rows: Rows) -> Chunk:
     """All rows, group by group, in whatever order costs least."""
     rows = replace(_informative(rows), weight=None if rows.weight is None else _scaled(rows.weight))
-    return Chunk.of(rows, slice(None) if rows.group is None else np.argsort(rows.group, kind="stable"))
+    return Chunk.of(rows, rows.order_by_group())
 
 
 def pooled_rows(rows: Rows, size: int) -> Rows:

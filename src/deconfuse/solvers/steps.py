@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from deconfuse.chunks import Chunk
+from deconfuse.mixture import barred
 from deconfuse.networks.coding import Coding
 from deconfuse.networks.devices import CPU, has_room, send
 from deconfuse.rows import Ints
-from deconfuse.solvers.episodes import barred
 
 
 @dataclass(frozen=True, eq=False)

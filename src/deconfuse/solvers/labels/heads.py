@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfuse.chunks import Chunk
 from deconfuse.experts.categorical import with_strays
-from deconfuse.mixture import bayes
+from deconfuse.mixture import posterior_of
 from deconfuse.rows import Floats, Ints
 
 LEAST_STRAY = 1e-4  # one wrong label must not overrule a whole group
@@ -62,8 +62,7 @@ def labels_of(data: Chunk) -> Ints:
 
 def infer(data: Chunk, log_proba: Floats, shares: Floats) -> tuple[Floats, Floats]:
     """p(domain | labels) (domains, groups), and the log-likelihood of each group."""
-    proba, total = bayes((data.total(log_proba) + np.log(shares)[:, None])[None], data)
-    return proba[0], total[0]
+    return posterior_of(data.total(log_proba), shares, data)
 
 
 def stray_share(data: Chunk, uses: np.ndarray, members: Floats) -> float:

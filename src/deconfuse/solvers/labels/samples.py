@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from deconfuse.chunks import Chunk, map_chunks
-from deconfuse.mixture import Mixture
+from deconfuse.mixture import Mixture, posterior_of
 from deconfuse.rows import Floats, Ints
-from deconfuse.solvers.labels.heads import infer, labels_of
+from deconfuse.solvers.labels.heads import labels_of
 from deconfuse.solvers.labels.trials import SETTLED
 
 # The search sees this many rows, or this many for each label or column where that is more.
@@ -54,7 +54,7 @@ def telling(table: Chunk, mixture: Mixture[Any], size: int, rng: np.random.Gener
 def inferred(table: Chunk, mixture: Mixture[Any]) -> tuple[Floats, Floats]:
     """The members (domains, groups), and the log-likelihood of each group."""
     parts = map_chunks(lambda part: mixture.experts.judge(part).log_likelihood, table.split(), remember=False)
-    return infer(replace(table, sizes=None), np.hstack(parts), mixture.gate_proba(table.x[:1])[0])
+    return posterior_of(np.hstack(parts), mixture.gate_proba(table.x[:1])[0], table)
 
 
 def bearing(table: Chunk, members: Floats, interest: Floats, size: int, rng: np.random.Generator) -> Chunk:

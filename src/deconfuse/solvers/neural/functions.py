@@ -123,7 +123,7 @@ class Bench:
 
 
 def _groups(rows: Rows) -> Chunk:
-    return Chunk.of(rows, slice(None) if rows.group is None else np.argsort(rows.group, kind="stable"))
+    return Chunk.of(rows, rows.order_by_group())
 
 
 def _challenge(

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from deconfuse.chunks import Chunk
-from deconfuse.mixture import Mixture, Solution, bayes, constant_gate
+from deconfuse.mixture import Mixture, Solution, constant_gate, posterior_of
 from deconfuse.networks.devices import send
 from deconfuse.networks.experts import NetworkExperts
 from deconfuse.rows import Floats
@@ -75,5 +75,4 @@ class Membership:
 
 def posterior(log_likelihood: Floats, counts: Floats, groups: Chunk) -> tuple[Floats, Floats]:
     """p(domain | y) (domains, groups), and the log-likelihood of each group."""
-    members, total = bayes((log_likelihood + np.log(counts / counts.sum())[:, None])[None], groups)
-    return members[0], total[0]
+    return posterior_of(log_likelihood, counts / counts.sum(), groups)
