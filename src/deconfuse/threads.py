@@ -9,8 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 _lock = threading.Lock()
 # A limit holds for the whole process, so only the last thread to leave lifts it.
 _users: Counter[str] = Counter()
@@ -20,6 +18,8 @@ _before: dict[str, int] = {}
 @lru_cache(2)
 def _libraries(n_modules: int, only_scipy: bool) -> list[Any]:
     """Finding them takes milliseconds, and only an import can add one."""
+    from threadpoolctl import ThreadpoolController  # here, so that predicting a few rows does not load it
+
     found = ThreadpoolController().select(user_api="blas").lib_controllers
     folders = (Path(library.filepath).parts[-3:-1] for library in found)
     in_scipy = (any(name in ("scipy", "scipy.libs") for name in own) for own in folders)

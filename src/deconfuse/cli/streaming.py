@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,25 +51,23 @@ class Streamed:
         labels = {table.find(name) for name, _ in roles.listed() if name not in numbers}
         pieces = Pieces.counted(self.workers, self._parsing_all_but(labels))
         tell(pieces.notices)
-        reader = replace(reader, parsers=[self._settled(parser, pieces) for parser in reader.parsers])
-        return pieces.shards(reader, group, fitting.width_of(model)).answer(function)
+        return pieces.shards(self._settled(reader, pieces), group, fitting.width_of(model)).answer(function)
 
-    def _settled(self, parser: Parser, pieces: Pieces) -> Parser:
-        """Judge a column as a whole. All pieces are read for that only where the first rows leave doubt."""
-        if (name := self.table.find(parser.name)) is None:
-            return parser
-        orders, fault = _verdict(parser, self.table.columns[name])
-        if fault or not orders:
-            verdicts = self.workers.gather(partial(_verdict_on, parser, name), pieces.pieces)
-            if np.dot([bool(fault) for _, fault in verdicts], pieces.counts) > pieces.n_rows / 2:
-                raise InputError(next(fault for _, fault in verdicts if fault))
-            orders = set().union(*(shown for shown, _ in verdicts))
-        orders &= set(DATE_ORDERS)
-        return (
-            replace(parser, order=orders.pop())
-            if isinstance(parser, DateCoder) and len(orders) == 1
+    def _settled(self, reader: Reader, pieces: Pieces) -> Reader:
+        """Judge each column as a whole. All pieces are read for that only if the first rows leave doubt."""
+        found = ((self.table.find(parser.name), parser) for parser in reader.parsers)
+        parsers = {name: parser for name, parser in found if name is not None}
+        verdicts = {name: _verdict(parser, self.table.columns[name]) for name, parser in parsers.items()}
+        if doubted := {name: parsers[name] for name in parsers if verdicts[name].in_doubt}:
+            each = self.workers.gather(partial(_verdicts_on, doubted), pieces.pieces)
+            verdicts |= {name: _overall([own[name] for own in each], pieces) for name in doubted}
+        settled = [
+            replace(parser, order=order)
+            if isinstance(parser, DateCoder) and (order := verdicts[name].order) in DATE_ORDERS
             else parser
-        )
+            for name, parser in parsers.items()
+        ]
+        return replace(reader, parsers=settled)
 
     def fitting(self, plan: Afresh | FromModel, describe: Describe) -> Fitting:
         assert isinstance(plan, Afresh)
@@ -117,18 +116,34 @@ class Streamed:
         return Plan(size, target, next(iter(group), None), others, labels, codes)
 
 
-def _verdict_on(parser: Parser, name: str, piece: Piece) -> tuple[set[str], str | None]:
-    return _verdict(parser, piece.read().columns[name])
+class _Verdict(NamedTuple):
+    """What some rows tell of their column."""
+
+    in_doubt: bool
+    order: str | None = None  # of day and month, where dates show one
+    fault: str | None = None  # why they cannot be read at all
 
 
-def _verdict(parser: Parser, values: np.ndarray) -> tuple[set[str], str | None]:
-    """The order of dates that some rows show, if any, and why they cannot be read in either."""
+def _verdict(parser: Parser, values: np.ndarray) -> _Verdict:
     dated = isinstance(parser, DateCoder)
     try:
         parse(DateCoder(parser.name, DATE_ORDERS[0], []) if dated else parser, values)
     except InputError as error:
-        return set(), str(error)
-    return {order for order in [shown_order(values) if dated else "none"] if order}, None
+        return _Verdict(True, fault=str(error))
+    order = shown_order(values) if dated else None
+    return _Verdict(dated and order is None, order)
+
+
+def _verdicts_on(parsers: dict[str, Parser], piece: Piece) -> dict[str, _Verdict]:
+    columns = piece.read().columns
+    return {name: _verdict(parser, columns[name]) for name, parser in parsers.items()}
+
+
+def _overall(verdicts: list[_Verdict], pieces: Pieces) -> _Verdict:
+    if np.dot([bool(verdict.fault) for verdict in verdicts], pieces.counts) > pieces.n_rows / 2:
+        raise InputError(next(verdict.fault for verdict in verdicts if verdict.fault))
+    orders = {verdict.order for verdict in verdicts} & set(DATE_ORDERS)
+    return _Verdict(False, orders.pop() if len(orders) == 1 else None)
 
 
 def _codes(columns: Columns, names: Iterable[str]) -> tuple[str, ...]:
