@@ -25,10 +25,10 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from deconfuse import MixtureClassifier, MixtureRegressor, Training
-from deconfuse.columns import as_columns
 from deconfuse.datasets import coloured_digits, three_curves
-from deconfuse.encoding import Encoder
 from deconfuse.metrics import model_error
+from deconfuse.tables.columns import as_columns
+from deconfuse.tables.encoding import Encoder
 
 WARM_UP_ROWS = 256
 
@@ -95,7 +95,7 @@ def fit_digits(arguments, name, n_images, zoom=1, **options):
 
 def backbone(arguments):
     """Against single precision on the processor, where a linear classifier learns from every other row."""
-    from deconfuse.encoding import pretrained
+    from deconfuse.tables.encoding import pretrained
 
     table = (pd.read_csv if arguments.data.suffix == ".csv" else pd.read_parquet)(arguments.data)
     table = table.sample(min(len(table), arguments.rows), random_state=arguments.seed)

@@ -15,11 +15,11 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from deconfuse import MixtureClassifier
-from deconfuse.encoding import as_numbers
 from deconfuse.experiments.data import CIFAR100, FASHION, MNIST, Examples
 from deconfuse.experiments.splits import deal, shifted
 from deconfuse.metrics import mapping_accuracy, subjective_error
-from deconfuse.reading import read_table
+from deconfuse.tables.encoding import as_numbers
+from deconfuse.tables.reading import read_table
 
 FIRST_SEED = 100  # the solver was developed on seeds below 10
 

@@ -15,11 +15,11 @@ import torch
 from published import GRID, RECOVERED, mnist_parts, worst_error
 
 from deconfuse import MixtureClassifier, MixtureRegressor
+from deconfuse.core.rows import Rows
 from deconfuse.datasets import coloured_digits, three_curves
 from deconfuse.metrics import model_error, subjective_error
-from deconfuse.options import Options
-from deconfuse.rows import Rows
-from deconfuse.solvers.neural import tasks
+from deconfuse.model.options import Options
+from deconfuse.search.networks import classification
 
 
 def timed(fit, *given, **named):
@@ -109,7 +109,9 @@ def finding(seeds, arguments):
             options.recipe(-1, len(classes), x.shape[1:]),
         )
         torch.manual_seed(seed)
-        found, seconds = timed(tasks.find, rows, np.zeros(rows.x.shape[1], int), options.settings(), recipe)
+        found, seconds = timed(
+            classification.find, rows, np.zeros(rows.x.shape[1], int), options.settings(), recipe
+        )
         true = {frozenset(y[domains == k]) for k in set(domains)}
         right = true == {frozenset(classes[used]) for used in found.uses}
         print(f"| {seed} | {len(found.uses)} | {right} | {seconds:.0f} |")

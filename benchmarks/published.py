@@ -20,8 +20,8 @@ from deconfuse import InputError, MixtureClassifier, MixtureRegressor, Training
 from deconfuse.datasets import CURVES, coloured_digits, three_curves
 from deconfuse.experiments.data import MNIST
 from deconfuse.experiments.measures import RECOVERED
+from deconfuse.experts.networks.blueprint import REGRESSION_WIDTHS, mlp
 from deconfuse.metrics import model_error, subjective_error
-from deconfuse.networks.blueprint import REGRESSION_WIDTHS, mlp
 from deconfuse.training import PUBLISHED
 
 GRID = np.linspace(-2, 2, 401)[:, None]

@@ -12,9 +12,10 @@ import numpy as np
 import tasks
 
 from deconfuse import MixtureRegressor
-from deconfuse.rows import Rows
-from deconfuse.settings import Settings
-from deconfuse.solvers import refit, search
+from deconfuse.core.rows import Rows
+from deconfuse.core.settings import Settings
+from deconfuse.search.penalised import learner
+from deconfuse.solvers import refit
 
 FIRST_SEED = 10_000  # the search was tuned on seeds below 1,000
 RECOVERED = 0.02  # the worst function's mean squared error
@@ -42,7 +43,7 @@ def curves(seeds):
 def oracle_error(task):
     """Of the same experts, fitted to the true domains and then left to EM."""
     rows, settings = Rows(task.x, task.y[:, None], task.groups), Settings((task.truth.shape[1],))
-    told = search.fit(replace(rows, known=task.domains), np.arange(task.x.shape[1]), settings).mixture
+    told = learner.fit(replace(rows, known=task.domains), np.arange(task.x.shape[1]), settings).mixture
     return tasks.errors(
         task, refit.refit(rows, told, settings).mixture.predict_all(task.x_test)[..., 0]
     ).mean()

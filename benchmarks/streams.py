@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deconfuse.rows import Rows
-from deconfuse.settings import Settings
-from deconfuse.solvers import search, stream
+from deconfuse.core.rows import Rows
+from deconfuse.core.settings import Settings
+from deconfuse.search.penalised import learner
+from deconfuse.solvers import stream
 
 HALF, BATCH = 1500, 60
 
@@ -103,7 +104,7 @@ def run(case, seed):
     """The fourth function's rows until it opened, the last K, and the old domains' error before and after."""
     rng = np.random.default_rng(seed)
     first, _ = case.rows(case.first_rows, 3, rng, case.first_range)
-    found = search.fit(first, np.arange(case.inputs), case.settings)
+    found = learner.fit(first, np.arange(case.inputs), case.settings)
     flow = stream.begin(first, found, case.settings)
     for done in range(case.first_rows, HALF, BATCH):
         top = min(case.first_range + 4 * (done - case.first_rows) / HALF, 2)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from deconfuse.datasets import three_curves
-from deconfuse.encoding.backbones import DEFAULTS
+from deconfuse.tables.encoding.backbones import DEFAULTS
 
 ROOT = Path(__file__).parents[1]
 FOUND = {

@@ -14,7 +14,7 @@ import pytest
 
 import deconfuse
 from deconfuse import MixtureClassifier, MixtureRegressor
-from deconfuse.storage import FORMAT_VERSION
+from deconfuse.model.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).with_name("saved_models")
 

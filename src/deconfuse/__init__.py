@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from deconfuse.errors import InputError
+    from deconfuse.core.errors import InputError
     from deconfuse.estimators import MixtureClassifier, MixtureRegressor, load
-    from deconfuse.networks.loss import MixtureLoss as MixtureLoss
-    from deconfuse.solvers.labels import label_graph
+    from deconfuse.experts.networks.loss import MixtureLoss as MixtureLoss
+    from deconfuse.search.labels import label_graph
     from deconfuse.training import Training
 
 # MixtureLoss is left out, so that `import *` works without PyTorch.
@@ -16,12 +16,12 @@ __version__ = "0.1.0"
 
 # Imported on first use, since the command needs no scikit-learn, which takes a second to import.
 _HOMES = {
-    "InputError": "errors",
+    "InputError": "core.errors",
     "MixtureClassifier": "estimators",
-    "MixtureLoss": "networks.loss",
+    "MixtureLoss": "experts.networks.loss",
     "MixtureRegressor": "estimators",
     "Training": "training",
-    "label_graph": "solvers.labels",
+    "label_graph": "search.labels.graph",
     "load": "estimators",
 }
 

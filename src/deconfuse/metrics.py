@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deconfuse.errors import InputError
-from deconfuse.rows import Floats
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats
 
 # From answers and targets that broadcast together, the loss of each entry.
 Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]

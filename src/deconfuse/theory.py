@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deconfuse.errors import InputError
-from deconfuse.rows import Floats
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats
 
 
 def mapping_rank(x: ArrayLike, y: ArrayLike, x_tol: float = 0.0, y_tol: float = 0.0) -> int:

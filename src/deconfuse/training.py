@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from deconfuse.checks import check_choice, number, whole
-from deconfuse.errors import InputError
+from deconfuse.core.checks import check_choice, number, whole
+from deconfuse.core.errors import InputError
 
 # From a number of outputs, a new torch module.
 Factory = Callable[[int], Any]

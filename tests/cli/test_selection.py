@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from deconfuse.cli.selection import Request, select
-from deconfuse.columns import as_columns
-from deconfuse.errors import InputError
-from deconfuse.reading import Table
+from deconfuse.core.errors import InputError
+from deconfuse.tables.columns import as_columns
+from deconfuse.tables.reading import Table
 
 N = 120
 rng = np.random.default_rng(0)

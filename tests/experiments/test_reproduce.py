@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from deconfuse.cli import main
-from deconfuse.encoding.images import decode, fetch
 from deconfuse.experiments import NAMES, describe, runs, splits
 from deconfuse.experiments.description import Setup
 from deconfuse.experiments.tables import page
+from deconfuse.tables.encoding.images import decode, fetch
 
 FILES = {"mnist": "mnist", "fashion": "fashion", "shift": "fashion", "cifar100": "cifar", "gas": "gas"}
 

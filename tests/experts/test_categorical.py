@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from deconfuse.chunks import Chunk
-from deconfuse.experts.categorical import CategoricalExperts, Features
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Rows
+from deconfuse.experts.categorical.experts import CategoricalExperts, Features
+from deconfuse.experts.mixture import OUTLYING
 from deconfuse.experts.protocol import from_named_state, named_state
-from deconfuse.mixture import OUTLYING
-from deconfuse.rows import Rows
-from deconfuse.storage import read_tree, write_tree
+from deconfuse.model.storage import read_tree, write_tree
 
 # Domain 0 has labels 0 and 1, with log odds of x for label 1. Domain 1 always says 2.
 EXPERTS = CategoricalExperts(
@@ -34,7 +34,7 @@ def test_a_domain_answers_with_its_own_labels_and_their_strays():
 
 
 def test_the_fall_is_the_log_odds_against_the_label():
-    verdict = EXPERTS.judge(chunk([2, 2, 1e300], [1, 0, 0]))
+    verdict = EXPERTS.evaluate(chunk([2, 2, 1e300], [1, 0, 0]))
     assert verdict.fall[0, :2] == pytest.approx([0, 2])
     assert np.sqrt(2 * verdict.fall[:, 2].min()) > OUTLYING
     assert verdict.log_likelihood[:, 2] == pytest.approx(np.log([0.099, 0.01]))

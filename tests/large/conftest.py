@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from deconfuse.cli import main
 from deconfuse.large import fitting, shards
-from deconfuse.reading import cutting
+from deconfuse.tables.reading import cutting
 
 
 @pytest.fixture

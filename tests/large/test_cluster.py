@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from deconfuse import MixtureRegressor
-from deconfuse.errors import InputError
+from deconfuse.core.errors import InputError
 from deconfuse.large.fitting import Encoded
 
 distributed = pytest.importorskip("distributed")

@@ -7,7 +7,7 @@ from deconfuse.large.keys import group_keys
 from deconfuse.large.messages import merged, renumbered
 from deconfuse.large.sample import Plan, survey
 from deconfuse.large.workers import threads
-from deconfuse.reading.table import Table, taken
+from deconfuse.tables.reading.table import Table, taken
 
 N = 20_000
 

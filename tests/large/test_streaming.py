@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from deconfuse.cli import lines
-from deconfuse.model import load
+from deconfuse.model.fitted import load
 
 TEXTBOOK = "--n-domains 2 --expert linear --family gaussian --gate constant --random-effects none --tol 1e-13"
 FIT = f"fit data --target y {TEXTBOOK} --no-report"

@@ -10,16 +10,16 @@ from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 from deconfuse import InputError, MixtureClassifier, MixtureRegressor, Training, load
+from deconfuse.core.rows import Rows
 from deconfuse.datasets import COLOURS, CURVES, coloured_digits, three_curves
 from deconfuse.metrics import model_error, subjective_error
-from deconfuse.options import Options
-from deconfuse.rows import Rows
+from deconfuse.model.options import Options
 
 torch = pytest.importorskip("torch")
 
-from deconfuse.networks.blueprint import mlp  # noqa: E402
-from deconfuse.solvers.course import Course  # noqa: E402
-from deconfuse.solvers.osl import PACE  # noqa: E402
+from deconfuse.experts.networks.blueprint import mlp  # noqa: E402
+from deconfuse.experts.networks.trainer import Trainer  # noqa: E402
+from deconfuse.solvers.osl import SCHEDULE  # noqa: E402
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/published.py"))
 X, Y, GROUPS, DOMAINS = three_curves()
@@ -81,8 +81,10 @@ def test_one_episode_per_step_takes_the_steps_of_a_plain_loop(name, tail):
         "tol": 1,
     }
     x, y, groups = X[:60], Y[:60], GROUPS[:60]
-    course = Course(Rows(x, y[:, None], groups), Options(3, **options).recipe(-1, None, None), None, PACE)
-    episodes = [(step.x, step.y) for step in course.steps()]
+    trainer = Trainer(
+        Rows(x, y[:, None], groups), Options(3, **options).recipe(-1, None, None), None, SCHEDULE
+    )
+    episodes = [(step.x, step.y) for step in trainer.steps()]
     assert [len(inputs) for inputs, _ in episodes] == [2] * 60
 
     answers = MixtureRegressor(3, **options).fit(x, y, groups).predict_all(x)

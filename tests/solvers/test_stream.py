@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from deconfuse import MixtureRegressor, load
-from deconfuse.errors import InputError
-from deconfuse.mixture import Mixture
-from deconfuse.rows import Rows
-from deconfuse.settings import Settings
-from deconfuse.solvers import search, stream
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Rows
+from deconfuse.core.settings import Settings
+from deconfuse.experts.mixture import Mixture
+from deconfuse.search.penalised import learner
+from deconfuse.solvers import stream
 from deconfuse.solvers.stream.alarm import onset
 
 LINES = Settings(expert="linear", family="gaussian")
@@ -31,7 +32,7 @@ def draw(rng, n, among=3, functions=curves, size=3, top=2.0, noise=None):
 
 
 def started(rows, settings):
-    return stream.begin(rows, search.fit(rows, np.arange(1), settings), settings)
+    return stream.begin(rows, learner.fit(rows, np.arange(1), settings), settings)
 
 
 def errors(flow, functions=curves):
@@ -98,7 +99,7 @@ def test_memory_is_bounded_and_an_absent_domain_is_kept():
 def test_lines_and_their_errors_match_one_fit_to_all_rows():
     rows = draw(np.random.default_rng(4), 8000, functions=lines, size=1)
     flow = started(Rows(rows.x[:200], rows.y[:200]), LINES).update(Rows(rows.x[200:], rows.y[200:]))
-    ours, batch = flow.solution.mixture, search.fit(rows, np.arange(1), LINES).mixture
+    ours, batch = flow.solution.mixture, learner.fit(rows, np.arange(1), LINES).mixture
     ours, batch = (
         m.intervals(np.array([[-2.0], [2.0]]), 0.95)[:, np.argsort(m.lines()[0][:, 0])] for m in (ours, batch)
     )
@@ -114,7 +115,7 @@ def test_counts_come_one_row_at_a_time_after_resuming():
             rng, n, among, lambda t: np.exp([1 + t / 4, 3.5 - t / 4, 5 + 0 * t]), 1, noise=rng.poisson
         )
 
-    mixture = search.fit(counts(300, 2), np.arange(1), settings).mixture
+    mixture = learner.fit(counts(300, 2), np.arange(1), settings).mixture
     first = flow = stream.resume(mixture, np.full(2, 0.5), 300, settings)
     for _ in range(200):
         flow = flow.update(counts(1, 3))

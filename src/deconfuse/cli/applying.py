@@ -8,21 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from deconfuse.assignment import Prediction, of_domain
 from deconfuse.cli.data import Data, open_data
 from deconfuse.cli.inputs import Reader, model_columns, model_file, open_table
 from deconfuse.cli.lines import Lines
 from deconfuse.cli.output import STANDARD_OUTPUT, check_output, write_csv, write_lines
 from deconfuse.cli.results import assignment_columns, expected_columns, interval_columns, prediction_columns
 from deconfuse.cli.terminal import tell
-from deconfuse.columns import Columns
-from deconfuse.errors import InputError
-from deconfuse.exposure import NEUTRAL
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Ints
 from deconfuse.large.answer import Answer
-from deconfuse.model import Model, load
-from deconfuse.observations import observe
-from deconfuse.reading import ReadOptions
-from deconfuse.rows import Ints
+from deconfuse.model.assignment import Prediction, of_domain
+from deconfuse.model.exposure import NEUTRAL
+from deconfuse.model.fitted import Model, load
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.observations import observe
+from deconfuse.tables.reading import ReadOptions
 
 SHARE_DIGITS = 4  # enough to read; the counts beside them are exact
 

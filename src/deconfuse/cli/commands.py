@@ -13,8 +13,8 @@ from click.core import ParameterSource
 
 from deconfuse import __version__
 from deconfuse.cli.terminal import printable
-from deconfuse.errors import InputError
-from deconfuse.options import CHOICES, Options
+from deconfuse.core.errors import InputError
+from deconfuse.model.options import CHOICES, Options
 from deconfuse.training import OPTIMIZERS, PUBLISHED, Training
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -220,7 +220,7 @@ def fit(data: Path, published: str | None, **given: Any) -> None:
     from deconfuse.cli.fitting import Destination, run_fit
     from deconfuse.cli.plans import Afresh, FromModel
     from deconfuse.cli.selection import Request
-    from deconfuse.reading import ReadOptions
+    from deconfuse.tables.reading import ReadOptions
 
     changes = {name: given[name] for name in Training.__dataclass_fields__ if given.get(name) is not None}
     if published or changes:
@@ -259,7 +259,7 @@ def assign(summary: bool, max_unfitted: float | None, **given: Any) -> None:
     MODEL is a model file, or the folder that fit wrote.
     """
     from deconfuse.cli.applying import Job, run_assign
-    from deconfuse.reading import ReadOptions
+    from deconfuse.tables.reading import ReadOptions
 
     if not run_assign(_take(Job, given), _take(ReadOptions, given), summary, max_unfitted):
         click.get_current_context().exit(TOO_MANY_UNFITTED)
@@ -285,7 +285,7 @@ def predict(
     if (domain is not None) + every + (context is not None) > 1:
         raise InputError("Give only one of --domain, --all and --context.")
     from deconfuse.cli.applying import Job, run_predict
-    from deconfuse.reading import ReadOptions
+    from deconfuse.tables.reading import ReadOptions
 
     run_predict(_take(Job, given), _take(ReadOptions, given), domain, every, context, interval)
 

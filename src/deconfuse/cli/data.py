@@ -11,15 +11,16 @@ import numpy as np
 from deconfuse.cli.inputs import Reader, open_table
 from deconfuse.cli.plans import Afresh, FromModel, Prepared
 from deconfuse.cli.terminal import tell
-from deconfuse.columns import Columns
-from deconfuse.errors import InputError
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Ints
+from deconfuse.core.settings import Progress
 from deconfuse.large.answer import Answer
-from deconfuse.model import Assignment, Model
-from deconfuse.reading import ReadOptions, Table
-from deconfuse.reading.cutting import is_large
-from deconfuse.reading.table import taken
-from deconfuse.rows import Ints
-from deconfuse.settings import Progress
+from deconfuse.model.assignment import Assignment
+from deconfuse.model.fitted import Model
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.reading import ReadOptions, Table
+from deconfuse.tables.reading.cutting import is_large
+from deconfuse.tables.reading.table import taken
 
 T = TypeVar("T")
 

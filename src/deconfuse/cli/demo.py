@@ -6,14 +6,17 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from deconfuse.analysis.switches import fit
 from deconfuse.cli.output import check_output
 from deconfuse.cli.terminal import progress_bar, say
+from deconfuse.core.errors import InputError
+from deconfuse.core.files import whole_file
 from deconfuse.datasets import CURVES, three_curves
-from deconfuse.errors import InputError
-from deconfuse.files import whole_file
-from deconfuse.model import Options, Roles, fit
+from deconfuse.model.options import Options
 from deconfuse.report import plot
-from deconfuse.report.summarise import Study
+from deconfuse.report.study import Study
+from deconfuse.report.summary import summarise
+from deconfuse.tables.roles import Roles
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -36,7 +39,7 @@ def run_demo(out: Path | None, overwrite: bool) -> None:
     error = max(((curves - true(grid)) ** 2).mean(axis=1).min() for true in CURVES)
     with whole_file(out) as staged:
         _picture(Study(found.model, columns, found.assignment)).savefig(staged, dpi=150)
-    say(f"{found.model.summary()}\n")
+    say(f"{summarise(found.model)}\n")
     say(f"There were {len(CURVES)} curves. The worst is recovered with a mean squared error of {error:.1e}.")
     say(f"Wrote the picture to {out}")
 

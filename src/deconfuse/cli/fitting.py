@@ -7,7 +7,9 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
-from deconfuse.bootstrap import bootstrap
+from deconfuse.analysis.bootstrap import bootstrap
+from deconfuse.analysis.coefficients import coefficients
+from deconfuse.analysis.explain import Explanation, explain
 from deconfuse.cli.data import Fitting, Results, open_data
 from deconfuse.cli.inputs import MODEL_FILE
 from deconfuse.cli.output import check_output, write_csv
@@ -24,14 +26,14 @@ from deconfuse.cli.rows import (
 )
 from deconfuse.cli.selection import Selection
 from deconfuse.cli.terminal import progress_bar, say, tell
-from deconfuse.coefficients import coefficients
-from deconfuse.columns import Columns, counted
-from deconfuse.diagnostics import interrupted
-from deconfuse.encoding.images import is_image, is_path
-from deconfuse.explain import Explanation, explain
-from deconfuse.files import whole_folder
-from deconfuse.model import Assignment, Model
-from deconfuse.reading import ReadOptions
+from deconfuse.core.files import whole_folder
+from deconfuse.model.assignment import Assignment
+from deconfuse.model.diagnostics import interrupted
+from deconfuse.model.fitted import Model
+from deconfuse.report.summary import summarise
+from deconfuse.tables.columns import Columns, counted
+from deconfuse.tables.encoding.images import is_image, is_path
+from deconfuse.tables.reading import ReadOptions
 
 RUN_FILES = (
     MODEL_FILE,
@@ -82,7 +84,7 @@ def _fit(job: Fitting, to: Destination) -> bool:
     _show_roles(job.table.source, job.n_rows, selection)
     with progress_bar() as progress:
         model, found, results = job.run(progress)
-    summary = model.summary()
+    summary = summarise(model)
     tell(notice for notice in results.notices if notice not in summary.remarks)
     stopped = interrupted(found.notices)
 
@@ -127,7 +129,7 @@ def _extras(job: Fitting, model: Model, found: Assignment, to: Destination) -> d
     page = None
     if to.report:
         from deconfuse.report.render import render
-        from deconfuse.report.summarise import Study
+        from deconfuse.report.study import Study
 
         shown = columns | {name: table.columns[name] for name in columns.keys() & table.columns}  # as typed
         page = render(Study(model, shown, found, job.places), explanations, to.command)

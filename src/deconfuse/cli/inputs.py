@@ -8,14 +8,14 @@ from typing import Self
 import numpy as np
 
 from deconfuse.cli.terminal import tell
-from deconfuse.columns import Columns, hinted
-from deconfuse.encoding.coders import DateCoder, NumberCoder
-from deconfuse.encoding.kinds import kind_of
-from deconfuse.encoding.labels import coded_labels
-from deconfuse.encoding.numbers import has_fractions, plain_numbers, whole_if_exact
-from deconfuse.encoding.parsing import Parser, parse
-from deconfuse.reading import ReadOptions, Table, read_table
-from deconfuse.roles import Roles
+from deconfuse.tables.columns import Columns, hinted
+from deconfuse.tables.encoding.coders import DateCoder, NumberCoder
+from deconfuse.tables.encoding.kinds import kind_of
+from deconfuse.tables.encoding.labels import coded_labels
+from deconfuse.tables.encoding.numbers import has_fractions, plain_numbers, whole_if_exact
+from deconfuse.tables.encoding.parsing import Parser, parse
+from deconfuse.tables.reading import ReadOptions, Table, read_table
+from deconfuse.tables.roles import Roles
 
 MODEL_FILE = "model.safetensors"
 

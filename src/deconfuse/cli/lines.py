@@ -9,9 +9,9 @@ from typing import Any, BinaryIO, NamedTuple, Self
 import numpy as np
 
 from deconfuse.cli.terminal import tell
-from deconfuse.columns import Columns
-from deconfuse.encoding.cells import as_text
-from deconfuse.reading.database import borrow
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.encoding.cells import as_text
+from deconfuse.tables.reading.database import borrow
 
 # DuckDB writes floats three times as fast as Python. With this many in a part, more parts are likely to
 # follow and repay its import.

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from deconfuse.cli.lines import Lines
-from deconfuse.columns import Columns
-from deconfuse.errors import InputError
-from deconfuse.files import whole_file
-from deconfuse.reading.folders import table_files
+from deconfuse.core.errors import InputError
+from deconfuse.core.files import whole_file
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.reading.folders import table_files
 
 STANDARD_OUTPUT = Path("-")
 

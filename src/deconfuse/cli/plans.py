@@ -6,14 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from deconfuse import updating
+from deconfuse.analysis.switches import fit
 from deconfuse.cli.inputs import model_columns, model_file, typed_labels
 from deconfuse.cli.selection import Request, Selection, names, select
-from deconfuse.columns import Columns
-from deconfuse.errors import InputError
-from deconfuse.model import Fit, Model, Options, fit, load
-from deconfuse.options import NAMING
-from deconfuse.reading import Table
+from deconfuse.core.errors import InputError
+from deconfuse.model import updating
+from deconfuse.model.fitted import Model, load
+from deconfuse.model.fitting import Fit
+from deconfuse.model.options import NAMING, Options
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.reading import Table
 
 # The roles that a refit may read from other columns. The others are what the model is.
 MOVABLE = ("group", "weight", "known")

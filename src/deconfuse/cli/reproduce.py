@@ -45,10 +45,10 @@ def _run(
     name: str, data: Path | None, quick: bool, seeds: int | None, only: list[str], backbone: str, out: Path
 ) -> None:
     from deconfuse.cli.output import check_output
+    from deconfuse.core.files import whole_file
     from deconfuse.experiments.description import Setup
     from deconfuse.experiments.runs import run_all
     from deconfuse.experiments.tables import page
-    from deconfuse.files import whole_file
 
     stem = name + "-quick" * quick + "-only" * bool(only)
     check_output(out / f"{stem}.md", [], overwrite=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from deconfuse.assignment import Assignment, Prediction
-from deconfuse.columns import Columns
-from deconfuse.model import Model
+from deconfuse.model.assignment import Assignment, Prediction
+from deconfuse.model.fitted import Model
+from deconfuse.tables.columns import Columns
 
 
 def expected_names(model: Model) -> list[str]:

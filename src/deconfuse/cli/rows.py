@@ -11,10 +11,11 @@ from deconfuse.cli.data import Results
 from deconfuse.cli.lines import Lines
 from deconfuse.cli.output import write_csv
 from deconfuse.cli.results import assignment_columns
-from deconfuse.columns import Columns
-from deconfuse.model import Assignment, Model
-from deconfuse.reading.table import stacked, taken
-from deconfuse.rows import Ints
+from deconfuse.core.rows import Ints
+from deconfuse.model.assignment import Assignment
+from deconfuse.model.fitted import Model
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.reading.table import stacked, taken
 
 ROWS_FILE, GROUPS_FILE, MISFITS_FILE = "assignments.csv", "groups.csv", "misfits.csv"
 # They are sorted in memory, and nobody reads further down.

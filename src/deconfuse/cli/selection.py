@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from deconfuse.columns import Columns, listing
-from deconfuse.encoding import as_numbers
-from deconfuse.encoding.media import medium_of
-from deconfuse.encoding.parsing import parsed_if_clean
-from deconfuse.errors import InputError
-from deconfuse.leaks import leaks, renamings
-from deconfuse.model import classifies
-from deconfuse.profiles import Profile
-from deconfuse.reading import Table
-from deconfuse.roles import Roles
+from deconfuse.core.errors import InputError
+from deconfuse.model.fitting import classifies
+from deconfuse.tables.columns import Columns, listing
+from deconfuse.tables.encoding import as_numbers
+from deconfuse.tables.encoding.media import medium_of
+from deconfuse.tables.encoding.parsing import parsed_if_clean
+from deconfuse.tables.leaks import leaks, renamings
+from deconfuse.tables.profiles import Profile
+from deconfuse.tables.reading import Table
+from deconfuse.tables.roles import Roles
 
 MAX_AUTO_LEVELS = 60  # room for states or weeks; more labels are usually names, ids or free text
 MIN_GROUPS = 10  # a column with fewer values is more likely a category

@@ -17,24 +17,25 @@ from deconfuse.cli.inputs import Reader
 from deconfuse.cli.plans import Afresh, FromModel, Prepared
 from deconfuse.cli.selection import names
 from deconfuse.cli.terminal import progress_bar, tell
-from deconfuse.columns import Columns
-from deconfuse.encoding.cells import Cells
-from deconfuse.encoding.coders import CODERS, MAX_LEVELS, DateCoder, NumberCoder
-from deconfuse.encoding.dates import DATE_ORDERS, shown_order
-from deconfuse.encoding.kinds import kind_of
-from deconfuse.encoding.numbers import is_number
-from deconfuse.encoding.parsing import Parser, parse
-from deconfuse.errors import InputError
+from deconfuse.core.errors import InputError
 from deconfuse.large import fitting
 from deconfuse.large.answer import Answer
 from deconfuse.large.messages import numbering
 from deconfuse.large.sample import Plan, Sample, survey
 from deconfuse.large.shards import Pieces
 from deconfuse.large.workers import Workers, scratch_folder, threads
-from deconfuse.model import Model, classifies
-from deconfuse.reading import ReadOptions, Table
-from deconfuse.reading.cutting import cut
-from deconfuse.reading.pieces import Piece
+from deconfuse.model.fitted import Model
+from deconfuse.model.fitting import classifies
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.encoding.cells import Cells
+from deconfuse.tables.encoding.coders import CODERS, MAX_LEVELS, DateCoder, NumberCoder
+from deconfuse.tables.encoding.dates import DATE_ORDERS, shown_order
+from deconfuse.tables.encoding.kinds import kind_of
+from deconfuse.tables.encoding.numbers import is_number
+from deconfuse.tables.encoding.parsing import Parser, parse
+from deconfuse.tables.reading import ReadOptions, Table
+from deconfuse.tables.reading.cutting import cut
+from deconfuse.tables.reading.pieces import Piece
 
 
 @dataclass(frozen=True)

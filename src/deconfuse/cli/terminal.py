@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import click
 
-from deconfuse.settings import Progress
+from deconfuse.core.settings import Progress
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 

@@ -1,9 +1,9 @@
 """The scikit-learn front."""
 
-from deconfuse import model as models
 from deconfuse.estimators.classifier import MixtureClassifier
 from deconfuse.estimators.regressor import MixtureRegressor
-from deconfuse.storage import Location
+from deconfuse.model import fitted as models
+from deconfuse.model.storage import Location
 from deconfuse.training import Factory
 
 __all__ = ["MixtureClassifier", "MixtureRegressor", "load"]

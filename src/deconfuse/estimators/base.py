@@ -14,9 +14,14 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags, check_random_state
 
-from deconfuse import model as models
-from deconfuse import updating
-from deconfuse.arguments import (
+from deconfuse.analysis import switches
+from deconfuse.analysis.bootstrap import RESAMPLES, bootstrap
+from deconfuse.analysis.explain import Labels, explain_others
+from deconfuse.core.checks import whole
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats, Ints
+from deconfuse.model import updating
+from deconfuse.model.arguments import (
     Layout,
     by_name,
     free_name,
@@ -27,17 +32,13 @@ from deconfuse.arguments import (
     one_column,
     training_table,
 )
-from deconfuse.bootstrap import RESAMPLES, bootstrap
-from deconfuse.checks import whole
-from deconfuse.columns import Columns, as_columns, n_rows
-from deconfuse.diagnostics import interrupted
-from deconfuse.errors import InputError
-from deconfuse.explain import Labels, explain_others
-from deconfuse.model import Assignment, Fit, Model, Options, Prediction
-from deconfuse.options import NAMING
-from deconfuse.rows import Floats, Ints
-from deconfuse.storage import Location
-from deconfuse.summary import Summary
+from deconfuse.model.assignment import Assignment, Prediction
+from deconfuse.model.fitted import Model
+from deconfuse.model.fitting import Fit
+from deconfuse.model.options import NAMING, Options
+from deconfuse.model.storage import Location
+from deconfuse.report.summary import Summary, summarise
+from deconfuse.tables.columns import Columns, as_columns, n_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,14 +92,16 @@ class BaseMixture(BaseEstimator):
             return self._keep(updating.refit(model, columns, progress), layout)
         given = X, y, groups, sample_weight, known_domains, self.group_column, offset, trials
         if hasattr(X, "__dask_graph__"):
-            from deconfuse.large import frames
+            from deconfuse.estimators import dask_frames
 
             arguments = signature(training_table).bind(*given).arguments
-            model, layout, labels, notices = frames.fit(training_table, arguments, self._options, progress)
+            model, layout, labels, notices = dask_frames.fit(
+                training_table, arguments, self._options, progress
+            )
             self.__dict__.pop("_labels", None)
             return self._finish(model, layout, labels, notices, depth=3)
         columns, roles, layout = training_table(*given)
-        return self._keep(models.fit(columns, roles, self._options(layout), progress), layout)
+        return self._keep(switches.fit(columns, roles, self._options(layout), progress), layout)
 
     def assign(self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None) -> Ints:
         """(n,) the likeliest domain of each row, given its inputs and its target."""
@@ -301,7 +304,7 @@ class BaseMixture(BaseEstimator):
 
     def summary(self) -> Summary:
         """The finding, the domains and how their number was chosen. Print it, or call `to_dict`."""
-        return self.fitted_model().summary()
+        return summarise(self.fitted_model())
 
     def save(self, path: Location) -> None:
         """Write a safetensors file that `deconfuse.load` and the command read."""
@@ -334,7 +337,7 @@ class BaseMixture(BaseEstimator):
         model: Model,
         layout: Layout,
         labels: Any,
-        notices: Sequence[str],
+        notices: Sequence[object],
         depth: int,
         stream: Any = None,
     ) -> Self:
@@ -342,7 +345,7 @@ class BaseMixture(BaseEstimator):
         self._adopt(model, layout)
         self.labels_, self._stream = labels, stream
         warn(notices, depth=depth + 1)
-        if not self.converged_ and not interrupted(notices):
+        if not self.converged_ and not model.diagnostics.interrupted:
             limit = model.options.max_iter or self.n_iter_
             message = f"The fit did not converge with max_iter={limit}. Raise max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=depth)
@@ -446,9 +449,9 @@ class BaseMixture(BaseEstimator):
 _OPTIONS = frozenset(option.name for option in fields(Options))
 
 
-def warn(notices: Iterable[str], depth: int = 3) -> None:
+def warn(notices: Iterable[object], depth: int = 3) -> None:
     for notice in notices:
-        warnings.warn(notice, UserWarning, stacklevel=depth)
+        warnings.warn(str(notice), UserWarning, stacklevel=depth)
 
 
 def _print_progress(stage: str, done: float) -> None:

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 
-from deconfuse.arguments import Layout
+from deconfuse.core.rows import Floats
 from deconfuse.estimators.base import BaseMixture
-from deconfuse.model import Model, Options
-from deconfuse.rows import Floats
+from deconfuse.model.arguments import Layout
+from deconfuse.model.fitted import Model
+from deconfuse.model.options import Options
 from deconfuse.training import Training
 
 

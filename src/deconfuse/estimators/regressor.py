@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from deconfuse import updating
-from deconfuse.arguments import Layout, by_name, wider_inputs
-from deconfuse.assignment import of_domain
-from deconfuse.coefficients import coefficients
-from deconfuse.columns import require
+from deconfuse.analysis.coefficients import coefficients
+from deconfuse.core.rows import Floats
 from deconfuse.estimators.base import BaseMixture
-from deconfuse.options import Options
-from deconfuse.rows import Floats
+from deconfuse.model import updating
+from deconfuse.model.arguments import Layout, by_name, wider_inputs
+from deconfuse.model.assignment import of_domain
+from deconfuse.model.options import Options
+from deconfuse.tables.columns import require
 from deconfuse.training import Training
 
 if TYPE_CHECKING:

@@ -15,6 +15,6 @@ NAMES = (
 
 def describe(name: str, setup: "Setup") -> "Experiment":
     """Load the data of one of `NAMES`, and say what is to be run on them."""
-    import_module("deconfuse.networks")  # without PyTorch, this gives the install command
+    import_module("deconfuse.experts.networks")  # without PyTorch, this gives the install command
     paper, function = name.replace("-", "_").split("_", 1)
     return getattr(import_module(f"{__name__}.{paper}"), function)(setup)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from deconfuse.experiments.sources import Source, reading
-from deconfuse.reading import read_table
+from deconfuse.tables.reading import read_table
 
 # OSL names three tasks and "8 main labels" of Fashion Product. This is our reading of which.
 FASHION_LABELS = {

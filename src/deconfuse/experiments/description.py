@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from matplotlib.figure import Figure
 
-from deconfuse.errors import InputError
+from deconfuse.core.errors import InputError
 from deconfuse.experiments.splits import Part, Split
 
 T = TypeVar("T")

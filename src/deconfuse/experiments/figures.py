@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.manifold import SpectralEmbedding
 
+from deconfuse.core.rows import Floats
 from deconfuse.experiments.description import Results, Run
 from deconfuse.experiments.measures import model_error
 from deconfuse.experiments.methods import STAGES
 from deconfuse.experiments.splits import GRID
 from deconfuse.report.plot import COLOURS, GREY, INK
-from deconfuse.rows import Floats
 
 PANEL = (3.3, 2.7)  # inches
 Y_RANGE = (-2.6, 2.6)  # of the three curves, with a margin

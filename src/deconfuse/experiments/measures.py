@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from deconfuse import metrics
+from deconfuse.core.rows import Floats
 from deconfuse.experiments.description import Measure, Run
-from deconfuse.rows import Floats
 
 RECOVERED = 0.02  # the worst curve's mean squared error
 

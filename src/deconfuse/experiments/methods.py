@@ -6,18 +6,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from deconfuse.chunks import Chunk
-from deconfuse.diagnostics import interrupted
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.devices import seeded
+from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.estimators import MixtureClassifier, MixtureRegressor
 from deconfuse.experiments.description import Arrays, Fitted
 from deconfuse.experiments.splits import GRID, Part, Split
-from deconfuse.networks.assigners import DeconfusingNet, LeastLoss
-from deconfuse.networks.devices import seeded
-from deconfuse.networks.experts import Networks
-from deconfuse.rows import Floats, Ints, Rows
+from deconfuse.experts.networks.assigners import DeconfusingNet, LeastLoss
+from deconfuse.experts.networks.conclusion import uninterrupted
+from deconfuse.experts.networks.experts import Networks
+from deconfuse.experts.networks.trainer import Trainer
+from deconfuse.model.diagnostics import interrupted
 from deconfuse.solvers import csl, osl
-from deconfuse.solvers.conclusion import uninterrupted
-from deconfuse.solvers.course import Course
 from deconfuse.training import Recipe, Training
 
 VIEWED = 900  # test rows in a scatter plot
@@ -118,13 +118,13 @@ def osl_in_stages(split: Split, seed: int, budget: Budget) -> Fitted:
     """One start of OSL on the curves, with its networks' answers at each of `STAGES`."""
     recipe, stages = replace(budget.recipe(split, len(split.tasks), seed), n_init=1), list[torch.Tensor]()
     with seeded(seed, recipe.device):
-        course = Course(as_rows(split.train), recipe, None, osl.PACE)
-        coding, grid = course.coding, course.coding.inputs(GRID, course.device)
-        for step in course.steps():
-            if course.done >= STAGES[len(stages)]:
-                stages.append(course.experts.look(grid))
-            course.teach(step, course.choose(step))
-        stages.append(course.experts.look(grid))
+        trainer = Trainer(as_rows(split.train), recipe, None, osl.SCHEDULE)
+        coding, grid = trainer.coding, trainer.coding.inputs(GRID, trainer.device)
+        for step in trainer.steps():
+            if trainer.done >= STAGES[len(stages)]:
+                stages.append(trainer.experts.look(grid))
+            trainer.train_on(step, trainer.choose(step))
+        stages.append(trainer.experts.look(grid))
     curves = coding.y_center + coding.y_unit * torch.stack(stages)[..., 0].mT.cpu().numpy()
     return Fitted(lambda test: {"answers": np.tile(curves[-1], (len(split.tasks), 1)), "stages": curves})
 

@@ -8,10 +8,10 @@ from time import process_time
 from typing import Any
 
 from deconfuse import __version__
-from deconfuse.errors import InputError
+from deconfuse.core.errors import InputError
 from deconfuse.experiments.description import Experiment, Results, Row, Run
 from deconfuse.experiments.splits import Split
-from deconfuse.storage import read_tree, write_tree
+from deconfuse.model.storage import read_tree, write_tree
 
 FIRST_SEED = 1000  # all settings were chosen on lower ones
 

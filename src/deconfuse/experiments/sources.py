@@ -14,9 +14,9 @@ from typing import Generic, TypeVar
 from urllib.parse import quote
 from urllib.request import urlopen
 
-from deconfuse.encoding.cache import cache_folder
-from deconfuse.errors import InputError
-from deconfuse.files import whole_file
+from deconfuse.core.errors import InputError
+from deconfuse.core.files import whole_file
+from deconfuse.tables.encoding.cache import cache_folder
 
 T = TypeVar("T")
 

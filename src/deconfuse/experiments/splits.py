@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from deconfuse.core.rows import Ints
 from deconfuse.datasets import CURVES, coloured_digits, three_curves
-from deconfuse.encoding import Encoder
 from deconfuse.experiments.data import Examples, Recordings
-from deconfuse.rows import Ints
+from deconfuse.tables.encoding import Encoder
 
 # An even count leaves out x = 0 and ±1, where a curve is exactly 0 and a relative error is infinite.
 GRID = np.linspace(-2, 2, 400)[:, None]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.rows import Floats
+from deconfuse.core.rows import Floats
 
 # Raw outputs are cut here, so that their exponentials fit single precision.
 FARTHEST = 35.0

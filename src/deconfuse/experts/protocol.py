@@ -4,23 +4,23 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, Self
 
-from deconfuse.chunks import Chunk
-from deconfuse.errors import InputError
-from deconfuse.rows import Floats
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats
 
 # The module and class of each kind. A file names only the kind, so it cannot choose what is imported, and a
 # module is imported only when its kind is read, so tables never pay for torch.
 KINDS = {
-    "penalised": ("deconfuse.experts.penalised", "Experts"),
-    "generalised": ("deconfuse.experts.generalised", "GeneralisedExperts"),
-    "categorical": ("deconfuse.experts.categorical", "CategoricalExperts"),
-    "networks": ("deconfuse.networks.experts", "NetworkExperts"),
-    "least_loss": ("deconfuse.networks.assigners", "LeastLoss"),
-    "deconfusing_net": ("deconfuse.networks.assigners", "DeconfusingNet"),
+    "penalised": ("deconfuse.experts.penalised.experts", "Experts"),
+    "generalised": ("deconfuse.experts.penalised.generalised", "GeneralisedExperts"),
+    "categorical": ("deconfuse.experts.categorical.experts", "CategoricalExperts"),
+    "networks": ("deconfuse.experts.networks.experts", "NetworkExperts"),
+    "least_loss": ("deconfuse.experts.networks.assigners", "LeastLoss"),
+    "deconfusing_net": ("deconfuse.experts.networks.assigners", "DeconfusingNet"),
 }
 
 
-class Verdict(NamedTuple):
+class Scores(NamedTuple):
     """How the rows of a chunk sit under each expert of the first start."""
 
     log_likelihood: Floats  # (domains, groups) finite, in the units of y: `chunk.total` of the rows' own
@@ -53,7 +53,7 @@ class AnyExperts(Stored, Protocol):
         `random_slopes` (encoded columns) of all.
         """
 
-    def judge(self, chunk: Chunk) -> Verdict: ...
+    def evaluate(self, chunk: Chunk) -> Scores: ...
 
 
 class Assigner(Stored, Protocol):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from deconfuse.columns import Columns
+from deconfuse.tables.columns import Columns
 
 
 class Answer(NamedTuple):

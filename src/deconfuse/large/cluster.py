@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from deconfuse.columns import Columns
-from deconfuse.errors import InputError, MissingExtraError
+from deconfuse.core.errors import InputError, MissingExtraError
 from deconfuse.large.workers import TO, Workers
-from deconfuse.reading.table import stacked, taken
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.reading.table import stacked, taken
 
 try:
     import distributed

@@ -8,22 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deconfuse import model as models
-from deconfuse.assignment import Assignment, assign
-from deconfuse.chunks import CHUNK_ROWS, Chunk, add_up
-from deconfuse.columns import Columns, counted
-from deconfuse.diagnostics import Diagnostics
+from deconfuse.core.chunks import CHUNK_ROWS, Chunk, add_up
+from deconfuse.core.rows import Rows
+from deconfuse.core.sampling import weight_unit
+from deconfuse.core.settings import Progress
+from deconfuse.experts.mixture import Solution
 from deconfuse.large.answer import Answer
 from deconfuse.large.messages import numbering
 from deconfuse.large.sample import Sample
 from deconfuse.large.shards import Answers, Pieces, Prepare, Shards
 from deconfuse.large.workers import Workers
-from deconfuse.mixture import Solution
-from deconfuse.model import Model, Options, Roles
-from deconfuse.rows import Rows
-from deconfuse.settings import Progress
-from deconfuse.solvers.sample import weight_unit
-from deconfuse.solving import ends_on_all_rows
+from deconfuse.model import fitting as models
+from deconfuse.model.assignment import Assignment, assign
+from deconfuse.model.diagnostics import Diagnostics
+from deconfuse.model.fitted import Model
+from deconfuse.model.options import Options
+from deconfuse.model.solving import ends_on_all_rows
+from deconfuse.tables.columns import Columns, counted
+from deconfuse.tables.roles import Roles
 
 # Three times the search's own pool, and enough for a report and to tell an id from a measurement.
 SAMPLE_ROWS = 100_000

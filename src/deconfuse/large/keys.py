@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from pandas import isna
 from pandas.util import hash_array
 
-from deconfuse.encoding.cells import USUAL_GAPS, Cells
-from deconfuse.encoding.numbers import plain_numbers, whole_if_exact
+from deconfuse.tables.encoding.cells import USUAL_GAPS, Cells
+from deconfuse.tables.encoding.numbers import plain_numbers, whole_if_exact
 
 Keys = NDArray[np.uint64]
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from deconfuse.columns import counted
-from deconfuse.errors import InputError
-from deconfuse.rows import Ints
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Ints
+from deconfuse.tables.columns import counted
 
 # Each file of a folder may have its own notices. More than these would hide everything else.
 MOST_NOTICES = 20

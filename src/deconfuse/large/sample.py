@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfuse.columns import Columns
-from deconfuse.encoding.coders import MAX_LEVELS
-from deconfuse.encoding.kinds import kind_of
-from deconfuse.encoding.numbers import has_fractions
+from deconfuse.core.rows import Ints
+from deconfuse.core.sampling import LEAST_GROUPS
 from deconfuse.large.keys import FIRST_VALUE, Keys, cell_keys, group_keys, mixed
 from deconfuse.large.shards import Pieces, Readable
 from deconfuse.large.workers import Workers
-from deconfuse.reading.table import stacked, taken
-from deconfuse.rows import Ints
-from deconfuse.solvers.sample import LEAST_GROUPS
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.encoding.coders import MAX_LEVELS
+from deconfuse.tables.encoding.kinds import kind_of
+from deconfuse.tables.encoding.numbers import has_fractions
+from deconfuse.tables.reading.table import stacked, taken
 
 # Witnesses kept of a column of labels, with room for other spellings, and of any other: its gaps and a few.
 MANY, FEW = 2 * MAX_LEVELS, 30

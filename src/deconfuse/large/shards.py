@@ -9,15 +9,15 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from deconfuse.columns import Columns
-from deconfuse.errors import InputError
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Ints
 from deconfuse.large.answer import Answer
 from deconfuse.large.keys import group_keys, mixed
 from deconfuse.large.messages import merged, numbering, renumbered
 from deconfuse.large.workers import TO, Workers
-from deconfuse.reading.pieces import Piece
-from deconfuse.reading.table import Table, taken
-from deconfuse.rows import Ints
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.reading.pieces import Piece
+from deconfuse.tables.reading.table import Table, taken
 
 T = TypeVar("T")
 

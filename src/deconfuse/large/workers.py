@@ -13,8 +13,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from deconfuse.columns import Columns
-from deconfuse.reading.table import stacked, taken
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.reading.table import stacked, taken
 
 T = TypeVar("T")
 

@@ -5,21 +5,19 @@ and `offset` or `trials` if the fit had them. It returns the axes; `ax.figure.sa
 made its own.
 """
 
-from typing import TYPE_CHECKING, Any
-
-from matplotlib.axes import Axes
-
-from deconfuse.columns import as_columns, require
-from deconfuse.errors import InputError
-from deconfuse.explain import Explanation, explain_others
-from deconfuse.files import whole_file
-from deconfuse.report import plot
-from deconfuse.report.render import render
-from deconfuse.report.summarise import Study
-from deconfuse.storage import Location
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from deconfuse.estimators.base import BaseMixture
+    from deconfuse.report.api import (
+        plot_certainty,
+        plot_domains,
+        plot_explanation,
+        plot_groups,
+        plot_one_model,
+        plot_selection,
+        write_report,
+    )
 
 __all__ = [
     "plot_certainty",
@@ -32,141 +30,8 @@ __all__ = [
 ]
 
 
-def plot_domains(
-    model: "BaseMixture",
-    X: Any,
-    y: Any,
-    groups: Any = None,
-    *,
-    along: str | None = None,
-    target: str | None = None,
-    ax: Axes | None = None,
-    **exposure: Any,
-) -> Axes:
-    """The data coloured by domain, with each curve and its band; for a classifier, each task's labels.
-
-    Parameters
-    ----------
-    along : str, optional
-        The input on the horizontal axis. By default, the one along which the answers move most.
-    target : str, optional
-        Which of several targets to draw. By default, the first.
-    """
-    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
-    if study.model.classes is not None:
-        plot.labels(ax, study)
-    else:
-        index = _target(study, along, target)
-        plot.domains(ax, study, plot.main_axis(study, along, index), index)
-    return ax
-
-
-def plot_one_model(
-    model: "BaseMixture",
-    X: Any,
-    y: Any,
-    groups: Any = None,
-    *,
-    along: str | None = None,
-    target: str | None = None,
-    ax: Axes | None = None,
-    **exposure: Any,
-) -> Axes:
-    """The data with the average of a regressor's domains, which is what one model would learn."""
-    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
-    index = _target(study, along, target)
-    plot.one_model(ax, study, plot.main_axis(study, along, index), index)
-    return ax
-
-
-def plot_groups(
-    model: "BaseMixture",
-    X: Any,
-    y: Any,
-    groups: Any = None,
-    *,
-    along: str | None = None,
-    target: str | None = None,
-    ax: Axes | None = None,
-    **exposure: Any,
-) -> Axes:
-    """The trajectories of a few groups from each of a regressor's domains."""
-    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
-    plot.groups(ax, study, along, _target(study, along, target))
-    return ax
-
-
-def plot_explanation(
-    model: "BaseMixture",
-    X: Any,
-    y: Any,
-    groups: Any = None,
-    *,
-    other_columns: Any,
-    ax: Axes | None = None,
-    **exposure: Any,
-) -> Axes:
-    """The domains' shares at each value of the one of `other_columns` that predicts them best."""
-    found, ax = _explained(_study(model, X, y, groups, exposure), other_columns), ax or plot.new_axes()
-    if not found:
-        raise InputError("There is nothing to explain: it takes two domains, and a column that is not an id.")
-    plot.explanation(ax, found[0])
-    return ax
-
-
-def plot_certainty(
-    model: "BaseMixture", X: Any, y: Any, groups: Any = None, *, ax: Axes | None = None, **exposure: Any
-) -> Axes:
-    """A histogram of the probability of each row's domain."""
-    plot.certainty(ax := ax or plot.new_axes(), _study(model, X, y, groups, exposure))
-    return ax
-
-
-def plot_selection(model: "BaseMixture", *, ax: Axes | None = None) -> Axes:
-    """The score of each number of domains that the fit tried. It needs no data."""
-    plot.selection(ax := ax or plot.new_axes(), model.fitted_model())
-    return ax
-
-
-def write_report(
-    model: "BaseMixture",
-    X: Any,
-    y: Any,
-    groups: Any = None,
-    *,
-    path: Location,
-    other_columns: Any = None,
-    **exposure: Any,
-) -> None:
-    """Write the page that `deconfuse fit` writes, replacing any file at `path`.
-
-    `other_columns` is a table with the same rows as X, of columns that might explain the domains.
-    """
-    study = _study(model, X, y, groups, exposure)
-    explanations = [] if other_columns is None else _explained(study, other_columns)
-    page = render(study, explanations, command=None)
-    with whole_file(path) as staged:
-        staged.write_bytes(page)
-
-
-def _study(estimator: "BaseMixture", X: Any, y: Any, groups: Any, exposure: dict[str, Any]) -> Study:
-    model, columns = estimator.labelled_table(X, y, groups, **exposure)
-    found = model.assign(columns)
-    if not found.has_target.any():
-        raise InputError("No row has a target, so there is nothing to draw. Give rows with their y.")
-    return Study(model, columns, found)
-
-
-def _target(study: Study, along: str | None, target: str | None) -> int:
-    """The target's place, once the names are known to be good."""
-    if study.model.classes is not None:
-        raise InputError("This plot is for regressors. For a classifier, use plot_domains.")
-    targets = study.model.roles.target
-    require(study.sample.axes, [] if along is None else [along], "the inputs that can be drawn")
-    require(targets, [target or targets[0]], "the targets")
-    return targets.index(target or targets[0])
-
-
-def _explained(study: Study, other_columns: Any) -> list[Explanation]:
-    targets = {name: study.columns[name] for name in study.model.roles.target}
-    return explain_others(as_columns(other_columns), targets, study.found)
+def __getattr__(name: str) -> object:
+    # Imported on first use, since a summary needs no matplotlib.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.api"), name)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deconfuse.columns import Columns
-from deconfuse.observations import Mask
-from deconfuse.report.summarise import Axis, Study, some
-from deconfuse.rows import Floats, Ints
+from deconfuse.core.rows import Floats, Ints
+from deconfuse.report.study import Axis, Study, some
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.observations import Mask
 
 BAND = 0.9  # of a domain's rows
 # A lone input gets the model's own curve, with its kinks. Smoothed curves have no such detail.

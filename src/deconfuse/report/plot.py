@@ -11,13 +11,13 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from deconfuse.errors import InputError
-from deconfuse.explain import Explanation
-from deconfuse.exposure import rate_in_words
-from deconfuse.model import Model
+from deconfuse.analysis.explain import Explanation
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats
+from deconfuse.model.exposure import rate_in_words
+from deconfuse.model.fitted import Model
 from deconfuse.report.curves import blend, curves
-from deconfuse.report.summarise import Axis, Study
-from deconfuse.rows import Floats
+from deconfuse.report.study import Axis, Study
 
 # Okabe and Ito's come first, since they are safe for colour-blindness.
 COLOURS = (

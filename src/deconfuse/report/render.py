@@ -9,10 +9,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
 
 from deconfuse import __version__
-from deconfuse.explain import Explanation
+from deconfuse.analysis.explain import Explanation
 from deconfuse.report import plot
 from deconfuse.report.curves import BAND
-from deconfuse.report.summarise import SURE, Study
+from deconfuse.report.study import SURE, Study
+from deconfuse.report.summary import summarise
 from deconfuse.report.tables import data_url, examples, row_table, value_text
 
 # Each plot takes about a tenth of a second.
@@ -29,7 +30,7 @@ _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "deconfuse", "text.usetex":
 
 
 def render(study: Study, explanations: list[Explanation], command: str | None) -> bytes:
-    model, found, summary = study.model, study.found, study.model.summary()
+    model, found, summary = study.model, study.found, summarise(study.model)
     tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
     misfits, unsure = study.worst(MAX_ROWS), study.least_sure(MAX_ROWS)
     pages = Environment(

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.columns import hint
-from deconfuse.encoding import images
-from deconfuse.encoding.cells import as_text
-from deconfuse.report.summarise import Study
-from deconfuse.rows import Ints
+from deconfuse.core.rows import Ints
+from deconfuse.report.study import Study
+from deconfuse.report.summary import summarise
+from deconfuse.tables.columns import hint
+from deconfuse.tables.encoding import images
+from deconfuse.tables.encoding.cells import as_text
 
 MAX_INPUTS = 5  # beside each listed row; more would not fit across a page
 MAX_LETTERS = 200  # of a cell: a few lines
@@ -65,7 +66,7 @@ def examples(study: Study) -> list[tuple[int, list[tuple[str, list[Cell]]], int]
     codes = sample.y[:, 0].astype(int)
     fit = sample.expected[np.arange(len(codes)), codes]
     tasks = []
-    for task in (d for d in study.model.summary().domains if d.n_rows):
+    for task in (d for d in summarise(study.model).domains if d.n_rows):
         own = [classes.labels.index(label) for label in task.classes or []]
         counts = np.bincount(codes[sample.domain == task.domain], minlength=len(classes))
         shown = sorted(own, key=lambda code: -counts[code])[: max(MAX_LABELS // study.model.n_domains, 1)]

@@ -5,40 +5,40 @@ from itertools import chain
 
 from torch import Tensor
 
-from deconfuse.mixture import Solution
-from deconfuse.networks.assigners import DeconfusingNet, task_logits
-from deconfuse.networks.devices import seeded
-from deconfuse.networks.learner import Learner
-from deconfuse.networks.stack import Stack
-from deconfuse.rows import Rows
-from deconfuse.settings import Progress
-from deconfuse.solvers.conclusion import conclude
-from deconfuse.solvers.course import Course, Pace
-from deconfuse.solvers.steps import Step
+from deconfuse.core.devices import seeded
+from deconfuse.core.rows import Rows
+from deconfuse.core.settings import Progress
+from deconfuse.experts.mixture import Solution
+from deconfuse.experts.networks.assigners import DeconfusingNet, task_logits
+from deconfuse.experts.networks.batches import Batch
+from deconfuse.experts.networks.conclusion import conclude
+from deconfuse.experts.networks.optimiser import Optimiser
+from deconfuse.experts.networks.stack import Stack
+from deconfuse.experts.networks.trainer import Schedule, Trainer
 from deconfuse.training import Recipe
 
 # The deconfusing net trails the mapping nets, and keeps up only if they move more slowly than in OSL.
-PACE = Pace(steps=1_500, rate=0.01 / 3)
+SCHEDULE = Schedule(steps=1_500, rate=0.01 / 3)
 
 
 def fit(rows: Rows, recipe: Recipe, progress: Progress | None = None) -> Solution:
     with seeded(recipe.seed, recipe.device):
-        course = Course(rows, recipe, progress, PACE)
-        blueprint = replace(course.built_in, n_outputs=recipe.n_domains * (course.coding.n_outputs + 1))
-        deconfuser = course.enrol(Stack.new(blueprint, course.n_starts))
-        with course.until_interrupted():
-            for step in chain(course.warm_up(), course.steps()):
-                shares = course.choose(step)
-                _teach_deconfuser(deconfuser, step, shares)
+        trainer = Trainer(rows, recipe, progress, SCHEDULE)
+        blueprint = replace(trainer.built_in, n_outputs=recipe.n_domains * (trainer.coding.n_outputs + 1))
+        deconfuser = trainer.add(Stack.new(blueprint, trainer.n_starts))
+        with trainer.until_interrupted():
+            for step in chain(trainer.warm_up(), trainer.steps()):
+                shares = trainer.choose(step)
+                _train_deconfuser(deconfuser, step, shares)
                 # While the domains are still taking shape, the net's lag blurs them, so it only listens.
                 if step.sharpness is None:
-                    shares = course.share(_log_odds(course, deconfuser, step), step)
-                course.teach(step, shares)
-        net = DeconfusingNet(course.trained(deconfuser, blueprint), list(range(recipe.n_domains)))
-        return conclude(course, net)
+                    shares = trainer.share(_log_odds(trainer, deconfuser, step), step)
+                trainer.train_on(step, shares)
+        net = DeconfusingNet(trainer.trained(deconfuser, blueprint), list(range(recipe.n_domains)))
+        return conclude(trainer, net)
 
 
-def _teach_deconfuser(deconfuser: Learner, step: Step, shares: Tensor) -> None:
+def _train_deconfuser(deconfuser: Optimiser, step: Batch, shares: Tensor) -> None:
     """One step towards the mapping nets' own choice (starts, domains, episodes)."""
     wanted = step.to_rows(shares).float().mT
 
@@ -51,8 +51,8 @@ def _teach_deconfuser(deconfuser: Learner, step: Step, shares: Tensor) -> None:
     deconfuser.learn(step.x, loss, step.row_weight.expand(len(shares), -1), step.rate)
 
 
-def _log_odds(course: Course, deconfuser: Learner, step: Step) -> Tensor:
+def _log_odds(trainer: Trainer, deconfuser: Optimiser, step: Batch) -> Tensor:
     """(starts, domains, episodes)"""
     logits = task_logits(deconfuser.look(step.x), step.y).mT
-    course.watch(logits)
+    trainer.watch(logits)
     return step.total(logits)

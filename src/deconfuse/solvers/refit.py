@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from deconfuse.chunks import Source
-from deconfuse.experts.surface import Surface
-from deconfuse.mixture import Mixture, Solution
-from deconfuse.rows import Ints, Rows
-from deconfuse.settings import Settings
-from deconfuse.solvers.finish import Data, finish, solution
-from deconfuse.solvers.start import gate_basis, with_gate
-from deconfuse.threads import one_blas_thread
+from deconfuse.core.chunks import Source
+from deconfuse.core.rows import Ints, Rows
+from deconfuse.core.settings import Settings
+from deconfuse.core.threads import one_blas_thread
+from deconfuse.experts.mixture import Mixture, Solution
+from deconfuse.experts.penalised.finish import Data, finish, solution
+from deconfuse.experts.penalised.start import gate_basis, with_gate
+from deconfuse.experts.penalised.surface import Surface
 
 
 def refit(rows: Rows, mixture: Mixture, settings: Settings, everything: Source | None = None) -> Solution:

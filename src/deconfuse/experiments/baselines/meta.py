@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
+from deconfuse.core.devices import seeded
 from deconfuse.experiments.description import Arrays, Fitted
 from deconfuse.experiments.splits import Part, Split
-from deconfuse.networks.blueprint import REGRESSION_WIDTHS, Blueprint, mlp
-from deconfuse.networks.devices import seeded
-from deconfuse.networks.learner import Learner
-from deconfuse.networks.stack import Stack
+from deconfuse.experts.networks.blueprint import REGRESSION_WIDTHS, Blueprint, mlp
+from deconfuse.experts.networks.optimiser import Optimiser
+from deconfuse.experts.networks.stack import Stack
 from deconfuse.training import Training
 
 Weights = dict[str, Tensor]
@@ -74,7 +74,7 @@ def modular(split: Split, seed: int, steps: int) -> Fitted:
     pairs = torch.tensor(list(combinations_with_replacement(range(MODULES), 2)))
     counts = nn.functional.one_hot(pairs).sum(dim=1).float()  # (pairs, modules)
     with seeded(seed, "cpu"):
-        modules = Learner(Stack.new(Blueprint((1,), 1, MODULE_WIDTHS), MODULES), Training())
+        modules = Optimiser(Stack.new(Blueprint((1,), 1, MODULE_WIDTHS), MODULES), Training())
         for temperature in np.geomspace(*TEMPERATURES, steps):
             x, y = (part.reshape(-1, 1) for part in _episodes(split.train))
             errors = (counts @ modules.look(x)[..., 0] - y.T).square().reshape(len(pairs), -1, EPISODE_ROWS)

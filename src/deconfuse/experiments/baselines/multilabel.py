@@ -15,15 +15,15 @@ from sklearn.neighbors import kneighbors_graph
 from sklearn.preprocessing import StandardScaler, normalize
 from torch import Tensor
 
+from deconfuse.core.devices import seeded
+from deconfuse.core.rows import Floats
 from deconfuse.experiments.description import Arrays, Fitted
 from deconfuse.experiments.methods import Budget, as_chunk, as_rows, last_hidden
 from deconfuse.experiments.splits import Part, Split
-from deconfuse.networks.devices import seeded
-from deconfuse.networks.experts import Networks
-from deconfuse.rows import Floats
+from deconfuse.experts.networks.batches import Batch
+from deconfuse.experts.networks.experts import Networks
+from deconfuse.experts.networks.trainer import Trainer
 from deconfuse.solvers import osl
-from deconfuse.solvers.course import Course
-from deconfuse.solvers.steps import Step
 
 # Guessed labels are used from these shares of the training on, and the graph is built anew at each. Earlier
 # guesses are noise, which the network then confirms.
@@ -37,12 +37,12 @@ HOPS, CARRIED = 10, 0.8
 PSEUDO_COUNT, SMOOTHNESS, RIDGE = 0.5, 0.1, 0.1
 
 # The weight (rows, classes) of each label on a step's rows.
-Targets = Callable[[Course, Step], Tensor]
+Targets = Callable[[Trainer, Batch], Tensor]
 
 
 def prob_con(split: Split, seed: int, budget: Budget) -> Fitted:
     """p(label | x), from the one label of each row."""
-    return _of_network(split, _train(split, seed, budget, lambda course, step: step.y))
+    return _of_network(split, _train(split, seed, budget, lambda trainer, step: step.y))
 
 
 def full_labels(split: Split, seed: int, budget: Budget) -> Fitted:
@@ -54,10 +54,10 @@ def full_labels(split: Split, seed: int, budget: Budget) -> Fitted:
 def pseudo_label(split: Split, seed: int, budget: Budget) -> Fitted:
     """After Lee (2013): the network's own likeliest labels stand in for the missing ones."""
 
-    def targets(course: Course, step: Step) -> Tensor:
-        if course.done < GUESSING[0]:
+    def targets(trainer: Trainer, step: Batch) -> Tensor:
+        if trainer.done < GUESSING[0]:
             return step.y
-        return _completed(step.y, course.experts.look(step.x)[0], len(split.tasks), course.done)
+        return _completed(step.y, trainer.experts.look(step.x)[0], len(split.tasks), trainer.done)
 
     return _of_network(split, _train(split, seed, budget, targets))
 
@@ -66,16 +66,16 @@ def label_propagation(split: Split, seed: int, budget: Budget) -> Fitted:
     """After Iscen et al. (2019): the missing labels come from neighbours in the network's hidden layer."""
     given, rounds = np.eye(len(split.classes), dtype=np.float32)[split.train.y], list[Floats]()
 
-    def targets(course: Course, step: Step) -> Tensor:
-        if len(rounds) < sum(course.done >= share for share in GUESSING):
-            edges, spread = _graph(last_hidden(course.at_rest(), split.train.x), seed), given
+    def targets(trainer: Trainer, step: Batch) -> Tensor:
+        if len(rounds) < sum(trainer.done >= share for share in GUESSING):
+            edges, spread = _graph(last_hidden(trainer.at_rest(), split.train.x), seed), given
             for _ in range(HOPS):
                 spread = given + CARRIED * (edges @ spread)
             rounds.append(spread)
         if not rounds:
             return step.y
         scores = step.send(rounds[-1][step.index])
-        return _completed(step.y, scores, len(split.tasks), course.done)
+        return _completed(step.y, scores, len(split.tasks), trainer.done)
 
     return _of_network(split, _train(split, seed, budget, targets))
 
@@ -85,7 +85,7 @@ def smile(split: Split, seed: int, budget: Budget) -> Fitted:
 
     A linear model of pixels would stand no chance, so there it reads the hidden layer of ProbCon's network.
     """
-    trunk = _train(split, seed, budget, lambda course, step: step.y) if split.train.x.ndim > 2 else None
+    trunk = _train(split, seed, budget, lambda trainer, step: step.y) if split.train.x.ndim > 2 else None
 
     def features(part: Part) -> Floats:
         return part.x if trunk is None else last_hidden(trunk, part.x)
@@ -109,13 +109,13 @@ def _train(split: Split, seed: int, budget: Budget, targets: Targets) -> Network
         training = replace(training, episodes_per_step=training.episodes_per_step * group_size)
     recipe = replace(budget, training=replace(training, anneal=0)).recipe(split, 1, seed)
     with seeded(seed, recipe.device):
-        course = Course(as_rows(replace(train, groups=None)), recipe, None, osl.PACE)
-        for step in course.steps():
-            wanted = targets(course, step)
-            course.teach(
+        trainer = Trainer(as_rows(replace(train, groups=None)), recipe, None, osl.SCHEDULE)
+        for step in trainer.steps():
+            wanted = targets(trainer, step)
+            trainer.train_on(
                 replace(step, y=wanted / wanted.sum(dim=1, keepdim=True)), wanted.new_ones(len(wanted))
             )
-    return course.trained()
+    return trainer.trained()
 
 
 def _completed(given: Tensor, scores: Tensor, n_labels: int, done: float) -> Tensor:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import rel_entr
 
-from deconfuse.rows import Floats
+from deconfuse.core.rows import Floats
 
 # A group is odd if it fits worse than this share of the earlier ones. The lowest level notices a rare
 # function, and the highest one that is near an old one, or less far off than the usual outliers.

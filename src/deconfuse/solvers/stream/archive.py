@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deconfuse.chunks import Chunk
-from deconfuse.experts.penalised import design
-from deconfuse.experts.surface import Surface, gram
-from deconfuse.mixture import Mixture
-from deconfuse.rows import Floats
-from deconfuse.solvers.statistics import Statistics
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats
+from deconfuse.experts.mixture import Mixture
+from deconfuse.experts.penalised.experts import design
+from deconfuse.experts.penalised.statistics import Statistics
+from deconfuse.experts.penalised.surface import Surface, gram
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,24 +10,23 @@ from itertools import pairwise
 
 import numpy as np
 
-from deconfuse.chunks import Chunk
-from deconfuse.errors import InputError
-from deconfuse.experts.penalised import Experts
-from deconfuse.mixture import OUTLYING, Expectation, Mixture, Solution
-from deconfuse.rows import Floats, Rows
-from deconfuse.settings import Settings
-from deconfuse.solvers.information import uncertainty
-from deconfuse.solvers.lots import drawn
-from deconfuse.solvers.sample import weight_unit
-from deconfuse.solvers.statistics import Statistics, collect, statistics
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats, Rows
+from deconfuse.core.sampling import drawn, weight_unit
+from deconfuse.core.settings import Settings
+from deconfuse.core.threads import one_blas_thread
+from deconfuse.experts.mixture import OUTLYING, Expectation, Mixture, Solution
+from deconfuse.experts.penalised.experts import Experts
+from deconfuse.experts.penalised.fitter import one_hot
+from deconfuse.experts.penalised.information import uncertainty
+from deconfuse.experts.penalised.m_step import update
+from deconfuse.experts.penalised.statistics import Statistics, collect, statistics
 from deconfuse.solvers.stream.alarm import onset
 from deconfuse.solvers.stream.archive import Archive
 from deconfuse.solvers.stream.pool import KEPT_ROWS, LONG, RECENT_ROWS, Pool
 from deconfuse.solvers.stream.replay import replay
 from deconfuse.solvers.stream.review import review
-from deconfuse.solvers.update import update
-from deconfuse.solvers.workbench import one_hot
-from deconfuse.threads import one_blas_thread
 
 # A step costs as much for one row as for a hundred, so rows wait until they are this share of the pool.
 STRIDE = 0.01
@@ -160,7 +159,7 @@ def _fitting(mixture: Mixture, data: Chunk) -> np.ndarray:
     """(groups,) whether some expert is near enough to the typical row, and within twice that of all."""
     if mixture.experts.stray is not None:
         return np.ones(len(data.weight), bool)  # the background takes the rows that are not
-    squares = 2 * mixture.experts.judge(data).fall / OUTLYING**2
+    squares = 2 * mixture.experts.evaluate(data).fall / OUTLYING**2
     worst = np.maximum.reduceat(squares, data.starts, axis=1)
     return np.maximum(data.total(squares) / data.mass, worst / 4).min(axis=0) <= 1
 

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from deconfuse.chunks import Chunk
-from deconfuse.rows import Floats, Ints, Rows
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats, Ints, Rows
 
 # The latest rows all stay, however they fit, since a choice among them would fake a gap between functions.
 # A function with a twentieth of the rows has enough of them here to be found.

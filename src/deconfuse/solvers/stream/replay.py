@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from deconfuse.chunks import Chunk
-from deconfuse.experts.basis import Inputs
-from deconfuse.experts.generalised import GeneralisedExperts
-from deconfuse.experts.penalised import Experts, design
-from deconfuse.mixture import Mixture
-from deconfuse.rows import Floats, Ints, Rows
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.experts.mixture import Mixture
+from deconfuse.experts.penalised.basis import Inputs
+from deconfuse.experts.penalised.experts import Experts, design
+from deconfuse.experts.penalised.generalised import GeneralisedExperts
 
 # Inputs are picked from this many times as many candidates.
 CANDIDATES = 10

@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from deconfuse.chunks import Chunk
-from deconfuse.experts.basis import Term
-from deconfuse.experts.penalised import factors
-from deconfuse.experts.splines import MARGIN
-from deconfuse.experts.surface import Surface
-from deconfuse.mixture import INTERRUPTED, Mixture
-from deconfuse.rows import Floats, Ints, Rows
-from deconfuse.settings import MAX_DOMAINS, Settings
-from deconfuse.solvers import search
-from deconfuse.solvers.em import Run
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.settings import MAX_DOMAINS, Settings
+from deconfuse.experts.mixture import INTERRUPTED, Mixture
+from deconfuse.experts.penalised.basis import Term
+from deconfuse.experts.penalised.em import Run
+from deconfuse.experts.penalised.experts import factors
+from deconfuse.experts.penalised.fitter import Fitter
+from deconfuse.experts.penalised.splines import MARGIN
+from deconfuse.experts.penalised.surface import Surface
+from deconfuse.search.penalised import learner
 from deconfuse.solvers.stream.archive import Archive
 from deconfuse.solvers.stream.pool import Pool
 from deconfuse.solvers.stream.replay import inputs_like
-from deconfuse.solvers.workbench import Workbench
 
 # A domain that keeps less than this share of its earlier rows was a blend, and its archive with it.
 INTACT = 0.7
@@ -36,12 +36,12 @@ def review(
     count, data, scale = mixture.n_domains, pool.chunk(), mixture.experts.scale
     allowed = settings.n_domains and tuple(k for k in settings.n_domains if k >= count)
     settings = replace(settings, n_domains=allowed or None, seed=int(rng.integers(2**31)))
-    solution = search.fit(pool.rows, _sources(mixture, pool.x.shape[1]), settings)
+    solution = learner.fit(pool.rows, _sources(mixture, pool.x.shape[1]), settings)
     if INTERRUPTED in solution.notices:
         raise KeyboardInterrupt  # the user meant to stop the stream, and not just this search
     found = solution.mixture
-    bench = Workbench(data, settings, rng, (), [scale], [scale], searching=False)
-    old, new = bench.run(mixture, 1), bench.run(found, 1)
+    fitter = Fitter(data, settings, rng, (), [scale], [scale], searching=False)
+    old, new = fitter.run(mixture, 1), fitter.run(found, 1)
     # Only rows that the old fit explained say which new domain is which.
     members = old.proba[0] * (data.total(_explained(mixture, data)) / data.mass)
     overlap = (members * data.mass) @ new.proba[0].T
@@ -53,10 +53,10 @@ def review(
     if archive.rows.any():
         rival = rival.with_experts(scale=scale)  # the archive's sums are on this one
     if len(index) > found.n_domains or rival.experts.scale is not found.experts.scale:
-        rival = _restarted(bench, rival, proba, new)
-    challenger, holder = bench.run(rival, CONTEST_STEPS), bench.run(mixture, CONTEST_STEPS)
+        rival = _restarted(fitter, rival, proba, new)
+    challenger, holder = fitter.run(rival, CONTEST_STEPS), fitter.run(mixture, CONTEST_STEPS)
     needed = np.pad(holder.rows[0] > 1, (0, len(index) - count), constant_values=True)
-    if challenger.score < holder.score + bench.margin or (challenger.rows[0, needed] <= 1).any():
+    if challenger.score < holder.score + fitter.margin or (challenger.rows[0, needed] <= 1).any():
         return mixture, archive
 
     earlier = members * ~pool.recent(data) * data.mass
@@ -64,7 +64,7 @@ def review(
     rival, intact = challenger.mixture, kept >= INTACT * had
     if archive.rows.any():
         mean = _with_old_terms(rival.experts.mean, mixture.experts.mean, data)
-        rival = bench.restart(rival.with_experts(mean=mean), challenger.proba, challenger.inlier[0])
+        rival = fitter.restart(rival.with_experts(mean=mean), challenger.proba, challenger.inlier[0])
         rival = rival.with_experts(log_variance=challenger.mixture.experts.log_variance)
     anchors, weight = _anchors(data, mixture, earlier / data.mass, rng)
     archive = archive.moved(mixture.experts.mean, rival.experts.mean, anchors, weight)
@@ -73,7 +73,7 @@ def review(
 
 def _explained(mixture: Mixture, data: Chunk) -> Floats:
     """(rows,) from 1 on an expert to near 0 for a row that fits none."""
-    return np.exp(-mixture.experts.judge(data).fall.min(axis=0) / 4)
+    return np.exp(-mixture.experts.evaluate(data).fall.min(axis=0) / 4)
 
 
 def _sources(mixture: Mixture, width: int) -> Ints:
@@ -99,16 +99,16 @@ def _matched(overlap: Floats, old: Floats, new: Floats) -> tuple[Ints, Floats]:
     return index, proba
 
 
-def _restarted(bench: Workbench, mixture: Mixture, proba: Floats, found: Run) -> Mixture:
+def _restarted(fitter: Fitter, mixture: Mixture, proba: Floats, found: Run) -> Mixture:
     """Refit to the members, on a scale that may differ from the one on which they were found."""
     ratio = found.mixture.experts.scale.unit / mixture.experts.scale.unit
     if mixture.experts.between is not None and mixture.experts.scale.kind == found.mixture.experts.scale.kind:
         mixture = mixture.with_experts(between=mixture.experts.between * ratio[..., None] ** 2)
     for _ in range(3):  # the first passes only set the noise, by which the last weighs the prior
-        mixture = bench.restart(mixture, proba[None], found.inlier[0])
+        mixture = fitter.restart(mixture, proba[None], found.inlier[0])
     if mixture.experts.scale.kind == found.mixture.experts.scale.kind:
         return mixture
-    return bench.enriched().settle(mixture).mixture
+    return fitter.enriched().settle(mixture).mixture
 
 
 def _with_old_terms(new: Surface, old: Surface, data: Chunk) -> Surface:

@@ -1,0 +1,1 @@
+"""Softmax experts, and their fit by L-BFGS."""

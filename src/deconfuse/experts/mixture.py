@@ -1,0 +1,218 @@
+"""Experts and their gate together: what a fitted model computes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from deconfuse.core.chunks import CHUNK_ROWS, Chunk, map_chunks
+from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.experts.penalised.basis import Basis, Inputs
+from deconfuse.experts.penalised.experts import Experts, Residuals, odds, values
+from deconfuse.experts.penalised.surface import Surface
+from deconfuse.experts.penalised.uncertainty import Uncertainty, interval
+from deconfuse.experts.protocol import AnyExperts, Assigner, from_named_state, named_state
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # A plain `Mixture` holds penalised experts; `Mixture[Any]` holds any kind.
+    E = typing_extensions.TypeVar("E", bound=AnyExperts, default=Experts)
+else:
+    E = TypeVar("E")
+
+# A row fits no domain when it is as unlikely under each as a Gaussian residual of this many deviations.
+OUTLYING = 4.0
+INTERRUPTED = "Interrupted: this is the best fit so far, and its number of domains is not final."
+
+
+class Posterior(NamedTuple):
+    domain: Ints  # (rows,) the likeliest
+    proba: Floats  # (rows, domains)
+    log_likelihood: Floats  # (rows,) in the units of y; a group's total is spread evenly over its rows
+    outlier_score: Floats  # (rows,) Gaussian deviations that are as unlikely, under the nearest domain
+    fits_no_domain: np.ndarray  # (rows,)
+    expected: Floats  # (rows, outputs or classes) from the assigned domain
+    offset: Floats  # (rows, domains, outputs x effects) the random effects of the row's group, if any
+
+
+class Expectation(NamedTuple):
+    residuals: Residuals
+    prior: Floats  # (starts, domains, groups or 1)
+    proba: Floats  # (starts, domains, groups)
+    log_likelihood: Floats  # (starts, groups), on the model's scale
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(Generic[E]):
+    """Solvers hold several starts in one mixture. The methods that take plain arrays read the first."""
+
+    experts: E
+    gate: Surface  # (starts, domains): the logits of the domains, from a group's mean inputs
+    assigner: Assigner | None = None  # None is Bayes' rule
+    uncertainty: Uncertainty | None = None
+
+    @property
+    def n_domains(self) -> int:
+        return self.gate.coef.shape[1]
+
+    def starts(self, which: Ints | list[int]) -> "Mixture[E]":
+        return Mixture(self.experts.map(lambda a: a[which], shared=True), self.gate.map(lambda a: a[which]))
+
+    def domains(self, which: Ints | list[int]) -> "Mixture[E]":
+        """`which` is (domains,), or (starts, domains) to choose for each start."""
+        index = np.arange(len(self.gate.coef))[:, None], np.asarray(which)
+        return Mixture(self.experts.map(lambda a: a[index], shared=False), self.gate.map(lambda a: a[index]))
+
+    def log_prior(self, chunk: Chunk) -> Floats:
+        logits = values(self.gate, chunk, by_group=True)
+        logits = logits - logits.max(axis=1, keepdims=True)
+        return logits - np.log(odds(logits).sum(axis=1, keepdims=True))
+
+    def expect(self: "Mixture[Experts]", chunk: Chunk, trust: Floats | None = None) -> Expectation:
+        residuals, log_prior = self.experts.residuals(chunk, trust), self.log_prior(chunk)
+        return Expectation(residuals, odds(log_prior), *bayes(residuals.log_likelihood + log_prior, chunk))
+
+    def predict_all(self, x: Floats, offset: Floats | None = None) -> Floats:
+        """(rows, domains, outputs), for groups with the given effects or else over all groups.
+
+        Classifiers give (rows, domains, classes) probabilities.
+        """
+
+        def predict(rows: slice) -> Floats:
+            shift = None if offset is None or not offset.size else np.moveaxis(offset[rows], 0, -1)
+            return self.experts.predict(Chunk.of(_inputs_only(x), rows), shift)[0].transpose(2, 0, 1)
+
+        return np.concatenate([predict(slice(i, i + CHUNK_ROWS)) for i in range(0, len(x) or 1, CHUNK_ROWS)])
+
+    def intervals(self: "Mixture[Experts]", x: Floats, level: float) -> Floats:
+        """(rows, domains, outputs, 2): the bounds within which y lies with this probability."""
+
+        def bounds(chunk: Chunk) -> list[Floats]:
+            assert self.uncertainty is not None
+            return [interval(self.experts, self.uncertainty, chunk, level).transpose(3, 1, 2, 0)]
+
+        return _row_by_row(bounds, _inputs_only(x))[0]
+
+    def gate_proba(self, x: Floats, group: Ints | None = None) -> Floats:
+        if self.gate.constant or not len(x):
+            shares = np.exp(self.gate.coef[0, :, 0] - self.gate.coef[0, :, 0].max())
+            return np.tile(shares / shares.sum(), (len(x), 1))
+
+        def gate(chunk: Chunk) -> list[Floats]:
+            return [chunk.to_rows(np.exp(self.log_prior(chunk)[0])).T]
+
+        return _row_by_row(gate, _inputs_only(x, group))[0]
+
+    def posterior(self, rows: Rows) -> Posterior:
+        return Posterior(*_row_by_row(self._posterior, rows))
+
+    def _posterior(self, chunk: Chunk) -> list[np.ndarray]:
+        scores = self.experts.evaluate(chunk)
+        proba, total = bayes(scores.log_likelihood + self.log_prior(chunk)[:1], chunk)
+        if self.assigner is not None:
+            proba, _ = bayes(self.assigner.log_odds(self.experts, chunk)[None], chunk)
+        domain = chunk.to_rows(_likeliest(proba[0]))
+        proba, log_likelihood = chunk.to_rows(proba[0]), chunk.to_rows(total[0] / chunk.mass)
+        score = np.sqrt(2 * scores.fall.min(axis=0))
+        answers = self.experts.predict(chunk, scores.offset)[0]
+        expected = answers[domain, :, np.arange(len(chunk))]
+        offset = np.empty((self.n_domains, 0, len(chunk))) if scores.offset is None else scores.offset
+        return [domain, proba.T, log_likelihood, score, score > OUTLYING, expected, offset.transpose(2, 0, 1)]
+
+    def lines(self: "Mixture[Experts]") -> tuple[Floats, Floats]:
+        return self.experts.lines()
+
+    def describe(self) -> dict[str, Any]:
+        return {**self.experts.describe(), "gate": not self.gate.constant}
+
+    def surfaces(self: "Mixture[Experts]") -> dict[str, Surface]:
+        return {"mean": self.experts.mean, "log_variance": self.experts.log_variance, "gate": self.gate}
+
+    def with_surface(self: "Mixture[Experts]", name: str, surface: Surface) -> "Mixture":
+        return replace(self, gate=surface) if name == "gate" else self.with_experts(**{name: surface})
+
+    def with_coefs(self: "Mixture[Experts]", *coefs: Floats) -> "Mixture":
+        """One array for each of `surfaces`, in any shape."""
+        pairs = zip(self.surfaces().values(), coefs, strict=True)
+        mean, spread, gate = (Surface(s.basis, coef.reshape(s.coef.shape), s.precision) for s, coef in pairs)
+        return replace(self, experts=replace(self.experts, mean=mean, log_variance=spread), gate=gate)
+
+    def with_experts(self: "Mixture[Experts]", **changes: Any) -> "Mixture":
+        return replace(self, experts=replace(self.experts, **changes))
+
+    def state(self) -> dict[str, Any]:
+        assigner = None if self.assigner is None else named_state(self.assigner)
+        parts = {"assigner": assigner, "uncertainty": self.uncertainty and dict(vars(self.uncertainty))}
+        return {"experts": named_state(self.experts), "gate": self.gate.state(), **parts}
+
+    @staticmethod
+    def from_state(state: dict[str, Any]) -> "Mixture[Any]":
+        assigner = state["assigner"] and from_named_state(state["assigner"])
+        known = state["uncertainty"] and Uncertainty(**state["uncertainty"])
+        return Mixture(from_named_state(state["experts"]), Surface.from_state(state["gate"]), assigner, known)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What a solver returns."""
+
+    mixture: Mixture[Any]
+    converged: bool
+    n_iter: int
+    selection: list[dict[str, Any]] = field(default_factory=list)  # one entry for each K that was tried
+    duplicates: list[tuple[int, int]] = field(default_factory=list)  # domains that do not conflict
+    notices: tuple[str, ...] = ()  # what the user must know about the finding
+    starts: tuple[int, int] = (0, 0)  # how many starts reached this fit, and how many were made
+
+    @property
+    def interrupted(self) -> bool:
+        return INTERRUPTED in self.notices
+
+
+def constant_gate(shares: Floats) -> Surface:
+    """A gate that reads no inputs, for shares (domains,) above 0."""
+    nothing = Inputs.fit(np.empty((1, 0)), np.ones(1), np.empty(0, dtype=np.intp), curved=False)
+    return Surface.zeros(Basis(nothing), (1, len(shares))).shifted(np.log(shares))
+
+
+def bayes(joint: Floats, chunk: Chunk) -> tuple[Floats, Floats]:
+    """From log p(domain, y) (starts, domains, groups), which is overwritten: p(domain | y) and log p(y)."""
+    if chunk.known is not None:
+        joint[:, barred(chunk.known, joint.shape[1])] = -np.inf
+    # Sum in log space: a group of 10,000 rows underflows a product.
+    top = joint.max(axis=1, keepdims=True)
+    proba = odds(joint - top)
+    total = proba.sum(axis=1, keepdims=True)
+    proba /= total
+    return proba, (top + np.log(total))[:, 0]
+
+
+def posterior_of(log_likelihood: Floats, shares: Floats, chunk: Chunk) -> tuple[Floats, Floats]:
+    """`bayes` for one start with constant shares, from log p(y | domain) (domains, groups)."""
+    proba, total = bayes((log_likelihood + np.log(shares)[:, None])[None], chunk)
+    return proba[0], total[0]
+
+
+def barred(known: Ints, n_domains: int) -> np.ndarray:
+    """(domains, groups) true where the group is known to have another domain."""
+    return (known >= 0) & (known != np.arange(n_domains)[:, None])
+
+
+def _likeliest(proba: Floats) -> Ints:
+    """As `argmax` down the domains, which is several times as slow on so short an axis."""
+    from_last = np.arange(len(proba), dtype=np.int8)[::-1, None]
+    return len(proba) - 1 - ((proba == proba.max(axis=0)) * from_last).max(axis=0).astype(np.intp)
+
+
+def _inputs_only(x: Floats, group: Ints | None = None) -> Rows:
+    return Rows(x, np.empty((len(x), 0)), group)
+
+
+def _row_by_row(function: Callable[[Chunk], list[np.ndarray]], rows: Rows) -> list[np.ndarray]:
+    """Apply a function chunk by chunk, and return its arrays in the order of the rows."""
+    order: Any = rows.order_by_group()
+    parts = map_chunks(function, Chunk.of(rows, order).split(), remember=False)
+    back: Any = order if rows.group is None else np.argsort(order)
+    return [np.concatenate(arrays)[back] for arrays in zip(*parts, strict=True)]

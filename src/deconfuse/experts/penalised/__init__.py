@@ -1,0 +1,1 @@
+"""Linear and smooth experts, and their fit by EM."""

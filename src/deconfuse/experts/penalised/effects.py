@@ -1,0 +1,99 @@
+"""Random effects: each group's own intercept and slopes around its domain, integrated out."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats
+
+
+class Effects(NamedTuple):
+    """What a group's rows tell of its effects, under each expert."""
+
+    mean: Floats  # (..., effects, groups)
+    covariance: Floats  # (..., effects, effects, groups)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The groups of a chunk, with a Gaussian prior on their effects."""
+
+    chunk: Chunk
+    carriers: Floats  # (effects, rows): ones for the intercept, then the inputs whose slopes vary
+    between: Floats  # (..., effects, effects) the prior's covariance
+
+    def to_rows(self, effects: Floats) -> Floats:
+        return (self.chunk.to_rows(effects) * self.carriers).sum(axis=-2)
+
+    def doubt(self, covariance: Floats) -> Floats:
+        """(..., rows) the variance of what the effects add to each row."""
+        return (self.chunk.to_rows(covariance) * self._products()).sum(axis=(-3, -2))
+
+    def totals(self, values: Floats) -> Floats:
+        """(..., effects, groups) the sums of (..., rows) along each carrier."""
+        return self.chunk.total(values[..., None, :] * self.carriers)
+
+    def step(
+        self, weight: Floats, residual: Floats, start: Floats | None = None, longest: float = np.inf
+    ) -> tuple[Effects, Floats]:
+        """A Newton step from `start`, and what Laplace's approximation adds to the log-likelihood there.
+
+        Both are exact for Gaussian noise.
+        """
+        prior, log_volume = _inverse(self.between[..., None])
+        curvature = self.chunk.total(weight[..., None, None, :] * self._products())
+        # Damped at the level of the rounding error, which a carrier that is constant in a group would expose.
+        damping = 1 + 20 * np.finfo(curvature.dtype).eps * np.eye(len(self.carriers))[..., None]
+        covariance, log_curvature = _inverse(curvature * damping + prior)
+        gradient = self.totals(weight * residual)
+        start = np.zeros_like(gradient) if start is None else start
+        pull = times(prior, start)
+        move = times(covariance, gradient - pull)
+        short = np.minimum(1, longest / (np.abs(move).max(axis=-2, keepdims=True) + 1e-9))
+        gain = short * (2 - short) * move * (gradient - pull) - start * pull
+        gain = gain.sum(axis=-2) - log_volume - log_curvature
+        mean, covariance, gain = (
+            a.astype(gradient.dtype) for a in (start + short * move, covariance, gain / 2)
+        )
+        return Effects(mean, covariance), gain
+
+    def rough(self, residual: Floats, precision: Floats) -> Floats:
+        """The effects under weights that a stray row cannot drag far."""
+        left, between = residual, self.doubt_before().astype(residual.dtype)
+        for share in (1, 0.01):
+            weight = 1 / (1 + left * left / (9 * (1 / precision + share * between)))
+            effects = self.step(weight * weight * precision, residual)[0].mean
+            left = residual - self.to_rows(effects)
+        return effects
+
+    def doubt_before(self) -> Floats:
+        """(..., rows) the variance of what the effects add to a row of a new group."""
+        return (self.between[..., None] * self._products()).sum(axis=(-3, -2))
+
+    def _products(self) -> Floats:
+        return self.carriers[:, None] * self.carriers
+
+
+def times(matrices: Floats, vectors: Floats) -> Floats:
+    """(..., a, b, groups) by (..., b, groups)."""
+    return (matrices * vectors[..., None, :, :]).sum(axis=-2)
+
+
+def _inverse(matrices: Floats) -> tuple[Floats, Floats]:
+    """The inverses of (..., size, size, groups), and the logs of their determinants.
+
+    Gauss-Jordan steps over all groups at once: LAPACK's cost per call would swamp matrices this small.
+    """
+    inverse, log_determinant = matrices.copy(), np.zeros(1, matrices.dtype)
+    for i in range(matrices.shape[-2]):
+        pivot = np.maximum(inverse[..., i, i, :], 1e-12 * matrices[..., i, i, :])
+        column = inverse[..., i, :].copy()
+        inverse[..., i, :] = 0
+        inverse[..., i, i, :] = 1
+        row = inverse[..., i, :, :] / pivot[..., None, :]
+        inverse -= column[..., None, :] * row[..., None, :, :]
+        inverse[..., i, :, :] = row
+        log_determinant = log_determinant + np.log(pivot)
+    return inverse, log_determinant

@@ -1,0 +1,232 @@
+"""The sample on which the search works, and the steps that all of its moves share."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats, Ints
+from deconfuse.core.settings import Settings
+from deconfuse.experts.mixture import Mixture
+from deconfuse.experts.penalised import em, terms
+from deconfuse.experts.penalised.basis import Inputs
+from deconfuse.experts.penalised.em import Run
+from deconfuse.experts.penalised.experts import design, factors
+from deconfuse.experts.penalised.finish import Data, finish
+from deconfuse.experts.penalised.scale import Scale
+from deconfuse.experts.penalised.surface import Surface, inverse_root
+
+# EM in the search stops at this change of log-likelihood per row: it only has to rank candidates.
+ROUGH = 3e-4
+# The log evidence by which a change must win: odds of about 20 to 1, and more than EM's unfinished part.
+CLEAR = 3.0
+# A group of this many rows shows its function by itself, so fewer starts and no re-threading will do.
+LONG = 12
+# After this many multiplications, about ten seconds' worth, moves that only refine a fit are left out.
+WORK = 4e11
+# Steps enough to see roughly where a fit lies.
+BRIEF_STEPS = 3
+# An input matters to a fit when it carries this share of what the strongest one does.
+MATTERS = 0.04
+# Lines can bend where the inputs explain this share of the square of one of them.
+BENT = 0.7
+
+_log = logging.getLogger("deconfuse.search")
+
+
+@dataclass
+class Record:
+    """What the search has met so far."""
+
+    best: Run | None = None
+    cut_short: bool = False  # whether `max_iter` stopped a stage
+    ends: list[tuple[int, float]] = field(default_factory=list)  # each fresh start's domains and evidence
+    work: float = 0  # multiplications, roughly
+
+
+@dataclass(frozen=True)
+class Fitter:
+    data: Chunk
+    settings: Settings
+    rng: np.random.Generator
+    revised: tuple[str, ...]  # the surfaces whose terms may change
+    scales: list[Scale]  # that the target may be modelled on
+    fine_scales: list[Scale]  # the same, with the precision of the data themselves
+    frozen: tuple[str, ...] = ()  # the parts, "gate" or "experts", that stay as they are
+    searching: bool = True  # whether the domains are still being sought
+    brief: bool = False  # whether fits only have to show roughly where they lie
+    sampled: bool = False  # whether `data` are only a part of the rows
+    record: Record = field(default_factory=Record)
+
+    @property
+    def n_known(self) -> int:
+        """Domains below this number are the user's, and are never removed or renumbered."""
+        return self.data.n_known
+
+    @property
+    def margin(self) -> float:
+        return CLEAR + ROUGH * float(self.data.copies.sum())
+
+    @property
+    def long_groups(self) -> bool:
+        return len(self.data) >= LONG * len(self.data.weight)
+
+    def least_squares(self, mixture: Mixture) -> bool:
+        """Whether each expert is simply a weighted least-squares line of one target."""
+        settings, plain = self.settings, mixture.gate.constant and mixture.experts.between is None
+        lines = settings.expert == "linear" and settings.family == "gaussian" and not settings.shared
+        return plain and lines and not self.n_known and len(self.data.y) == 1
+
+    def straight(self, run: Run) -> bool:
+        """Whether the experts are lines that cannot bend, as they can on x and its square, or a category."""
+        if self.settings.expert != "linear":
+            return False
+        columns = design(run.mixture.experts.mean, self.data).astype(float)
+        squares = columns[:, 1:] ** 2
+        squares -= squares.mean(axis=0)
+        told = inverse_root(columns.T @ columns + 1e-3 * np.eye(columns.shape[1])) @ (columns.T @ squares)
+        return bool((np.vecdot(told.T, told.T) < BENT * np.vecdot(squares.T, squares.T)).all())
+
+    @property
+    def spent(self) -> bool:
+        return self.record.work > WORK
+
+    def enriched(self) -> "Fitter":
+        """With the spread and the gate free to depend on x, which in exploring would hide a domain."""
+        free = {"mean": self.settings.expert == "smooth", "log_variance": self.settings.family == "auto"}
+        free["gate"] = self.settings.gate == "auto"
+        return replace(self, revised=tuple(name for name in free if free[name]))
+
+    def freezing(self, part: str) -> "Fitter":
+        return replace(self, frozen=(part,), revised=tuple(name for name in self.revised if name != part))
+
+    def scale_like(self, mixture: Mixture) -> Scale:
+        return next(scale for scale in self.scales if scale.kind == mixture.experts.scale.kind)
+
+    def run(self, mixture: Mixture, steps: int) -> Run:
+        steps = min(steps, BRIEF_STEPS) if self.brief else steps
+        run = em.run(self.data, mixture, min(steps, self.settings.max_iter), ROUGH, frozen=self.frozen)
+        (starts, domains), size = run.rows.shape, mixture.experts.mean.basis.size
+        self.record.work += (
+            run.n_iter * starts * (len(self.data) * (size**2 + 300 * domains) + 10 * domains * size**3)
+        )
+        self.record.cut_short |= run.n_iter < steps and not run.converged
+        return run
+
+    def maximise(self, mixture: Mixture) -> Run:
+        """As the last fit of lines does."""
+        if self.brief:
+            return self.run(mixture, BRIEF_STEPS)
+        return finish(Data(replace(self.data, dtype=np.float64), None), mixture, self.settings, self.frozen)
+
+    def note(self, run: Run, move: str) -> Run:
+        """Keep the best fit, in case the user interrupts, and log the move."""
+        if self.record.best is None or run.score > self.record.best.score:
+            self.record.best = run
+        if _log.isEnabledFor(logging.DEBUG):
+            experts, rows = run.mixture.experts, run.rows[0].round()
+            noise = np.exp(experts.level[0, :, 0, 0] / 2).round(3)
+            columns = [surface.basis.size for surface in run.mixture.surfaces().values()]
+            text = "%s at %.1e: evidence %.0f, %s scale, columns %s, rows %s, noise %s"
+            _log.debug(text, move, self.record.work, run.score, experts.scale.kind, columns, rows, noise)
+        return run
+
+    def ended(self, run: Run, lag: Floats | float = 0) -> Run:
+        """Count a fresh start that went as far as it could, or several that ended so far behind it."""
+        self.record.ends += [(run.mixture.n_domains, score) for score in (run.evidence - lag).tolist()]
+        return run
+
+    def agreement(self, count: int) -> tuple[int, int]:
+        """How many fresh starts came level with the best one that has this many domains, and of how many."""
+        ends, margin = self.record.ends, self.margin
+        best = max((score for domains, score in ends if domains == count), default=np.inf)
+        return sum(k == count and score > best - margin for k, score in ends), len(ends)
+
+    def race(self, mixture: Mixture, steps: int) -> Run:
+        """Run all starts a little, the better third further, and return the best."""
+        run = self.run(mixture, max(steps // 3, 2))
+        if not run.converged:
+            run = self.run(run.best(-(-len(run.evidence) // 3)).mixture, steps)
+        return run.best()
+
+    def settle(self, mixture: Mixture, rounds: int = 4, steps: int = 4) -> Run:
+        """Alternate EM with the choice of terms."""
+        run = self.run(mixture, steps)
+        for _ in range(rounds):
+            revised = terms.revise(self.data, run.mixture, self.revised, self.searching)
+            if revised is run.mixture and run.converged:
+                break
+            run = self.run(revised, steps)
+        return run
+
+    def alive(self, run: Run) -> Run:
+        """Without the domains that have lost their rows."""
+        live = np.flatnonzero(
+            (run.rows[0] > max(1, 1e-3 * len(self.data)))
+            | (np.arange(run.mixture.n_domains) < max(self.n_known, 1))
+        )
+        return run if len(live) == run.mixture.n_domains else self.run(run.mixture.domains(live), 2)
+
+    def restart(self, mixture: Mixture, proba: Floats, trust: Floats) -> Mixture:
+        """One start for each assignment in `proba`, (starts, domains, groups)."""
+        mixture = mixture.starts([0] * len(proba)) if len(mixture.gate.coef) == 1 else mixture
+        return em.restart(self.data, mixture, proba, trust)
+
+    def focus(self, run: Run, domains: list[int]) -> tuple["Fitter", Run]:
+        """The groups of some domains alone, on which a move costs a fraction of a pass over all."""
+        share = run.proba[0, domains].sum(axis=0)
+        groups = np.flatnonzero(share > self.rng.random(len(share)) * share.max())
+        data = self.data.take(groups)
+        if data.known is not None:
+            data = replace(data, known=np.select([data.known == k for k in domains], range(len(domains)), -1))
+        proba = run.proba[:, domains][..., groups] / share[groups]
+        inlier = run.inlier[..., self.data.to_rows(np.isin(np.arange(len(share)), groups))]
+        part = replace(run, mixture=run.mixture.domains(domains), proba=proba, inlier=inlier)
+        return replace(self, data=data), part
+
+
+def better(*runs: Run) -> Run:
+    return max(runs, key=lambda run: run.score)
+
+
+def pooled(mixture: Mixture) -> Mixture:
+    """Give every expert the freedom that any has: after a move, rows may need another expert's terms."""
+    mean = mixture.experts.mean
+    precision = np.ones_like(mean.precision) / (1 / mean.precision).mean(axis=1, keepdims=True)
+    return mixture.with_experts(mean=replace(mean, precision=precision))
+
+
+def grafted(mixture: Mixture, domains: list[int], part: Mixture) -> Mixture:
+    """Replace some domains by those of `part`, which has the same terms. Its further domains go last."""
+    count = mixture.n_domains
+    places = domains + list(range(count, count + part.n_domains - len(domains)))
+    grown = mixture.domains(list(range(count)) + [0] * (len(places) - len(domains)))
+    share = np.logaddexp.reduce(mixture.gate.coef[0, domains, 0]) - np.logaddexp.reduce(
+        part.gate.coef[0, :, 0]
+    )
+    part = replace(part, gate=part.gate.shifted(share))
+    for whole, piece in zip(grown.surfaces().values(), part.surfaces().values(), strict=True):
+        whole.coef[:, places], whole.precision[:, places] = piece.coef, piece.precision
+    return grown
+
+
+def strong_inputs(*surfaces: Surface) -> list[int]:
+    """The inputs that matter to any of the surfaces, the strongest first."""
+    strength: dict[int, float] = {}
+    for surface in surfaces:
+        sizes = surface.by_term(surface.coef**2).reshape(-1, len(surface.basis.terms)).sum(axis=0)
+        for term, size in zip(surface.basis.terms[1:], sizes[1:] / (sizes[1:].sum() + 1e-30), strict=True):
+            for source, _ in term:
+                strength[source] = strength.get(source, 0) + size
+    least = MATTERS * max(strength.values(), default=0)
+    return sorted((source for source in strength if strength[source] > least), key=lambda s: -strength[s])
+
+
+def positions(data: Chunk, inputs: Inputs, sources: list[int], by_group: bool = False) -> Floats:
+    """(rows or groups, columns): standardised values of some inputs."""
+    return factors(inputs, data, by_group).standard[np.isin(inputs.sources, sources)].T
+
+
+def one_hot(labels: Ints, count: int) -> Floats:
+    return (labels[..., None, :] == np.arange(count)[:, None]).astype(np.float32)

@@ -1,0 +1,171 @@
+"""From the statistics of a pass to the next parameters."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import digamma, polygamma
+
+from deconfuse.core.rows import Floats
+from deconfuse.experts.mixture import Mixture
+from deconfuse.experts.penalised.experts import Experts
+from deconfuse.experts.penalised.generalised import GeneralisedExperts
+from deconfuse.experts.penalised.statistics import Statistics
+from deconfuse.experts.penalised.surface import INTERCEPT_PRECISION, Step, Surface
+
+# Below 2 degrees of freedom one expert's tails can swallow a whole domain; above 100 they are Gaussian.
+TAILS = (2.0, 100.0)
+# The share of stray rows. More than a tenth would be a domain.
+STRAY = (1e-6, 0.1)
+# The groups' variance stays above this share of the noise's, from where it can still grow back.
+LEAST_BETWEEN = 1e-4
+# It also stays under this many times the variance of the whole target.
+MOST_BETWEEN = 100.0
+# The widest prior on log variances and logits. A wider one lets them run off where a domain has no rows.
+LEAST_LOG_PRECISION = 0.03
+# The curvature in a log variance is only expected, and with the full step the fit can swing for ever.
+CAUTION = 1.5
+# One wild row can ask a log variance for an unbounded Newton step, and gets this much.
+LONGEST_LOG_STEP = 2.0
+# An expert with this many spare rows knows its own noise.
+ENOUGH_ROWS = 50
+# With up to this many spare rows, its variance is at least this share of the usual one. The bound then falls
+# away fast, since many rows do not lie close by chance.
+FEW_SPARE, LEAST_VARIANCE = 8, 0.15
+# The log of a family's dispersion. At the lower end a negative binomial is a Poisson.
+LOG_DISPERSION = (-12.0, 6.0)
+
+
+class Update(NamedTuple):
+    mixture: Mixture
+    cost: Floats  # (starts, domains) what each domain's parameters take off the evidence
+    freedom: Floats  # (starts, domains) effective number of coefficients in each mean
+    n_parameters: Floats  # (starts,) effective number in all
+
+
+def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) -> Update:
+    experts, domains = mixture.experts, mixture.n_domains
+    mean = experts.mean.step(totals["mean", "gram"], totals["mean", "gradient"], tune, penalised)
+    if np.isfinite(experts.LONGEST_STEP):
+        mean = _bounded(mean, experts.mean, experts.LONGEST_STEP)
+    freedom, outputs = mean.freedom.sum(axis=(2, 3)), mean.cost.shape[2]
+    # Half a log of the sample size for each domain's share and for each further parameter of its noise.
+    cost, count = mean.cost.sum(axis=2) + 0.5 * np.log1p(totals["groups"]), freedom.sum(axis=1)
+    changes: dict[str, Any] = {"mean": mean.surface}
+    if experts.dispersed:
+        if isinstance(experts, GeneralisedExperts):
+            spread = _dispersion(experts, totals, mean)
+        else:
+            spread = _spread(experts, totals, mean, tune, penalised)
+        changes["log_variance"], cost = spread.surface, cost + spread.cost.sum(axis=2)
+        count = count + domains * outputs + spread.freedom[..., 1:].sum(axis=(1, 2, 3))
+        inliers = 2 * totals["log_variance", "gram"][..., 0, 0]
+        if not spread.surface.constant:
+            sums = totals["log_variance", "gram"][..., 0, :]
+            changes["usual"] = (sums * spread.surface.coef).sum(axis=-1, keepdims=True) / (
+                sums[..., :1] + 1e-9
+            )
+    if experts.tails is not None:
+        changes["tails"] = _tails(experts.tails, totals["tails"], inliers[..., None])
+        cost, count = cost + 0.5 * np.log1p(inliers).sum(axis=2), count + domains * outputs
+    if experts.stray is not None:
+        stray = 1 - inliers.mean(axis=2).sum(axis=1) / totals["rows"].sum(axis=1)
+        changes["stray"], count = stray.clip(*STRAY).reshape(-1, 1, 1, 1), count + 1
+    if experts.between is not None:
+        groups, size = totals["groups"].sum(axis=1, keepdims=True), experts.between.shape[-1]
+        squares, doubts = totals["between"]
+        least = LEAST_BETWEEN * np.exp(experts.level.min(axis=1, keepdims=True))
+        changes["between"] = _between(experts.between, squares, doubts, groups[..., None, None, None], least)
+        entries = outputs * size * (size + 1) / 2
+        cost, count = cost + 0.5 * entries * np.log1p(groups) / domains, count + entries
+    if mixture.gate.constant:
+        logits = np.log(totals["groups"] + 1e-10)[..., None]
+        gate, count = Surface(mixture.gate.basis, logits, mixture.gate.precision), count + domains - 1
+    else:
+        # A gate on the user's own columns is the textbook's, without a penalty.
+        sums = totals["gate", "gram"], totals["gate", "gradient"]
+        gate, gate_cost, gate_freedom = mixture.gate.step(
+            *sums, tune, mixture.gate.basis.bounded, LEAST_LOG_PRECISION
+        )
+        cost = cost + gate_cost * (1 - 1 / domains)
+        count = count + gate_freedom.sum(axis=(1, 2)) * (1 - 1 / domains)
+    return Update(Mixture(replace(experts, **changes), gate), cost, freedom, count)
+
+
+def _bounded(step: Step, old: Surface, longest: float, caution: float = 1) -> Step:
+    """Divide a step by `caution`, or by more if it moves the values further than `longest` on average."""
+    move = step.surface.coef - old.coef
+    length = np.linalg.norm(move, axis=-1, keepdims=True) / longest
+    length = length.max(axis=1, keepdims=True) if old.basis.shared else length
+    return step._replace(surface=replace(step.surface, coef=old.coef + move / length.clip(caution)))
+
+
+def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penalised: bool) -> Step:
+    """Set the level of the noise in closed form, and its dependence on x by a Newton step."""
+    curvature, gradient = totals["log_variance", "gram"], totals["log_variance", "gradient"]
+    count = 2 * curvature[..., 0, 0]
+    squares = count + 2 * gradient[..., 0]
+    if experts.log_variance.constant:
+        step = Step(
+            experts.log_variance, 0.5 * np.log1p(count / (2 * INTERCEPT_PRECISION)), curvature[..., 0]
+        )
+    else:
+        ratio = ((squares + 1e-9) / (count + 1e-9))[..., None].clip(1e-3)
+        gradient = (gradient + curvature[..., 0]) / ratio - curvature[..., 0]
+        step = experts.log_variance.step(curvature, gradient, tune, least=LEAST_LOG_PRECISION)
+        step = _bounded(step, experts.log_variance, LONGEST_LOG_STEP, CAUTION)
+    # What the new means gain over the old ones, at which the statistics were taken.
+    gain = np.vecdot(mean.surface.coef - experts.mean.coef, totals["mean", "gradient"])
+    squares = np.maximum(squares - gain, 0.02 * squares)
+    level, spare = experts.level[..., 0], np.maximum(count - mean.freedom.sum(axis=-1), 0)
+    usual = _usual(level, count)
+    if penalised:
+        # A nearly empty expert borrows one row's worth of noise from the others, or it would collapse.
+        borrowed = np.maximum(1 - spare / ENOUGH_ROWS, 1e-6)
+        shift = np.log(np.maximum((squares + borrowed * np.exp(usual - level)) / (spare + borrowed), 1e-6))
+    else:
+        shift = np.log(np.maximum((squares + 1e-9) / (count + 1e-9), 1e-6))
+        shift = np.maximum(shift, _least(usual, spare) - level)
+    return Step(step.surface.shifted(shift), step.cost, step.freedom)
+
+
+def _dispersion(experts: GeneralisedExperts, totals: Statistics, mean: Step) -> Step:
+    """A bounded Newton step on the log of a family's dispersion."""
+    curvature, old = totals["log_variance", "gram"][..., 0], experts.log_variance.coef
+    level = (old + (totals["log_variance", "gradient"] / (curvature + 1e-9)).clip(-1, 1)).clip(
+        *LOG_DISPERSION
+    )
+    if not experts.law.whole:
+        rows = totals["rows"][..., None, None]
+        level = np.maximum(level, _least(_usual(old, rows), rows - mean.freedom.sum(axis=-1, keepdims=True)))
+    cost = 0.5 * np.log1p(10 * curvature[..., 0])
+    return Step(replace(experts.log_variance, coef=level), cost, np.ones_like(level))
+
+
+def _usual(level: Floats, rows: Floats) -> Floats:
+    return (rows * level).sum(axis=1, keepdims=True) / (rows.sum(axis=1, keepdims=True) + 1e-9)
+
+
+def _least(usual: Floats, spare: Floats) -> Floats:
+    """Of a log variance: the likelihood has no bound where an expert closes in on a few rows in a line."""
+    return usual + np.log(LEAST_VARIANCE) * np.maximum(spare / FEW_SPARE, 1) ** 2
+
+
+def _between(old: Floats, squares: Floats, doubts: Floats, groups: Floats, least: Floats) -> Floats:
+    """MacKay's update for a covariance. It has EM's fixed point, and does not crawl towards a small one."""
+    root = np.linalg.cholesky(old)
+    whiten = np.linalg.inv(root)
+    told, axes = np.linalg.eigh(groups * np.eye(old.shape[-1]) - whiten @ doubts @ whiten.mT)
+    stretch = root @ (axes / np.sqrt(told.clip(1e-4 * groups[..., 0]))[..., None, :]) @ axes.mT @ whiten
+    variances, axes = np.linalg.eigh(stretch @ squares @ stretch.mT)
+    variances = variances.clip(max=MOST_BETWEEN)
+    floor = np.maximum(least.clip(max=MOST_BETWEEN), LEAST_BETWEEN * variances[..., -1:])
+    return (axes * np.maximum(variances, floor)[..., None, :]) @ axes.mT
+
+
+def _tails(tails: Floats, pull: Floats, count: Floats) -> Floats:
+    """A step of Fisher scoring on the log of the degrees of freedom."""
+    score = 0.5 * (pull + count * (digamma((tails + 1) / 2) - digamma(tails / 2) - 1 / tails))
+    information = (polygamma(1, tails / 2) - polygamma(1, (tails + 1) / 2)) / 4
+    information -= (tails + 5) / (2 * tails * (tails + 1) * (tails + 3))
+    return (tails * np.exp((score / (tails * (count + 1) * information)).clip(-0.5, 0.5))).clip(*TAILS)

@@ -1,0 +1,135 @@
+"""The automatic family and random intercept: each part is kept where the evidence supports it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from deconfuse.experts.families import FAMILIES
+from deconfuse.experts.mixture import OUTLYING
+from deconfuse.experts.penalised import terms
+from deconfuse.experts.penalised.em import Run
+from deconfuse.experts.penalised.experts import factors
+from deconfuse.experts.penalised.fitter import Fitter
+from deconfuse.experts.penalised.scale import KINDS, Scale
+
+FIRST_TAILS = 6.0
+# A root or log must gain this much per row, since it turns lines into curves and sums into products.
+TRANSFORM_GAIN = 0.02
+# A scale that trails by this much per row before it has terms of its own will not catch up.
+HOPELESS = 0.15
+# The search takes y as rounded to this share of its spread around one function.
+BLUR = 0.06
+# Random slopes that are not asked for: at most this many, each gaining this much per row, since they
+# multiply the cost of a pass and a slight one changes no finding.
+MOST_SLOPES, SLOPE_GAIN = 3, 0.05
+
+
+def choose_scale(fitter: Fitter, run: Run) -> Run:
+    runs = [run]
+    for scale in fitter.scales:
+        if scale.kind != run.mixture.experts.scale.kind:
+            mixture = run.mixture.with_experts(scale=scale)
+            for _ in range(2):  # the first pass only sets the noise, by which the second weighs the prior
+                mixture = fitter.restart(mixture, run.proba, run.inlier[0])
+            tried = fitter.run(mixture, 2)
+            if tried.score > run.score - HOPELESS * fitter.data.copies.sum() - fitter.margin:
+                runs.append(fitter.settle(tried.mixture, rounds=2, steps=3))
+    price = fitter.margin + TRANSFORM_GAIN * fitter.data.copies.sum()
+    return max(runs, key=lambda run: run.score - price * (run.mixture.experts.scale.kind != "identity"))
+
+
+def possible_scales(y: np.ndarray, family: str) -> list[Scale]:
+    if family in FAMILIES:
+        return [Scale("identity", *np.array([1.0, 0, 0, 1])[:, None, None].repeat(len(y), axis=1))]
+    # Far from zero, a root or log is a straight line.
+    curved = family == "auto" and y.min() >= 0 and (y.max(axis=1) > 2 * y.min(axis=1)).any()
+    return [Scale.fit(kind, y) for kind in (KINDS if curved else ["identity"])]
+
+
+def blurred(scales: list[Scale], single: Run) -> list[Scale]:
+    """The scales on which to search. Without noise, an exact piece of a curve would outweigh a whole one."""
+    step = BLUR * single.mixture.experts.spread().min(axis=0)
+    return [replace(scale, step=np.maximum(scale.step, step)) for scale in scales]
+
+
+def sharpen(fitter: Fitter, run: Run) -> Run:
+    """Go back to the precision of the data, unless rows would then misfit because no curve is exact."""
+    mixture, experts = run.mixture, run.mixture.experts
+    fine = next(scale for scale in fitter.fine_scales if scale.kind == experts.scale.kind)
+    exact = fitter.settings.family not in FAMILIES and (experts.spread() < experts.scale.step / 2).any()
+    if fitter.settings.expert == "linear" or not exact:
+        return replace(run, mixture=mixture.with_experts(scale=fine))
+    mixture = mixture.with_experts(mean=terms.completed(experts.mean))
+    sharp = fitter.note(fitter.run(mixture.with_experts(scale=fine), 20), "sharpen")
+    if fitter.settings.family != "auto" or _misfits(fitter, sharp) <= _misfits(fitter, run) + 1e-3 * len(
+        fitter.data
+    ):
+        return sharp
+    return fitter.run(mixture, 8)
+
+
+def _misfits(fitter: Fitter, run: Run) -> int:
+    return int((2 * run.mixture.experts.evaluate(fitter.data).fall.min(axis=0) > OUTLYING**2).sum())
+
+
+def choose_tails(fitter: Fitter, run: Run) -> Run:
+    shape = (*run.mixture.experts.mean.coef.shape[:-1], 1)
+    return (
+        _toggle(fitter, run, "tails", np.full(shape, FIRST_TAILS))
+        if fitter.settings.family == "auto"
+        else run
+    )
+
+
+def choose_intercepts(fitter: Fitter, run: Run) -> Run:
+    if fitter.settings.random_effects != "auto" or fitter.data.sizes is None:
+        return run
+    variance = np.exp(run.mixture.experts.level.mean(axis=1, keepdims=True))
+    if run.mixture.experts.slopes:
+        return run
+    return _toggle(fitter, run, "between", 0.3 * variance[..., None])
+
+
+def choose_slopes(fitter: Fitter, run: Run, least: float = SLOPE_GAIN) -> Run:
+    """Let groups vary in their slope on each input where the evidence supports it."""
+    data, experts = fitter.data, run.mixture.experts
+    if fitter.settings.random_effects != "auto" or data.sizes is None:
+        return run
+    if experts.slopes and experts.between is not None:
+        plain = fitter.run(run.mixture.with_experts(slopes=(), between=experts.between[..., :1, :1]), 6)
+        run = run if run.score > plain.score + fitter.margin else choose_intercepts(fitter, plain)
+    while (
+        len(run.mixture.experts.slopes) < MOST_SLOPES and (column := _fanning(fitter, run, least)) is not None
+    ):
+        experts = run.mixture.experts
+        noise = np.exp(experts.level[..., None].mean(axis=1, keepdims=True))
+        between = 0.3 * noise * np.eye(len(experts.slopes) + 2)
+        if experts.between is not None:
+            between[..., :-1, :-1] = experts.between
+        tried = fitter.run(run.mixture.with_experts(slopes=(*experts.slopes, column), between=between), 8)
+        if tried.score < run.score + fitter.margin + least * data.copies.sum():
+            break
+        run = tried
+    return run
+
+
+def _fanning(fitter: Fitter, run: Run, least: float) -> int | None:
+    """The column in which the groups' own slopes vary most, if that is far beyond chance: a score test."""
+    data, found = fitter.data, run.mixture.expect(fitter.data)
+    rows, proba = found.residuals, data.to_rows(found.proba[0])[:, None]
+    weight, pull = ((proba * a[0]).sum(axis=0)[0] for a in (rows.weight, rows.weight * rows.residual))
+    inputs = run.mixture.experts.mean.basis.inputs
+    columns = factors(inputs, data).standard
+    within = columns - data.to_rows(data.total(columns * weight) / (data.total(weight) + 1e-9))
+    excess = (data.total(within * pull) ** 2).sum(axis=1) / ((within * within) @ weight + 1e-3 * weight.sum())
+    excess[[*run.mixture.experts.slopes, *np.flatnonzero(inputs.sources < 0)]] = 0
+    promise = len(data.weight) * (excess.max(initial=0) - 1 - np.log(excess.max(initial=1))) / 2
+    return int(excess.argmax()) if promise > fitter.margin + least / 2 * data.copies.sum() else None
+
+
+def _toggle(fitter: Fitter, run: Run, name: str, first: np.ndarray) -> Run:
+    """The better of the fit with a part of the noise model and the fit without it."""
+    absent = getattr(run.mixture.experts, name) is None
+    other = fitter.run(run.mixture.with_experts(**{name: first if absent else None}), 6)
+    plain, rich = (run, other) if absent else (other, run)
+    return rich if rich.score > plain.score + fitter.margin else plain

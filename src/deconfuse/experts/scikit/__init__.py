@@ -1,0 +1,1 @@
+"""scikit-learn estimators as experts, and their fit in folds."""

@@ -1,0 +1,1 @@
+"""Options, fitting, updating and storage of a model on named columns."""

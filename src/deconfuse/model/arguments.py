@@ -1,0 +1,222 @@
+"""scikit-learn's separate arguments (X, y, groups and so on) as the one table that a model takes."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from deconfuse.core.errors import InputError
+from deconfuse.tables.columns import Columns, as_columns, counted, n_rows, require
+from deconfuse.tables.encoding.media import medium_of
+from deconfuse.tables.roles import Roles
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How X came in training, which says how to read the next X."""
+
+    columns: list[str]
+    named: bool
+    group_column: str | int | None
+
+
+def training_table(
+    X: Any,
+    y: Any,
+    groups: Any,
+    sample_weight: Any,
+    known_domains: Any,
+    group_column: str | int | None,
+    offset: Any = None,
+    trials: Any = None,
+) -> tuple[Columns, Roles, Layout]:
+    inputs = _inputs(X)
+    n, table = n_rows(inputs), dict(inputs)
+    position = int(group_column) if isinstance(group_column, np.integer) else group_column
+    layout = Layout(list(inputs), _is_named(X), position)
+
+    def add(name: str, values: np.ndarray) -> str:
+        name = free_name(name, table)
+        table[name] = values
+        return name
+
+    def add_given(name: str, values: Any) -> str | None:
+        return None if values is None else add(name, one_column(name, values, n))
+
+    targets = _beside("y", y, n)
+    names = (
+        list(targets) if _is_named(y) else [f"y{i}" if len(targets) > 1 else "y" for i in range(len(targets))]
+    )
+    target = [
+        # A table's copy of the target keeps its name, so that Roles refuses it as a feature.
+        next((c for c in inputs if layout.named and _same(inputs[c], values)), None) or add(name, values)
+        for name, values in zip(names, targets.values(), strict=True)
+    ]
+    id_columns = _id_columns(inputs, groups, layout)
+    group = id_columns[0] if id_columns else add_given(_name(groups) or "groups", groups)
+    weight, known = add_given("sample_weight", sample_weight), add_given("known_domains", known_domains)
+    exposures = [
+        _own_column(role, values, inputs) or add_given(role, for_each_row(values, n))
+        for role, values in (("offset", offset), ("trials", trials))
+    ]
+    features = tuple(name for name in inputs if name not in (*id_columns, *exposures))
+    return table, Roles(tuple(target), features, group, weight, known, *exposures), layout
+
+
+def by_name(value: Any, columns: list[str]) -> Any:
+    """An option that lists columns, with names in place of any positions in X."""
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        value = [value]
+    if isinstance(value, str) or not isinstance(value, Collection):
+        return value
+    return [_at(column, columns) if isinstance(column, int | np.integer) else column for column in value]
+
+
+def wider_inputs(X: Any, layout: Layout) -> tuple[Columns, Layout]:
+    """A table with more columns than in training. Without names, the new ones come last."""
+    inputs = _inputs(X)
+    if layout.named and _is_named(X):
+        return inputs, layout
+    names = [*layout.columns, *(free_name(n, layout.columns) for n in list(inputs)[len(layout.columns) :])]
+    return dict(zip(names, inputs.values(), strict=False)), replace(layout, columns=names)
+
+
+def new_inputs(X: Any, layout: Layout, roles: Roles, estimator: str) -> Columns:
+    """The features, and the group column where X holds it: by name, or by place where names are lacking."""
+    inputs = _inputs(X)
+    if not (layout.named and _is_named(X)):
+        if len(inputs) != len(layout.columns):
+            raise InputError(
+                f"X has {len(inputs)} features, but {estimator} is expecting {len(layout.columns)} features "
+                "as input. Give the columns that it was fitted on, in the same order."
+            )
+        inputs = dict(zip(layout.columns, inputs.values(), strict=True))
+    require(inputs, roles.features, "X")
+    own = [name for name in roles.exposures.values() if name in layout.columns]
+    wanted = (*roles.features, *own, roles.group if holds_groups(layout, roles) else None)
+    return {name: inputs[name] for name in wanted if name is not None and name in inputs}
+
+
+def new_exposures(X: Any, roles: Roles, n: int, offset: Any, trials: Any) -> Columns:
+    """Each is a value for every row, one for all, or the name of a column of X."""
+    columns = {}
+    for role, values in (("offset", offset), ("trials", trials)):
+        if values is None:
+            continue
+        if role not in roles.exposures:
+            raise InputError(f"The model was fitted without {role}. Leave it out, or fit with {role}=.")
+        if isinstance(values, str):
+            require(inputs := _inputs(X), [values], "X")
+            values = inputs[values]
+        columns[roles.exposures[role]] = one_column(role, for_each_row(values, n), n)
+    return columns
+
+
+def for_each_row(values: Any, n: int) -> Any:
+    return np.full(n, values) if isinstance(values, Real) else values
+
+
+def new_targets(y: Any, roles: Roles, n: int) -> Columns:
+    targets = _beside("y", y, n)
+    if set(roles.target) <= set(targets) and _is_named(y):
+        return {name: targets[name] for name in roles.target}
+    if len(targets) != len(roles.target):
+        raise InputError(
+            f"y has {counted(len(targets), 'column')}, but the model has "
+            f"{counted(len(roles.target), 'target')}. Give one column for each."
+        )
+    return dict(zip(roles.target, targets.values(), strict=True))
+
+
+def holds_groups(layout: Layout, roles: Roles) -> bool:
+    """Whether the groups came as a column of X."""
+    return layout.group_column is not None or roles.group in layout.columns
+
+
+def one_column(argument: str, values: Any, n: int) -> np.ndarray:
+    first, *others = _beside(argument, values, n).values()
+    if others:
+        raise InputError(f"{argument} has {len(others) + 1} columns. Give one value for each row.")
+    return first
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    return free_name(f"{name}_", taken) if name in taken else name
+
+
+def _inputs(X: Any) -> Columns:
+    if issparse(X):
+        raise InputError("X is sparse, and sparse data are not supported. Pass X.toarray().")
+    inputs = as_columns(X)
+    if not inputs:
+        raise InputError(
+            f"X has 0 feature(s) (shape={np.shape(X)}) while a minimum of 1 is required. Give it a column."
+        )
+    first, *others = inputs.values()
+    # Texts and images are rows for sure, but a list of numbers may as well be one row.
+    if not others and not _is_named(X) and not medium_of(first) and np.asarray(X).ndim == 1:
+        raise InputError(
+            "X is flat, so it could be one row or one column. Reshape your data: X.reshape(-1, 1) for one "
+            "column, X.reshape(1, -1) for one row."
+        )
+    return inputs
+
+
+def _beside(argument: str, values: Any, n: int) -> Columns:
+    """An argument that has an entry for each row of X."""
+    if values is None:
+        raise InputError(f"This method requires {argument} to be passed, but the target {argument} is None.")
+    if np.isscalar(values):
+        raise InputError(f"{argument} is the single value {values!r}. Give one value for each row.")
+    columns = as_columns(values)
+    if n_rows(columns) != n or not columns:
+        raise InputError(
+            f"{argument} has {counted(n_rows(columns), 'row')}, but X has {n:,}. Give one value for each row."
+        )
+    return columns
+
+
+def _id_columns(inputs: Columns, groups: Any, layout: Layout) -> list[str]:
+    """The columns of X that hold group ids. As features, they would put the ids into the model."""
+    column = layout.group_column
+    if column is not None and groups is not None:
+        raise InputError(f"Both groups= and group_column={column!r} are given. Give only one.")
+    if groups is not None:
+        ids = one_column("groups", groups, n_rows(inputs))
+        return [c for c in inputs if (c == _name(groups) or ids.dtype == object) and _same(inputs[c], ids)]
+    if column is None:
+        return []
+    name = _at(column, layout.columns) if isinstance(column, int) else str(column)
+    require(inputs, [name], "X")
+    return [name]
+
+
+def _at(position: int | np.integer, columns: list[str]) -> str:
+    """The column at a position, unless one is called by that number."""
+    placed = str(position) not in columns and -len(columns) <= position < len(columns)
+    return columns[position] if placed else str(position)
+
+
+def _own_column(role: str, values: Any, inputs: Columns) -> str | None:
+    """The column of X that an argument names or repeats. It is then no feature."""
+    if isinstance(values, str):
+        require(inputs, [values], "X")
+        return values
+    name = _name(values)
+    return name if name in inputs and _same(inputs[name], one_column(role, values, n_rows(inputs))) else None
+
+
+def _name(values: Any) -> str | None:
+    name = getattr(values, "name", None)
+    return name if isinstance(name, str) and name else None
+
+
+def _is_named(values: Any) -> bool:
+    return isinstance(values, Mapping) or hasattr(type(values), "columns") or _name(values) is not None
+
+
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    return len(a) > 1 and bool(((a == b) | ((a != a) & (b != b))).all())

@@ -1,0 +1,90 @@
+"""The domain of every row of a table, with or without its target."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deconfuse.core.rows import Floats, Ints
+from deconfuse.experts.mixture import Mixture
+from deconfuse.tables.observations import Mask, Observations, from_zero
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One entry for each row, in the table's order."""
+
+    domain: Ints
+    probabilities: Floats  # (rows, K)
+    expected: Floats  # (rows, outputs or classes): that domain's answer, or each class's probability
+    notices: tuple[str, ...]
+
+    @property
+    def domain_probability(self) -> Floats:
+        return of_domain(self.probabilities, self.domain)
+
+
+@dataclass(frozen=True)
+class Assignment(Prediction):
+    """A row without a target follows the rest of its group or else the gate, and its scores are NaN."""
+
+    has_target: Mask
+    log_likelihood: Floats
+    outlier_score: Floats
+    fits_no_domain: Mask
+    group: Ints | None  # codes from 0; a row that stands alone has a code of its own
+
+
+def of_domain(values: np.ndarray, domain: Ints) -> np.ndarray:
+    """From (rows, K, ...), each row's entry for its domain."""
+    return values[np.arange(len(values)), domain]
+
+
+def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None = None) -> Assignment:
+    """Infer each row's domain. Rows without a target take theirs from `domain`, if it is given."""
+    n, k = len(x), mixture.n_domains
+    group = np.arange(n) if seen.group is None else seen.group
+    if seen.weight is not None:
+        # Weight 0 keeps a row from swaying others. With no others, its own target can still place it.
+        alone = np.bincount(group, seen.used)[group] == 0
+        seen = replace(seen, weight=np.where(alone, 1.0, seen.weight))
+    used = seen.used
+    if n and used.all() and seen.known is None:
+        found = mixture.posterior(seen.rows(x))
+        scores = found.log_likelihood, found.outlier_score, found.fits_no_domain
+        prediction = found.domain, found.proba, found.expected, seen.notices
+        return Assignment(*prediction, used, *scores, seen.group)
+    witness = np.full(n, -1)
+    witness[group[used]] = np.arange(used.sum())
+    witness = witness[group]  # for each row, a used row of its group
+    followers, uninformed = (witness >= 0) & ~used, witness < 0
+
+    width = seen.n_classes or seen.y.shape[1]
+    proba, expected, answers = np.empty((n, k)), np.empty((n, width)), np.empty((n, k, width))
+    log_likelihood, outlier_score, unfitted = np.full(n, np.nan), np.full(n, np.nan), np.zeros(n, dtype=bool)
+    if used.any():
+        found = mixture.posterior(seen.rows(x))
+        proba[used], expected[used], unfitted[used] = found.proba, found.expected, found.fits_no_domain
+        log_likelihood[used], outlier_score[used] = found.log_likelihood, found.outlier_score
+    if followers.any():
+        proba[followers] = found.proba[witness[followers]]
+        answers[followers] = mixture.predict_all(x[followers], found.offset[witness[followers]])
+    if uninformed.any():
+        proba[uninformed] = mixture.gate_proba(x[uninformed], from_zero(group[uninformed]))
+        answers[uninformed] = mixture.predict_all(x[uninformed])
+    if seen.known is not None:
+        proba[seen.known >= 0] = np.eye(k)[seen.known[seen.known >= 0]]
+
+    likeliest = proba.argmax(axis=1)
+    domain = likeliest if domain is None else np.where(used, likeliest, domain)
+    expected[~used] = of_domain(answers[~used], domain[~used])
+    return Assignment(
+        domain=domain,
+        probabilities=proba,
+        expected=expected,
+        notices=seen.notices,
+        has_target=seen.has_target,
+        log_likelihood=log_likelihood,
+        outlier_score=outlier_score,
+        fits_no_domain=unfitted,
+        group=seen.group,
+    )

@@ -1,0 +1,85 @@
+"""Offsets and numbers of trials, and the targets that each family can have."""
+
+import numpy as np
+
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats
+from deconfuse.experts.families import FAMILIES, FARTHEST
+from deconfuse.tables.columns import Columns, counted, n_rows
+from deconfuse.tables.encoding import as_numbers
+from deconfuse.tables.observations import Observations, refuse
+from deconfuse.tables.roles import Roles
+
+# What stands in where only a prediction is wanted.
+NEUTRAL = {"offset": 0.0, "trials": 1.0}
+
+
+def check_family(family: str, roles: Roles) -> None:
+    if roles.offset is not None and family not in FAMILIES:
+        raise InputError(
+            f"An offset needs a family with a link, and family is {family!r}. Choose from "
+            f"{', '.join(map(repr, FAMILIES))}, or subtract the offset from the target."
+        )
+    if roles.trials is not None and family != "binomial":
+        raise InputError(f"Trials are for family='binomial', and family is {family!r}. Change one of them.")
+
+
+def exposures(columns: Columns, roles: Roles) -> tuple[Columns, list[str]]:
+    """The offset and the trials as finite numbers, under their names, whether or not the table has them."""
+    n, found, notices = n_rows(columns), {}, []
+    for role, name in roles.exposures.items():
+        if name not in columns:
+            found[name] = np.full(n, NEUTRAL[role])
+            continue
+        numbers, _ = as_numbers(name, columns[name])
+        gaps = np.isnan(numbers)
+        found[name] = numbers = np.where(gaps, NEUTRAL[role], numbers)
+        if gaps.any():
+            notices.append(f"Column {name!r}: {counted(gaps.sum(), 'gap')} read as {NEUTRAL[role]:g}.")
+        if role == "trials":
+            refuse(name, columns[name], (numbers < 1) | (numbers % 1 > 0), "Trials are whole numbers from 1.")
+        else:
+            rule = "An offset is added on the scale of the link: for counts, give the log of the exposure."
+            refuse(name, columns[name], np.abs(numbers) > FARTHEST, rule)
+    return found, notices
+
+
+def divisor(family: str, roles: Roles, given: Columns) -> Floats | None:
+    """(rows, 1) what turns targets into rates that compare: per trial, or at an offset of 0."""
+    if family == "binomial":
+        return None if roles.trials is None else given[roles.trials][:, None]
+    return None if roles.offset is None else np.exp(given[roles.offset])[:, None]
+
+
+def rate_in_words(family: str, roles: Roles) -> str:
+    if family == "binomial":
+        return " per trial" * (roles.trials is not None)
+    return " at offset 0" * (roles.offset is not None)
+
+
+def check_targets(family: str, columns: Columns, roles: Roles, seen: Observations) -> None:
+    """Refuse a target that its family cannot have, or that lacks its offset or trials."""
+    if family not in FAMILIES:
+        return
+    for role, name in roles.exposures.items():
+        if name not in columns:
+            raise InputError(
+                f"The model was fitted with {role} ({name!r}), and a target cannot be judged without. "
+                f"Give {role}=, or that column."
+            )
+        gaps = np.isnan(as_numbers(name, columns[name])[0]) & seen.used
+        refuse(
+            name, columns[name], gaps, f"A row with a target needs its {role}. Fill it in, or drop the row."
+        )
+    for name, y in zip(roles.target, seen.y.T, strict=True):
+        if family == "gamma":
+            bad, rule = y <= 0, "numbers above 0"
+        else:
+            bad, rule = (y < 0) | (y % 1 > 0), "whole numbers, 0 or more"
+        if family == "binomial" and roles.trials is None:
+            bad, rule = bad | (y > 1), "0 or 1, unless the trials are given"
+        elif family == "binomial":
+            bad |= y > exposures(columns, roles)[0][str(roles.trials)]
+            rule = f"whole numbers from 0 to the row's trials ({roles.trials!r})"
+        way_out = "Correct it, or choose another family."
+        refuse(name, columns[name], bad & seen.used, f"With family={family!r} it takes {rule}. {way_out}")

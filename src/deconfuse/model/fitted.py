@@ -1,0 +1,229 @@
+"""A fitted model, from named columns to answers: all that the estimators and the command wrap."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deconfuse.core.checks import probability
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats, Ints
+from deconfuse.experts.mixture import Mixture
+from deconfuse.model.assignment import Assignment, Prediction, assign, of_domain
+from deconfuse.model.diagnostics import Diagnostics
+from deconfuse.model.exposure import check_targets, exposures
+from deconfuse.model.options import Options
+from deconfuse.model.storage import Location, read_tree, write_tree
+from deconfuse.tables.classes import Classes
+from deconfuse.tables.columns import Columns, counted, require
+from deconfuse.tables.encoding import Encoder
+from deconfuse.tables.observations import Mask, Observations, group_codes, observe
+from deconfuse.tables.roles import Roles
+from deconfuse.training import Factory
+
+Notices = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    """It holds no rows and no group ids. Methods find columns by name and ignore the others."""
+
+    roles: Roles
+    options: Options
+    encoder: Encoder
+    mixture: Mixture
+    diagnostics: Diagnostics
+    classes: Classes | None = None  # None for regression
+    front: dict[str, Any] = field(default_factory=dict)  # JSON that a front saves for itself
+
+    @property
+    def n_domains(self) -> int:
+        return self.mixture.n_domains
+
+    @property
+    def expert_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.roles.features if name not in self.options.gate_only)
+
+    def grouped_by(self, column: str | None) -> "Model":
+        """The same model, reading its groups from another column, or from none."""
+        return self if column == self.roles.group else replace(self, roles=replace(self.roles, group=column))
+
+    def answers(self, values: Floats) -> np.ndarray:
+        """(..., targets) from what the experts give: numbers as they are, or the likeliest labels."""
+        return values if self.classes is None else self.classes.array[values.argmax(axis=-1, keepdims=True)]
+
+    def assign(self, columns: Columns) -> Assignment:
+        """Each row's domain from its inputs and target.
+
+        Groups, weights and known domains count where the table has their columns. Rows with a target are
+        context for the rest of their group.
+        """
+        return assign(self.mixture, *self.read(columns))
+
+    def read(self, columns: Columns) -> tuple[Floats, Observations]:
+        """A table with targets as the encoded inputs and the rest, which holds the notices of both."""
+        x, notices = self._encode(columns)
+        seen = self.observe(columns)
+        if self.roles.group is not None and seen.group is None:
+            notices += (f"There is no column {self.roles.group!r}, so each row stands alone.",)
+        return x, replace(seen, notices=notices + seen.notices)
+
+    def observe(self, columns: Columns, where: str = "the data") -> Observations:
+        require(columns, self.roles.target, where)
+        seen = observe(columns, self.roles, self.classes)
+        check_targets(self.options.family, columns, self.roles, seen)
+        if seen.known is not None:
+            self._domains(seen.known.clip(0), len(seen.known))
+        return seen
+
+    def numbers(self, x: Floats) -> dict[str, Floats]:
+        return numbers_of(self.encoder, x, self.roles.features)
+
+    def gate_proba(self, columns: Columns) -> tuple[Floats, Notices]:
+        """(rows, K): each domain's probability before the target is seen."""
+        x, notices = self._encode(columns)
+        return self.mixture.gate_proba(x, self._groups(columns)), notices
+
+    def predict_all(self, columns: Columns) -> tuple[Floats, Notices]:
+        """(rows, K, outputs or classes): every domain's answer, or each class's probability."""
+        x, notices = self._encode(columns)
+        return self.mixture.predict_all(x), notices
+
+    def predict(
+        self, columns: Columns, domain: ArrayLike | None = None, context: Columns | None = None
+    ) -> Prediction:
+        """One domain's answer for each row: `domain` (one, or one per row), or else the likeliest.
+
+        The rows of `context` have targets, and tell the domain and the level of the rows in their group.
+        Where neither table has groups, all rows are one group. The target of `columns` is never read.
+        """
+        x, notices = self._encode(columns)
+        chosen = None if domain is None else self._domains(domain, len(x))
+        if context is not None:
+            found = self._predict_in_context(columns, x, chosen, context)
+            return replace(found, notices=tuple(dict.fromkeys(notices + found.notices)))
+        proba = self.mixture.gate_proba(x, self._groups(columns))
+        chosen = proba.argmax(axis=1) if chosen is None else chosen
+        return Prediction(chosen, proba, of_domain(self.mixture.predict_all(x), chosen), notices)
+
+    def intervals(self, columns: Columns, level: float) -> Floats:
+        """(rows, K, targets, 2): the bounds of the target of a row from a new group, under each domain."""
+        if self.mixture.uncertainty is None:
+            raise InputError(
+                "This model has no intervals: they come with a finished fit of a regressor. "
+                "Use fit, with expert='smooth' or 'linear'."
+            )
+        return self.mixture.intervals(self._encode(columns)[0], probability("level", level))
+
+    def outside_range(self, columns: Columns, domain: Ints) -> Mask:
+        """The rows with an input beyond all those that their domain had in training."""
+        outside = np.zeros(len(domain), bool)
+        for name, values in self.numbers(self._encode(columns)[0]).items():
+            ends = np.array([own.get(name, [np.inf, -np.inf]) for own in self.diagnostics.ranges])[domain]
+            outside |= (values < ends[:, 0]) | (values > ends[:, 1])
+        return outside
+
+    def save(self, path: Location) -> None:
+        if self.options.estimator is not None:
+            raise InputError(
+                f"A model file holds no code, so it cannot hold a {type(self.options.estimator).__name__}. "
+                "Use joblib.dump(model, path), and load only files that you trust."
+            )
+        state = {
+            "roles": asdict(self.roles),
+            "options": self.options.state(),
+            "encoder": self.encoder.state(),
+            "mixture": self.mixture.state(),
+            "diagnostics": asdict(self.diagnostics),
+            "classes": self.classes and self.classes.labels,
+            "front": self.front,
+        }
+        write_tree(path, state)
+
+    def _encode(self, columns: Columns) -> tuple[Floats, Notices]:
+        return encode(self.encoder, self.roles, columns)
+
+    def _groups(self, columns: Columns) -> Ints | None:
+        return group_codes(columns[self.roles.group]) if self.roles.group in columns else None
+
+    def _domains(self, domain: ArrayLike, n: int) -> Ints:
+        given = np.asarray(domain)
+        if given.shape not in {(), (n,)}:
+            raise InputError(f"domain has shape {given.shape} for {n} rows. Give one number, or one per row.")
+        wrong = given[~np.isin(given, np.arange(self.n_domains))]
+        if wrong.size:
+            raise InputError(
+                f"There is no domain {wrong.tolist()[0]!r}. Give a number from 0 to {self.n_domains - 1}."
+            )
+        return np.broadcast_to(given, n).astype(np.intp)
+
+    def _predict_in_context(
+        self, columns: Columns, x: Floats, domain: Ints | None, context: Columns
+    ) -> Prediction:
+        require(context, self.roles.features, "the context")
+        context_x, notices = self._encode(context)
+        seen, n = self.observe(context, "the context"), len(x)
+        group = self._joint_groups(columns, context, n + len(context_x))
+        both = Observations(
+            y=np.concatenate([np.full((n, seen.y.shape[1]), np.nan), seen.y]),
+            group=group,
+            weight=None if seen.weight is None else np.concatenate([np.ones(n), seen.weight]),
+            n_classes=seen.n_classes,
+        )
+        if domain is not None:
+            domain = np.pad(domain, (0, len(context_x)))
+        found = assign(self.mixture, np.concatenate([x, context_x]), both, domain)
+        notices += seen.notices
+        if uninformed := int((~np.isin(group[:n], group[both.has_target])).sum()):
+            notices += (f"The context has no target for the group of {counted(uninformed, 'row')}.",)
+        return Prediction(found.domain[:n], found.probabilities[:n], found.expected[:n], notices)
+
+    def _joint_groups(self, columns: Columns, context: Columns, n: int) -> Ints:
+        name = self.roles.group
+        if name is None or (name not in columns and name not in context):
+            return np.zeros(n, dtype=np.intp)
+        if name not in columns or name not in context:
+            raise InputError(
+                f"The groups ({name!r}) are in only one of the data and the context. Give both or neither."
+            )
+        ids = columns[name], context[name]
+        return group_codes(
+            np.concatenate(ids, dtype=None if ids[0].dtype.kind == ids[1].dtype.kind else object)
+        )
+
+
+def encode(encoder: Encoder, roles: Roles, columns: Columns) -> tuple[Floats, Notices]:
+    given, gaps = exposures(columns, roles)
+    x, notices = encoder.transform(columns | given)
+    return x, (*notices, *gaps)
+
+
+def numbers_of(encoder: Encoder, x: Floats, names: Iterable[str]) -> dict[str, Floats]:
+    """Those of the named inputs that are numbers, with their gaps back."""
+    found, start, wanted = {}, 0, set(names)
+    for item in encoder.inputs:
+        if item.kind == "number" and item.coder.name in wanted:
+            values = x[:, start]
+            found[item.coder.name] = np.where(x[:, start + 1], np.nan, values) if item.marked else values
+        start += sum(map(len, item.terms()))
+    return found
+
+
+def load(path: Location, expert: Factory | None = None, device: str = "auto") -> Model:
+    state = read_tree(path)
+    options = Options.from_state(state["options"], expert, device)
+    mixture = state["mixture"]
+    if options.uses_networks:
+        for part in filter(None, (mixture["experts"], mixture["assigner"])):
+            part["state"] |= {"factory": expert, "device": options.device}
+    return Model(
+        roles=Roles(**state["roles"]),
+        options=options,
+        encoder=replace(Encoder.from_state(state["encoder"]), device=options.device),
+        mixture=Mixture.from_state(mixture),
+        diagnostics=Diagnostics(**state["diagnostics"]),
+        classes=state["classes"] and Classes(state["classes"]),
+        front=state["front"],
+    )

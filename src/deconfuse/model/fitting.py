@@ -1,0 +1,146 @@
+"""From named columns to a fitted model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import NamedTuple
+
+import numpy as np
+
+from deconfuse.core.chunks import Source
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats, Rows
+from deconfuse.core.settings import Progress
+from deconfuse.experts.mixture import Solution
+from deconfuse.model.assignment import Assignment, assign
+from deconfuse.model.diagnostics import diagnose
+from deconfuse.model.exposure import check_family, check_targets, divisor, exposures
+from deconfuse.model.fitted import Model, Notices, encode, numbers_of
+from deconfuse.model.options import Options
+from deconfuse.model.solving import check_columns, ends_on_all_rows, solve
+from deconfuse.tables.classes import Classes
+from deconfuse.tables.columns import Columns, counted, require
+from deconfuse.tables.encoding import Encoder
+from deconfuse.tables.encoding.album import Album
+from deconfuse.tables.encoding.kinds import kind_of
+from deconfuse.tables.encoding.media import medium_of
+from deconfuse.tables.observations import Observations, observe
+from deconfuse.tables.roles import Roles
+
+# Images with fewer pixels than this are glyphs and thumbnails, unlike the photos that backbones know. A
+# network learns them from scratch in less time than a backbone takes to read them.
+FEW_PIXELS = 32 * 32
+
+
+class Fit(NamedTuple):
+    model: Model
+    assignment: Assignment  # of every row given, with the notices of the fit
+
+
+def fit(
+    columns: Columns,
+    roles: Roles,
+    options: Options,
+    progress: Progress | None = None,
+    everything: Callable[[Callable[[Columns], Rows], Rows], Source] | None = None,
+) -> Fit:
+    """Fit on the rows that have a target and some weight, and assign every row.
+
+    Where `columns` are a sample, `everything` gives all rows, from a way to encode them and the sample's own.
+    """
+    require(columns, [name for name, _ in roles.listed()], "the data")
+    features = {name: columns[name] for name in roles.features}
+    options = _with_expert(options, features)
+    check_family(options.family, roles)
+    check_columns(options, roles)
+    if options.uses_networks:
+        import_module("deconfuse.experts.networks")  # a missing extra is reported before any work
+    classes = _classes(columns, roles, options)
+    seen = observe(columns, roles, classes)
+    check_fittable(seen, roles, classes)
+    check_targets(options.family, columns, roles, seen)
+    pixels = options.uses_networks and options.expert != "linear"
+    inputs = features | exposures(columns, roles)[0]
+    encoder = Encoder.fit(inputs, seen.fit_weight, options.backbone, options.device, pixels)
+    x, notices = encode(encoder, roles, columns)
+    rows, source = seen.rows(x), None
+    if everything is not None and ends_on_all_rows(options, classes is not None):
+        source = everything(partial(_rows, encoder, roles, options.family), rows)
+    solution = solve(rows, encoder, roles, options, seen.n_classes, progress, source)
+    seen = replace(seen, notices=notices + seen.notices)
+    return conclude(roles, options, encoder, classes, solution, x, seen)
+
+
+def conclude(
+    roles: Roles,
+    options: Options,
+    encoder: Encoder,
+    classes: Classes | None,
+    solution: Solution,
+    x: Floats,
+    seen: Observations,
+) -> Fit:
+    notices = seen.notices + solution.notices + left_out(int((~seen.has_target).sum()))
+    assignment = assign(solution.mixture, x, replace(seen, notices=notices))
+    per = divisor(options.family, roles, numbers_of(encoder, x, roles.exposures.values()))
+    rates = assignment if per is None else replace(assignment, expected=assignment.expected / per)
+    diagnostics = diagnose(solution, seen, rates, numbers_of(encoder, x, roles.features))
+    return Fit(Model(roles, options, encoder, solution.mixture, diagnostics, classes), assignment)
+
+
+def left_out(n_rows: int) -> Notices:
+    return (f"Left out of the fit: {counted(n_rows, 'row')} without a target.",) if n_rows else ()
+
+
+def _rows(encoder: Encoder, roles: Roles, family: str, columns: Columns) -> Rows:
+    seen = observe(columns, roles)
+    check_targets(family, columns, roles, seen)
+    return seen.rows(encode(encoder, roles, columns)[0])
+
+
+def classifies(kind: str, targets: Columns) -> bool:
+    """Whether the targets are labels. Unless `kind` says so, numbers are not."""
+    if kind == "auto":
+        return len(targets) == 1 and all(kind_of(values) == "category" for values in targets.values())
+    return kind == "classification"
+
+
+def _with_expert(options: Options, features: Columns) -> Options:
+    """Tiny images alone get a network, unless the options say otherwise."""
+    if options.expert != "auto" or options.backbone or len(features) != 1:
+        return options
+    [(name, values)] = features.items()
+    tiny = medium_of(values) == "image" and np.prod(Album(name, values).typical_size()) < FEW_PIXELS
+    return replace(options, expert="network") if tiny else options
+
+
+def _classes(columns: Columns, roles: Roles, options: Options) -> Classes | None:
+    if not classifies(options.kind, {name: columns[name] for name in roles.target}):
+        return None
+    name, *others = roles.target
+    if others:
+        raise InputError(
+            f"A classifier has one target, and {len(roles.target)} are given. Where an input has several "
+            "labels, give it one row for each."
+        )
+    options.refuse_statistics("A classifier", "use regression", noise=("auto",))
+    return Classes.fit(name, columns[name])
+
+
+def check_fittable(seen: Observations, roles: Roles, classes: Classes | None) -> None:
+    target = ", ".join(map(repr, roles.target))
+    if not len(seen.y):
+        raise InputError("The data have no rows. Give a table with at least two.")
+    if not seen.has_target.any():
+        what = "number" if classes is None else "label"
+        raise InputError(f"No row has a {what} for the target {target}. Choose a column of {what}s.")
+    if not seen.used.any():
+        raise InputError("Every row with a target has a weight of zero. Give some rows a weight above 0.")
+    y = seen.y[seen.used]
+    if len(y) == 1:
+        raise InputError("Only one row can be used, and one sample shows no function. Give more rows.")
+    for name, values in zip(roles.target, y.T, strict=True):
+        if (values == values[0]).all():
+            value = f"{values[0]:g}" if classes is None else f"one class, {classes.labels[int(values[0])]!r},"
+            raise InputError(f"The target {name!r} is {value} in every row. Choose a column that varies.")

@@ -1,0 +1,101 @@
+"""From options that name columns to the solver that they ask for."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from deconfuse.core.chunks import Source
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Rows
+from deconfuse.core.settings import Progress, Settings
+from deconfuse.core.threads import one_blas_thread
+from deconfuse.experts.mixture import Solution
+from deconfuse.model.options import Options
+from deconfuse.tables.columns import require
+from deconfuse.tables.encoding import Encoder
+from deconfuse.tables.roles import Roles
+
+
+def solver(name: str) -> Any:
+    # Imported on use, so that loading a model and predicting never pay for the solvers.
+    return import_module(f"deconfuse.{name}")
+
+
+def _fit(name: str, *arguments: Any, **named: Any) -> Solution:
+    fit = solver(name).fit
+    with one_blas_thread(only_scipy=True):
+        return fit(*arguments, **named)
+
+
+def solve(
+    rows: Rows,
+    encoder: Encoder,
+    roles: Roles,
+    options: Options,
+    n_classes: int | None,
+    progress: Progress | None = None,
+    everything: Source | None = None,
+) -> Solution:
+    highest_known = -1 if rows.known is None else int(rows.known.max())
+    recipe = options.recipe(highest_known, n_classes, encoder.image_shape)
+    if options.solver != "search":
+        return _fit(f"solvers.{options.solver}", rows, recipe, progress)
+    settings = settings_of(options, encoder, roles, highest_known)
+    if options.estimator is not None:
+        return _fit("search.scikit", rows, options.estimator, settings, progress, n_classes, encoder.sources)
+    given = rows, encoder.sources, settings, progress
+    if options.uses_networks:
+        return _fit(
+            "search.networks.classification" if n_classes else "search.networks.regression",
+            *given,
+            recipe=recipe,
+        )
+    if n_classes:
+        return _fit("search.labels", *given, n_classes=n_classes)
+    return solver("search.penalised.learner").fit(*given, everything)
+
+
+def ends_on_all_rows(options: Options, labelled: bool) -> bool:
+    """Whether the solver's statistics add up, so that it can take a `Source`."""
+    return not (labelled or options.uses_networks or options.estimator is not None)
+
+
+def check_columns(options: Options, roles: Roles) -> None:
+    """Before any work: the options name features, and leave the experts some."""
+    for option, names in options.columns.items():
+        require(roles.features, names, f"the features, where {option} looks for it")
+        if option in ("shared", "random_effects") and (hidden := set(names) & set(options.gate_only)):
+            raise InputError(
+                f"Column {min(hidden)!r} is in {option} and in gate_only, which hides it from the experts. "
+                "Take it out of one."
+            )
+    if set(options.gate_only) == set(roles.features):
+        raise InputError("Every feature is in gate_only, so the experts see none. Give them at least one.")
+    if "random_effects" in options.columns and roles.group is None:
+        raise InputError("random_effects lets slopes vary by group, and there are no groups. Give them.")
+
+
+def settings_of(options: Options, encoder: Encoder, roles: Roles, highest_known: int = -1) -> Settings:
+    settings, named = options.settings(highest_known), options.columns
+    if not named and not roles.exposures:
+        return settings
+    changes: dict[str, Any] = {option: encoded(encoder, names) for option, names in named.items()}
+    changes |= {role: encoded(encoder, [name])[0] for role, name in roles.exposures.items()}
+    if options.gate_only:
+        changes["gate"] = tuple(sorted({*changes.get("gate", ()), *changes["gate_only"]}))
+    if "random_effects" in named:  # not the marks of gaps, nor a date's calendar
+        main = len(encoder.inputs)
+        changes["random_effects"] = tuple(i for i in changes["random_effects"] if encoder.sources[i] < main)
+    return replace(settings, **changes)
+
+
+def origins(encoder: Encoder) -> list[str]:
+    """For each encoded column, the user's column that it comes from."""
+    return [item.coder.name for item in encoder.inputs for term in item.terms() for _ in term]
+
+
+def encoded(encoder: Encoder, names: Iterable[str]) -> tuple[int, ...]:
+    """The encoded columns that come from these."""
+    wanted = set(names)
+    return tuple(i for i, name in enumerate(origins(encoder)) if name in wanted)

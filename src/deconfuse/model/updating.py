@@ -1,0 +1,127 @@
+"""Going on from a fitted model, whose domains keep their numbers: on other rows, columns, or a stream."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from deconfuse.core.errors import InputError
+from deconfuse.core.numbering import matching
+from deconfuse.core.rows import Floats, Rows
+from deconfuse.core.settings import Progress, Settings
+from deconfuse.experts.mixture import Mixture, Solution
+from deconfuse.experts.penalised.experts import Experts
+from deconfuse.model.assignment import assign
+from deconfuse.model.fitted import Model
+from deconfuse.model.fitting import Fit, check_fittable, conclude
+from deconfuse.model.options import Options
+from deconfuse.model.solving import encoded, settings_of, solve, solver
+from deconfuse.tables.columns import Columns, require
+from deconfuse.tables.encoding import Encoder
+from deconfuse.tables.observations import Observations
+
+# The options that say how hard to work. The others say what the model is, and a refit keeps them.
+EFFORT = ("n_init", "max_iter", "tol", "random_state", "device")
+
+
+def with_effort(model: Model, asked: dict[str, Any]) -> Model:
+    """The model with these options, if they do not make it another model."""
+    options = replace(model.options, **asked)
+    for name in (field.name for field in fields(Options) if field.name not in EFFORT):
+        old, new = getattr(model.options, name), getattr(options, name)
+        if old != new and (name, new) not in (("expert", "auto"), ("n_domains", model.n_domains)):
+            raise InputError(
+                f"A refit keeps the model's {name}={old!r}, and {new!r} is asked for. "
+                "Leave it as it was, or fit afresh."
+            )
+    return replace(model, options=replace(model.options, **{n: getattr(options, n) for n in EFFORT}))
+
+
+def refit(model: Model, columns: Columns, progress: Progress | None = None) -> Fit:
+    """The same domains, fitted to these rows alone."""
+    x, seen = _read(model, columns)
+    solution = solve_again(model, seen.rows(x), progress)
+    return _continued(conclude(model.roles, model.options, model.encoder, model.classes, solution, x, seen))
+
+
+def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> Solution:
+    """Lines and curves start from where they are. Other experts start afresh, and are matched afterwards."""
+    if isinstance(model.mixture.experts, Experts):
+        return solver("solvers.refit").refit(rows, model.mixture, _settings(model))
+    options = replace(model.options, n_domains=model.n_domains)
+    found = solve(rows, model.encoder, model.roles, options, model.classes and len(model.classes), progress)
+    before, after = (mixture.posterior(rows).proba for mixture in (model.mixture, found.mixture))
+    mixture = renumbered(found.mixture, matching(before.T @ after).tolist())
+    return Solution(mixture, found.converged, found.n_iter, notices=found.notices)
+
+
+def renumbered(mixture: Mixture[Any], order: list[int]) -> Mixture[Any]:
+    assigner: Any = mixture.assigner
+    return replace(mixture.domains(order), assigner=assigner and assigner.renumbered(order))
+
+
+def fit_gate(model: Model, columns: Columns, names: Sequence[str]) -> Fit:
+    """A new gate on these columns, with the experts frozen. Those that are new become inputs of the gate."""
+    _require_curves(model, "A gate on chosen columns")
+    names = Options(gate=list(names)).gate
+    require(columns, names, "the data")
+    new = tuple(name for name in names if name not in model.roles.features)
+    roles = replace(model.roles, features=model.roles.features + new)
+    options = replace(model.options, gate=names, gate_only=model.options.gate_only + new)
+    encoder = model.encoder
+    if new:
+        added = Encoder.fit({name: columns[name] for name in new}, model.observe(columns).fit_weight)
+        encoder = replace(encoder, inputs=encoder.inputs + added.inputs)
+    model = replace(model, roles=roles, options=options, encoder=encoder)
+    x, seen = _read(model, columns)
+    settings = replace(_settings(model), gate=encoded(encoder, names))
+    solution = solver("solvers.refit").fit_gate(seen.rows(x), encoder.sources, model.mixture, settings)
+    return _continued(conclude(roles, options, encoder, None, solution, x, seen))
+
+
+def begin_stream(model: Model, columns: Columns) -> Any:
+    """The state of a stream whose first rows are those that the model was fitted on."""
+    _require_curves(model, "partial_fit")
+    x, seen = model.read(columns)
+    solution = Solution(model.mixture, model.diagnostics.converged, model.diagnostics.n_iter)
+    return solver("solvers.stream").begin(seen.rows(x), solution, _settings(model))
+
+
+def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
+    """The model after one more batch, and the stream's new state. With no state, it starts from the model."""
+    _require_curves(model, "partial_fit")
+    before = model.diagnostics
+    if stream is None:
+        stream = solver("solvers.stream").resume(
+            model.mixture, np.array(before.shares), before.n_rows, _settings(model)
+        )
+    x, seen = model.read(columns)
+    if not seen.used.any():
+        return Fit(model, assign(model.mixture, x, seen)), stream
+    stream = stream.update(seen.rows(x))
+    after, found = conclude(model.roles, model.options, model.encoder, None, stream.solution, x, seen)
+    return Fit(replace(after, diagnostics=before.followed_by(after.diagnostics)), found), stream
+
+
+def _read(model: Model, columns: Columns) -> tuple[Floats, Observations]:
+    x, seen = model.read(columns)
+    check_fittable(seen, model.roles, model.classes)
+    return x, seen
+
+
+def _settings(model: Model) -> Settings:
+    return settings_of(model.options, model.encoder, model.roles)
+
+
+def _continued(fit: Fit) -> Fit:
+    diagnostics = replace(fit.model.diagnostics, continued=True)
+    return fit._replace(model=replace(fit.model, diagnostics=diagnostics))
+
+
+def _require_curves(model: Model, what: str) -> None:
+    if not isinstance(model.mixture.experts, Experts):
+        raise InputError(
+            f"{what} needs a regressor with linear or smooth experts, and this model has "
+            f"{'labels' if model.classes else f'expert={model.options.expert!r}'}. Use fit."
+        )

@@ -1,8 +1,0 @@
-"""Network experts on PyTorch, which is an extra. Import this package before torch, for its message."""
-
-from deconfuse.errors import MissingExtraError
-
-try:
-    import torch  # noqa: F401
-except ModuleNotFoundError as error:
-    raise MissingExtraError("Networks need PyTorch. Run: pip install 'deconfuse[torch]'") from error

@@ -1,0 +1,163 @@
+"""The finding of a fit and its tables, for a terminal, a notebook and summary.json."""
+
+from dataclasses import asdict, dataclass
+from html import escape
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+
+from deconfuse.experts.penalised.experts import Experts
+from deconfuse.model.diagnostics import Diagnostics
+from deconfuse.model.fitted import Model
+from deconfuse.model.solving import origins
+from deconfuse.report import wording
+from deconfuse.report.wording import Domain
+from deconfuse.tables.columns import listing
+from deconfuse.tables.roles import Roles
+
+Table = list[list[str]]  # the first row is the header
+
+_WIDTH = 100  # fits a usual terminal, and keeps paragraphs readable in a wide one
+_TOLD_ELSEWHERE = ("counts", "means", "notices", "ranges")
+_HEADINGS = {
+    "n_domains": "domains",
+    "log_likelihood": "log-likelihood",
+    "n_parameters": "parameters",
+    "conflicting": "all conflict",
+    **{name: name.upper() for name in ("aic", "bic", "icl")},
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Print it, show it in a notebook, or read its fields."""
+
+    finding: str
+    remarks: list[str]
+    reason: str  # why there are this many domains
+    domains: list[Domain]
+    form: dict[str, Any]  # the scale, noise, gate and random effects, as the fit chose them
+    roles: Roles
+    diagnostics: Diagnostics
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as summary.json holds them."""
+        totals = {k: v for k, v in asdict(self.diagnostics).items() if k not in _TOLD_ELSEWHERE}
+        return {
+            "finding": self.finding,
+            "remarks": self.remarks,
+            "reason": self.reason,
+            "n_domains": len(self.domains),
+            **totals,
+            "target": list(self.roles.target),
+            "features": list(self.roles.features),
+            "group": self.roles.group,
+            **self.form,
+            "domains": [asdict(domain) for domain in self.domains],
+        }
+
+    def __repr__(self) -> str:
+        return "\n\n".join(fill(b, _WIDTH) if isinstance(b, str) else _aligned(b) for b in self._blocks())
+
+    def _repr_html_(self) -> str:
+        return "\n".join(f"<p>{escape(b)}</p>" if isinstance(b, str) else _html(b) for b in self._blocks())
+
+    def _blocks(self) -> list[str | Table]:
+        tried = [self.selection_table()] if len(self.diagnostics.selection) > 1 else []
+        form = wording.form_in_words(self.form, self.roles, self.diagnostics)
+        return [self.finding, self.domain_table(), *self.remarks, form, self.reason, *tried]
+
+    def domain_table(self) -> Table:
+        labelled = self.domains[0].classes is not None
+        header = ["labels"] if labelled else ["mean", "noise", "depends on"]
+
+        def details(d: Domain) -> list[str]:
+            if not d.n_rows:
+                return [""] * len(header)
+            return (
+                [listing(d.classes or [])]
+                if labelled
+                else [wording.mean(d), wording.numbers(d.spread or []), ", ".join(d.inputs)]
+            )
+
+        return [["domain", "share", "rows", "shape", *header]] + [
+            [str(d.domain), f"{d.share:.1%}", f"{d.n_rows:,}", d.shape, *details(d)] for d in self.domains
+        ]
+
+    def selection_table(self) -> Table:
+        tried = self.diagnostics.selection
+        return [[*(_HEADINGS.get(key, key.replace("_", " ")) for key in tried[0]), ""]] + [
+            [
+                *(_cell(key, row.get(key), row["n_domains"]) for key in tried[0]),
+                "chosen" if row["n_domains"] == len(self.domains) else "",
+            ]
+            for row in tried
+        ]
+
+
+def summarise(model: Model) -> Summary:
+    roles, options, encoder, mixture = model.roles, model.options, model.encoder, model.mixture
+    diagnostics, classes = model.diagnostics, model.classes
+    sources, form, gate = origins(encoder), mixture.describe(), mixture.gate.basis
+    read = {i for term in gate.terms for source, _ in term for i in gate.inputs.columns[source]}
+    form |= {
+        "gate_inputs": list(dict.fromkeys(sources[i] for i in sorted(read))),
+        "shared": [*options.shared],
+    }
+    if "random_slopes" in form:
+        form["random_slopes"] = [encoder.names[i] for i in form["random_slopes"]]
+    if form.get("random_intercept"):  # experts of other kinds keep their effects with their noise
+        form["group_spread"] = _group_spread(getattr(mixture.experts, "noise", mixture.experts))
+    inputs, shapes = form.pop("inputs"), form.pop("shape")
+    details: list[dict[str, Any]]
+    if classes is None:
+        details = [
+            {"mean": m, "spread": s} for m, s in zip(diagnostics.means, form.pop("spread"), strict=True)
+        ]
+    else:
+        details = [{"classes": [classes.labels[code] for code in codes]} for codes in form.pop("classes")]
+    domains = [
+        Domain(
+            domain=k,
+            share=diagnostics.shares[k],
+            n_rows=count,
+            shape=shapes[k] if count else "empty",
+            inputs=list(dict.fromkeys(sources[i] for i in inputs[k])),
+            ranges=diagnostics.ranges[k],
+            **details[k],
+        )
+        for k, count in enumerate(diagnostics.counts)
+    ]
+    remarks = wording.remarks(domains, form, roles, options, diagnostics)
+    finding, reason = wording.finding(roles, options, diagnostics), wording.reason(options, diagnostics)
+    return Summary(finding, remarks, reason, domains, form, roles, diagnostics)
+
+
+def _group_spread(experts: Experts) -> list[list[float]]:
+    """For each target, the standard deviation of the groups' levels, then of each of their slopes."""
+    assert experts.between is not None
+    units = np.r_[1, experts.mean.basis.inputs.unit[list(experts.slopes)]]
+    return (np.sqrt(experts.between[0, 0].diagonal(0, 1, 2)) * experts.scale.unit / units).tolist()
+
+
+def _cell(key: str, value: Any, n_domains: int) -> str:
+    if value is None or (n_domains == 1 and key in ("conflicting", "entropy")):  # both compare domains
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    formats = {"entropy": ".2f", "n_parameters": "g"}
+    return format(value, formats.get(key, ",.1f")) if isinstance(value, float) else str(value)
+
+
+def _aligned(table: Table) -> str:
+    """Columns to the right, but for the last, which is words."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]).rstrip() for row in table)
+
+
+def _html(table: Table) -> str:
+    def line(row: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+    return f"<table>{line(table[0], 'th')}{''.join(line(row, 'td') for row in table[1:])}</table>"

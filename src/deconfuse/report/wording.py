@@ -1,0 +1,181 @@
+"""The sentences in which a fit is told."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from deconfuse.analysis.switches import switch_in_words
+from deconfuse.core.settings import MAX_DOMAINS
+from deconfuse.model.diagnostics import Diagnostics, Ranges, interrupted
+from deconfuse.model.exposure import rate_in_words
+from deconfuse.model.options import Options
+from deconfuse.tables.columns import counted
+from deconfuse.tables.roles import Roles
+
+_NEGLIGIBLE = 0.01  # of the noise: a smaller mean is rounding error, and is shown as 0
+_SCALES = {"identity": "", "root": "the root of ", "log": "the log of "}
+_NOISES = {"gaussian": "Gaussian", "student": "heavy-tailed (Student)"}
+
+
+@dataclass(frozen=True)
+class Domain:
+    domain: int
+    share: float
+    n_rows: int
+    shape: str  # "constant", "line", "curve", "network", or "empty" if it has no rows
+    inputs: list[str]
+    ranges: Ranges
+    mean: list[float] | None = None  # for each target of a regressor
+    spread: list[float] | None = None
+    classes: list[Any] | None = None  # the labels that a classifier's domain uses
+
+
+def remarks(
+    domains: list[Domain], form: dict[str, Any], roles: Roles, options: Options, diagnostics: Diagnostics
+) -> list[str]:
+    return [
+        *_domain_remarks(domains, roles, options, diagnostics),
+        *_continuum(form),
+        *diagnostics.notices,
+        *_fit_remarks(options, diagnostics),
+    ]
+
+
+def form_in_words(form: dict[str, Any], roles: Roles, diagnostics: Diagnostics) -> str:
+    sentences, target = [], _listed(roles.target)
+    if form.get("noise") in _NOISES:
+        sentences.append(f"The noise on {_SCALES[form['scale']]}{target} is {_NOISES[form['noise']]}.")
+    elif "noise" in form:
+        given = "".join(f", {role} {name!r}" for role, name in roles.exposures.items())
+        sentences.append(f"The family of {target} is {form['noise']} ({form['scale']} link{given}).")
+        if per := rate_in_words(form["noise"], roles):
+            sentences.append(f"Means and noise are given{per}.")
+    if form.get("shared"):
+        sentences.append(f"All domains share the effect of {_listed(form['shared'])}.")
+    extras = {
+        "varying_spread": "Its spread varies with the inputs.",
+        "gate": f"The shares depend on {_listed(form['gate_inputs'] or ['the inputs'])}.",
+    }
+    sentences += [sentence for key, sentence in extras.items() if form.get(key)]
+    return " ".join([*sentences, f"The log-likelihood is {diagnostics.log_likelihood:,.2f}."])
+
+
+def _continuum(form: dict[str, Any]) -> Iterator[str]:
+    if "group_spread" in form:
+        effects = ["level", *(f"the slope of {name}" for name in form["random_slopes"])]
+        spreads = zip(effects, np.transpose(form["group_spread"]).tolist(), strict=True)
+        scale = "" if form["scale"] == "identity" else f", on the {form['scale']} scale"
+        ways = _listed(f"in {effect} (standard deviation {numbers(s, 2)})" for effect, s in spreads)
+        yield f"Within a domain the groups are a continuum, not classes: they vary {ways}{scale}."
+
+
+def reason(options: Options, diagnostics: Diagnostics) -> str:
+    k, (agreed, made) = len(diagnostics.shares), diagnostics.starts
+    if diagnostics.continued:
+        return "The domains and their numbers continue those of an earlier fit."
+    if options.candidates == (k,):
+        why = "The number of domains was asked for, not found."
+    elif interrupted(diagnostics.notices):
+        why = "The search stopped early, so the number of domains is not final."
+    elif options.criterion != "conflict":
+        why = f"K = {k} has the lowest {options.criterion.upper()} of the numbers tried."
+    else:
+        why = _conflict_reason(k, diagnostics.selection)
+    if k == 1 or not made:
+        return why
+    if made == 1:
+        return f"{why} The search made one start; another seed would show whether others agree."
+    if not agreed:
+        return f"{why} The fit came from merging and splitting the domains of {counted(made, 'start')}."
+    return f"{why} {agreed} of {counted(made, 'start')} agreed on the best fit with {k} domains."
+
+
+def _conflict_reason(k: int, tried: list[dict[str, Any]]) -> str:
+    why = f"K = {k}: domains count as different only if they conflict, giving clearly different answers "
+    why += f"for the same inputs. {'No two were found that do.' if k == 1 else f'These {k} do.'}"
+    if more := next((row for row in tried if row["n_domains"] == k + 1), None):
+        fault = "some do not conflict" if more.get("conflicting") is False else "the gain is too small"
+        why += f" With {k + 1}, {fault}."
+    scored = [row for row in tried if row.get("bic") is not None]
+    if scored and (best := min(scored, key=lambda row: row["bic"])["n_domains"]) != k:
+        why += f" BIC alone would take {best}; criterion='bic' follows it."
+    return why
+
+
+def finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
+    k, target = len(diagnostics.shares), _listed(roles.target)
+    rows = counted(diagnostics.n_rows, "row")
+    if diagnostics.n_groups is not None:
+        rows += f" in {counted(diagnostics.n_groups, 'group')}"
+    shares = f", with shares of {_listed(f'{share:.0%}' for share in diagnostics.shares)}" if k > 1 else ""
+    if diagnostics.continued:
+        return f"The {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
+    if options.candidates == (k,):
+        return f"As asked, the {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
+    if k == 1:
+        why = ": no conflicting domains were found" * (options.criterion == "conflict")
+        return f"The {rows} follow one function for {target}{why}."
+    return f"The {rows} follow {k} different functions for {target}{shares}."
+
+
+def _domain_remarks(
+    domains: list[Domain], roles: Roles, options: Options, diagnostics: Diagnostics
+) -> Iterator[str]:
+    for d in domains:
+        if not d.n_rows:
+            yield f"Domain {d.domain} is empty: no row is assigned to it."
+        elif d.shape == "constant" and d.mean:
+            yield (
+                f"Domain {d.domain} is constant: it gives about {mean(d)} for "
+                f"{_listed(roles.target)}{rate_in_words(options.family, roles)}, whatever the inputs."
+            )
+    if diagnostics.switching_column is not None:
+        yield switch_in_words(diagnostics.switching_column)
+    pairs = [f"{a} and {b}" for a, b in diagnostics.duplicates if domains[a].n_rows and domains[b].n_rows]
+    if options.criterion == "conflict":
+        yield from (
+            f"Domains {p} are duplicates: they do not conflict, and could be one function." for p in pairs
+        )
+    elif pairs:
+        yield (
+            f"Domains {'; '.join(pairs)} do not clearly conflict. {options.criterion.upper()} keeps them "
+            "apart because they fit better, which slices of a continuum also do."
+        )
+
+
+def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:
+    k, tried = len(diagnostics.shares), () if diagnostics.continued else options.candidates or ()
+    if options.criterion != "conflict":
+        tried = tuple(row["n_domains"] for row in diagnostics.selection)
+    if not diagnostics.converged and not interrupted(diagnostics.notices):
+        limit = options.max_iter or diagnostics.n_iter
+        yield f"The fit did not converge in {counted(limit, 'iteration')}. Raise max_iter."
+    if len(tried) > 1 and k in {tried[0], tried[-1]} - {1, MAX_DOMAINS}:
+        yield (
+            f"The best number of domains, {k}, is at the edge of the range {tried[0]} to {tried[-1]}. "
+            f"Widen the range: {'fewer' if k == tried[0] else 'more'} may be better."
+        )
+    counts = {
+        "Fitting no domain: {}.": diagnostics.n_rows_fitting_no_domain,
+        "Left out of the fit: {} without a target.": diagnostics.n_rows_without_target,
+        "Left out of the fit: {} of weight 0.": diagnostics.n_rows_without_weight,
+    }
+    yield from (sentence.format(counted(n, "row")) for sentence, n in counts.items() if n)
+
+
+def _listed(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def mean(domain: Domain) -> str:
+    pairs = zip(domain.mean or [], domain.spread or [], strict=True)
+    return numbers([0 if abs(value) < _NEGLIGIBLE * spread else value for value, spread in pairs])
+
+
+def numbers(values: list[float], digits: int = 4) -> str:
+    return ", ".join(
+        f"{v:,.0f}" if 10 ** (digits - 1) <= abs(v) < 1e15 else f"{v:.{digits}g}" for v in values
+    )

@@ -1,0 +1,1 @@
+"""The search for the domains and their number."""

@@ -1,0 +1,131 @@
+"""Domains that use the same labels: where to cut one in two, and whether two really disagree."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.special import expit
+
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats
+from deconfuse.experts.categorical.heads import labels_of
+from deconfuse.experts.categorical.validation import PENALTY_STEP, CrossValidation, Trial
+from deconfuse.search.labels import graph
+
+# A domain is cut by its labels alone, by the broad shape of its answers, and then by all columns.
+CUT_WIDTHS = (1, 16)
+# One more domain must gain this many standard errors on held-out rows, being the best of several tries.
+LEAST_DEVIATIONS = 3.0
+# A split also gains a little just by being tuned again. So it must gain this much for each held-out row, or
+# this much for each row of its smallest domain.
+LEAST_GAIN_OF_ALL, LEAST_GAIN_OF_SMALLEST = 0.02, 0.5
+# Two experts conflict if they disagree as much as sure, opposite answers on this share of the inputs would.
+# Two of twenty classes swapped is 10%. Raters who are only a little stricter or milder stay below it.
+LEAST_CONTESTED = 0.035
+# A domain gives up a label that it has less than this share of its due of.
+LEAST_DUE = 0.15
+
+
+def splits(cv: CrossValidation, trial: Trial, forced: bool, rng: np.random.Generator) -> Iterator[Trial]:
+    """For each domain, the best way found to cut it in two. Unless `forced`, only one that gains is tuned."""
+    data = cv.data
+    proba = cv.refit(trial).proba(data.x)
+    for k, members in enumerate(trial.members):
+        both = np.r_[: trial.n_domains, k]
+        starts = []
+        for width in sorted({*CUT_WIDTHS, data.x.shape[1]}):
+            side = _halves(data, members, proba[k], width, rng)
+            if data.known is not None:  # known rows stay, and so does the side that has more of them
+                stay = data.known == k
+                side = np.where(stay, 0, 1 - side if stay.any() and side[stay].mean() > 0.5 else side)
+            parts = trial.members[both]
+            parts[[k, -1]] *= [1 - side, side]
+            starts.append(cv.fit(trial.uses[both], parts, trial.penalty[both], tune=False))
+        best = max(starts, key=cv.score)
+        yield trimmed(cv, best) if forced or cv.score(best) > cv.score(trial) else best
+
+
+def is_sound(cv: CrossValidation, more: Trial, fewer: Trial, single: Trial) -> bool:
+    """Whether a split predicts held-out rows better, and by a conflict."""
+    conflicting = len(agreeing(cv, more)) <= len(agreeing(cv, fewer))
+    if not (_gains(cv, more, fewer) and conflicting) or _follows_inputs(cv, more, single):
+        return False
+    if not cv.sampled or (more.penalty[:-1] >= fewer.penalty).all():
+        return True
+    # On the one fold of a sample, tuning can stop early. What the split gains by going on is not its own.
+    return _gains(cv, more, cv.fit(fewer.uses, fewer.members, more.penalty[:-1], tune=False))
+
+
+def _gains(cv: CrossValidation, more: Trial, fewer: Trial) -> bool:
+    gains, rows = (more.scores - fewer.scores) * cv.data.weight, cv.weights(more).sum(axis=1)
+    least = min(LEAST_GAIN_OF_ALL * rows.sum(), LEAST_GAIN_OF_SMALLEST * rows.min())
+    # In a sample, a few groups with large weights would hide that all the others gain too.
+    each = more.scores - fewer.scores if cv.sampled else gains
+    return bool(gains.sum() > least and each.sum() > LEAST_DEVIATIONS * each.std() * np.sqrt(len(each)))
+
+
+def _halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.random.Generator) -> Floats:
+    """(groups,) from 0 to 1: the side of each group when a domain is cut where its groups disagree most.
+
+    The rows of a group pull the expert the same way if the group belongs to a hidden part of the domain. The
+    cut is across the direction, among the first `width` columns, in which those pulls agree best.
+    """
+    errors = -proba
+    errors[labels_of(data), np.arange(len(data))] += 1
+    errors *= data.to_rows(np.sqrt(members * data.weight / data.mass)).astype(np.float32)
+    x = data.x[:, :width]
+    # Halfway to equal variances: the leading axes are likelier to matter, but must not drown the rest.
+    spreads = np.sqrt(np.mean(x**2, axis=0))
+    x = x / np.sqrt(spreads * np.r_[1, np.full(len(spreads) - 1, spreads[1:].max(initial=0))])
+
+    def pulls(direction: Floats) -> Floats:
+        return np.einsum("ci,ci->i", errors, direction.reshape(len(errors), -1).astype(np.float32) @ x.T)
+
+    def agreement(direction: Floats) -> Floats:
+        own = pulls(direction)
+        partners = own if data.sizes is None else data.to_rows(data.total(own)) - own
+        return ((errors * data.weighted(partners)) @ x).ravel()
+
+    size = len(errors) * x.shape[1]
+    direction = rng.normal(size=size)
+    if agreement(direction).any():
+        operator = LinearOperator((size, size), agreement, dtype=float)
+        direction = eigsh(operator, 1, which="LA", v0=direction, tol=0.01)[1]
+    sides = data.total(pulls(direction)).astype(float)
+    return expit(2 * sides / (np.sqrt(sides**2 @ members / (members.sum() + graph.TINY)) + graph.TINY))
+
+
+def trimmed(cv: CrossValidation, trial: Trial) -> Trial:
+    """The domains, tuned, without the labels that they have next to none of."""
+    data = cv.data
+    weights = data.to_rows(trial.members) * data.copies
+    counts = np.array([np.bincount(labels_of(data), weight, trial.uses.shape[1]) for weight in weights])
+    rates = counts / (counts.sum(axis=1, keepdims=True) + graph.TINY) * trial.uses
+    uses = trial.uses & (rates >= LEAST_DUE * rates.max(axis=0))
+    uses = np.where(uses.any(axis=1, keepdims=True), uses, trial.uses)
+    return cv.fit(uses, trial.members, trial.penalty * PENALTY_STEP)
+
+
+def agreeing(cv: CrossValidation, trial: Trial) -> list[tuple[int, int]]:
+    """The pairs of domains that do not conflict, the most alike first."""
+    rows, tops = np.arange(trial.proba.shape[2]), trial.proba.argmax(axis=1)
+    # [a, b]: by how much domain a prefers its own answer to that of b.
+    margins = np.array([proba.max(axis=0) - proba[tops, rows] for proba in trial.proba])
+    contested = np.average(margins * margins.swapaxes(0, 1), axis=2, weights=cv.data.copies[cv.held])
+    pairs = sorted(combinations(range(trial.n_domains), 2), key=lambda pair: contested[pair])
+    return [pair for pair in pairs if contested[pair] < LEAST_CONTESTED]
+
+
+def _follows_inputs(cv: CrossValidation, trial: Trial, single: Trial) -> bool:
+    """Whether the domains are merely regions of the inputs, as when each group holds only a few classes."""
+    data, held = cv.data, cv.held
+    labels, weights, members = cv.labels, data.copies[held], data.to_rows(trial.members)[:, held]
+    joint = trial.shares[:, None, None] * trial.proba
+    forecast = (single.proba * joint / joint.sum(axis=0)).sum(axis=1)
+    given = trial.proba[:, labels, np.arange(len(held))]
+    entropy, left = np.sum(
+        [graph.entropies(p, labels, weights * m) for p, m in zip(given, members, strict=True)], axis=0
+    )
+    skill = (entropy - left) / (entropy + graph.TINY)
+    return graph.foretold(forecast, members, weights) >= graph.MOST_FORETOLD["groups"] * skill

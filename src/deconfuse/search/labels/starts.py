@@ -1,0 +1,80 @@
+"""The first domains: the tasks of the label graph, squared with the domains that are known or asked for."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats
+from deconfuse.experts.categorical.heads import LEAST_STRAY, infer, labels_of
+from deconfuse.experts.categorical.validation import PENALTY_STEP, CrossValidation, Trial
+from deconfuse.search.labels.graph import LabelGraph, label_graph
+from deconfuse.search.labels.splits import trimmed
+
+DOUBT = 0.5  # the share of each row that is spread over all domains, so that a misplaced label can move
+
+
+def survey(cv: CrossValidation, n_classes: int) -> tuple[Trial, LabelGraph]:
+    """One classifier of all labels, and its label graph. A known domain is as good as a group."""
+    data, labels = cv.data, labels_of(cv.data)
+    blind = cv.blind()
+    present = np.bincount(labels, minlength=n_classes)[None] > 0
+    single = whole = blind.fit(present, np.ones((1, len(data.weight))))
+    if len(cv.held) < len(data):
+        whole = replace(blind, every_fold=True).fit(present, single.members, single.penalty, tune=False)
+    groups = np.arange(len(data.weight))
+    if data.known is not None:
+        groups = np.where(data.known < 0, groups, -1 - data.known)
+    return single, label_graph(whole.proba[0].T * present, labels, data.to_rows(groups), data.copies)
+
+
+def first_domains(cv: CrossValidation, single: Trial, graph: LabelGraph, allowed: tuple[int, ...]) -> Trial:
+    uses = _with_known(cv.data, _label_sets(graph, allowed), max(allowed))
+    if len(uses) == 1:
+        return single
+    trial = cv.fit(uses, _members(cv.data, uses), np.repeat(single.penalty, len(uses)) * PENALTY_STEP)
+    if graph.uses.sum(axis=0).max() == 1:
+        return trial
+    return max(trial, _relabelled(cv, trial), key=cv.score)
+
+
+def _label_sets(graph: LabelGraph, allowed: tuple[int, ...]) -> np.ndarray:
+    """The graph's own finding where that is allowed, or else the nearest that it has."""
+    uses = graph.uses
+    if len(uses) < min(allowed):
+        # Too few tasks that are sound are split further. Where none are, the least unsound division will do.
+        asked = [p for p in graph.proposals if len(p.uses) == min(allowed) and p.skill > p.foretold]
+        return max(asked, key=lambda p: p.skill - p.foretold).uses if asked and len(uses) == 1 else uses
+    kept = max(count for count in allowed if count <= len(uses))
+    return np.vstack([uses[: kept - 1], uses[kept - 1 :].any(axis=0)])
+
+
+def _with_known(data: Chunk, uses: np.ndarray, most: int) -> np.ndarray:
+    """Label sets whose first are those of the known domains, in their order."""
+    if data.known is None:
+        return uses
+    known, labels = data.to_rows(data.known), labels_of(data)
+    counts = np.array(
+        [np.bincount(labels, data.copies * (known == k), uses.shape[1]) for k in range(known.max() + 1)]
+    )
+    cover = (counts + LEAST_STRAY) @ uses.T
+    sets = cover.argmax(axis=1)
+    # Where they fit equally, known domains take different sets.
+    domains, matched = linear_sum_assignment(cover, maximize=True)
+    fits = (2 * cover[domains, matched] > cover[domains].max(axis=1)) | ~counts[domains].any(axis=1)
+    sets[domains[fits]] = matched[fits]
+    joined = np.vstack([uses[sets] | (counts > 0), np.delete(uses, sets, axis=0)])
+    return joined[:most] | joined[most:].any(axis=0)
+
+
+def _members(data: Chunk, uses: np.ndarray) -> Floats:
+    """(domains, groups) by the labels alone."""
+    return infer(data, np.log(np.where(uses, 1, LEAST_STRAY))[:, labels_of(data)], np.ones(len(uses)))[0]
+
+
+def _relabelled(cv: CrossValidation, trial: Trial) -> Trial:
+    """Let every domain try every label. The graph is unsure of its edges where tasks share some."""
+    everything = np.broadcast_to(trial.uses.any(axis=0), trial.uses.shape)
+    members = (1 - DOUBT) * trial.members + DOUBT / trial.n_domains
+    return trimmed(cv, cv.fit(everything, members, trial.penalty, tune=False))

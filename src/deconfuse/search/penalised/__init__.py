@@ -1,0 +1,1 @@
+"""The learner of linear and smooth experts, and its own moves."""

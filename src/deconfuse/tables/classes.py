@@ -1,0 +1,62 @@
+"""A classifier's labels, and their codes."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats
+from deconfuse.tables.columns import counted, listing
+from deconfuse.tables.encoding import as_labels, as_numbers
+from deconfuse.tables.encoding.cells import as_text
+
+MAX_CLASSES = 1_000  # a column with more holds ids or measurements
+
+
+@dataclass(frozen=True)
+class Classes:
+    labels: list[Any]  # sorted, and all text or all numbers; a label's code is its place
+
+    @classmethod
+    def fit(cls, name: str, values: np.ndarray) -> Self:
+        if values.dtype.kind in "biuf" or all(isinstance(v, int | float | None) for v in values.tolist()):
+            labels = sorted({v for v in values.tolist() if v is not None and v == v})
+            if odd := [label for label in labels if label % 1]:  # infinity too
+                raise InputError(
+                    f"Unknown label type: the target {name!r} has the continuous value {odd[0]}. "
+                    "Give whole numbers or text as labels, or use regression."
+                )
+        else:
+            labels = sorted(set(as_labels(name, values)[0]) - {None})
+        if len(labels) > MAX_CLASSES:
+            raise InputError(
+                f"The target {name!r} has {len(labels):,} different labels, and the limit is "
+                f"{MAX_CLASSES:,}. Merge its rare labels, or use regression."
+            )
+        return cls(labels)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.array(self.labels, object if self._are_text else None)
+
+    def codes(self, name: str, values: np.ndarray) -> tuple[Floats, list[str]]:
+        """Each row's code, or NaN for a gap or a label that is not among the classes."""
+        given, notices = (as_labels if self._are_text else as_numbers)(name, values)
+        key = str.casefold if self._are_text else float
+        known = {key(label): code for code, label in enumerate(self.labels)}
+        found = {v: known.get(key(v), np.nan) for v in set(given.tolist()) if v is not None and v == v}
+        codes = np.array([found.get(label, np.nan) for label in given.tolist()], float)
+        if unseen := {label for label, code in found.items() if np.isnan(code)}:
+            notices.append(
+                f"Column {name!r}: {listing(sorted(map(as_text, unseen)))} did not occur in training, so "
+                f"the target is read as missing in {counted(sum(v in unseen for v in given), 'row')}."
+            )
+        return codes, notices
+
+    @property
+    def _are_text(self) -> bool:
+        return all(isinstance(label, str) for label in self.labels)

@@ -1,0 +1,137 @@
+"""A column as its distinct texts, so that each is parsed once."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from deconfuse.core.errors import InputError
+from deconfuse.tables.columns import counted, hint
+
+# How people, statistics packages, databases and spreadsheets spell a gap.
+GAP_WORDS = frozenset(
+    ("", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "?", "\\n", "<na>", "na", "n.a.", "n/a", "nan", "nat")
+) | {"null", "(null)", "none", "missing", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"}
+USUAL_GAPS = frozenset(case(word) for word in GAP_WORDS for case in (str, str.upper, str.title))
+
+# A column is of a kind if this share of its cells, or of its distinct values, are. The rest are slips.
+KIND_SHARE = 0.8
+
+MAX_NAMED_CELLS = 3  # enough to see the pattern
+
+# A text's value under each of two conventions, such as the decimal marks.
+Pair = tuple[float, float]
+NEITHER: Pair = (np.nan, np.nan)
+
+
+@dataclass(frozen=True)
+class Cells:
+    texts: list[str]  # distinct as typed, then with spacing made regular
+    index: np.ndarray  # (rows,) into texts
+    present: np.ndarray  # (texts,) false for the spellings of a gap
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Cells":
+        cells = (values.astype("datetime64[us]") if values.dtype.kind == "M" else values).tolist()
+        typed = cells if set(map(type, cells)) <= {str} else map(as_text, cells)
+        codes: dict[str, int] = defaultdict(count().__next__)
+        index = np.fromiter(map(codes.__getitem__, typed), np.intp, len(cells))
+        texts = _all_tidy(list(codes))
+        return cls(texts, index, np.array([text.casefold() not in GAP_WORDS for text in texts], bool))
+
+    def readings(self, conventions: Sequence[str], parser: Callable[[str], Pair]) -> dict[str, np.ndarray]:
+        """Under each convention one number for each text, NaN where `parser` gives NaN or it is a gap."""
+        pairs = [
+            parser(text) if present else NEITHER
+            for text, present in zip(self.texts, self.present, strict=True)
+        ]
+        return dict(zip(conventions, np.array(pairs, float).reshape(-1, 2).T, strict=True))
+
+    def mostly(self, readable: np.ndarray, weight: np.ndarray | None = None) -> bool:
+        """Whether the texts marked `readable` are enough to give the column its kind."""
+        rows = np.bincount(self.index, weight, len(self.texts))
+        return any(
+            size[readable].sum() >= KIND_SHARE * size[self.present].sum() for size in (rows, self.present)
+        )
+
+    def spread(
+        self, name: str, values: np.ndarray, parsed: np.ndarray, kind: str
+    ) -> tuple[np.ndarray, list[str]]:
+        """Give each row of `values` its parsed value, and name the cells that are not a `kind`.
+
+        Too many are an error, unless the rows are only a `piece` of their column.
+        """
+        bad = np.flatnonzero((np.isnan(parsed) & self.present)[self.index])
+        many = 2 * len(bad) > self.present[self.index].sum() and not hint(values, "piece")
+        if many and not self.mostly(~np.isnan(parsed)):
+            raise InputError(
+                f"Column {name!r} must hold {kind}s, but has {_named(values, bad)}. "
+                "Correct it, or use another column."
+            )
+        return parsed[self.index], slips(name, values, bad, kind)
+
+
+def slips(name: str, values: np.ndarray, bad: np.ndarray, kind: str) -> list[str]:
+    """The notice for the rows `bad`, if there are any."""
+    what = f"{counted(len(bad), 'cell')} without a {kind}"
+    return [f"Column {name!r}: {what}, read as missing: {_named(values, bad)}."] if len(bad) else []
+
+
+def _named(values: np.ndarray, rows: np.ndarray) -> str:
+    cells = Cells.of(values[rows[:MAX_NAMED_CELLS]])
+    return ", ".join(
+        f"{cells.texts[i][:40]!r} in row {row + 1}" for i, row in zip(cells.index, rows, strict=False)
+    )
+
+
+def _all_tidy(texts: list[str]) -> list[str]:
+    joined = f" {' '.join(filter(None, texts))} "
+    return (
+        texts if joined.isascii() and joined.isprintable() and "  " not in joined else list(map(tidy, texts))
+    )
+
+
+def tidy(text: str) -> str:
+    """The text without what cannot be seen: stray spaces, padding, and how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
+
+
+def as_text(cell: Any) -> str:
+    """The text of a cell, such that 7, 7.0 and '7' agree."""
+    if type(cell) is str:
+        return cell
+    if cell is None or cell != cell:
+        return ""
+    return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)
+
+
+def best_readings(readings: Mapping[str, np.ndarray]) -> list[str]:
+    """The conventions under which most texts can be read."""
+    counts = {key: np.count_nonzero(~np.isnan(parsed)) for key, parsed in readings.items()}
+    return [key for key, count in counts.items() if count == max(counts.values())]
+
+
+def settle(
+    cells: Cells, readings: Mapping[str, np.ndarray], preferred: Sequence[str | None], question: str
+) -> tuple[np.ndarray, str | None]:
+    """Choose among conventions: by the cells' own evidence, then by preference, or else ask.
+
+    Returns the reading and its convention, which is None where the choice makes no difference.
+    `question` has a {} for the first text in doubt.
+    """
+    best = best_readings(readings)
+    first, last = readings[best[0]], readings[best[-1]]
+    if len(best) == 1:
+        return first, best[0]
+    differ = np.flatnonzero((first != last) & ~(np.isnan(first) & np.isnan(last)))
+    if not len(differ):
+        return first, None
+    for key in preferred:
+        if key in best:
+            return readings[key], key
+    row = np.argmax(cells.index == differ[0]) + 1
+    raise InputError(question.replace("{}", f"{cells.texts[differ[0]]!r} in row {row}"))

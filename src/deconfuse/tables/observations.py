@@ -1,0 +1,123 @@
+"""A table's targets, groups, weights and known domains as checked arrays, gaps included."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.settings import MAX_DOMAINS
+from deconfuse.tables.classes import Classes
+from deconfuse.tables.columns import Columns
+from deconfuse.tables.encoding import as_numbers
+from deconfuse.tables.encoding.cells import Cells, as_text
+from deconfuse.tables.roles import Roles
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Observations:
+    """All that a table says of its rows apart from their inputs, in the table's order."""
+
+    y: Floats  # (rows, outputs) numbers or the codes of classes, NaN where missing
+    group: Ints | None = None
+    weight: Floats | None = None  # 0 or more
+    known: Ints | None = None  # the same throughout a group
+    notices: tuple[str, ...] = ()
+    n_classes: int | None = None
+
+    @cached_property
+    def has_target(self) -> Mask:
+        return ~np.isnan(self.y.sum(axis=1))
+
+    @cached_property
+    def used(self) -> Mask:
+        """The rows that count as evidence."""
+        return self.has_target if self.weight is None else self.has_target & (self.weight > 0)
+
+    @property
+    def fit_weight(self) -> Floats:
+        """Each row's weight, and 0 for the rows that are not used."""
+        return self.has_target * (1.0 if self.weight is None else self.weight)
+
+    def rows(self, x: Floats) -> Rows:
+        """The used rows, as solvers and mixtures take them."""
+        used = self.used
+        keep = slice(None) if used.all() else used
+        return Rows(
+            x[keep],
+            self.y[keep],
+            None if self.group is None else from_zero(self.group[keep]),
+            None if self.weight is None else self.weight[keep],
+            None if self.known is None else self.known[keep],
+        )
+
+
+def observe(columns: Columns, roles: Roles, classes: Classes | None = None) -> Observations:
+    """Read the target, and the group, weight and known domain where the table has them."""
+    read = as_numbers if classes is None else classes.codes
+    targets = [read(name, columns[name]) for name in roles.target]
+    group = group_codes(columns[roles.group]) if roles.group in columns else None
+    weight = _weights(roles.weight, columns[roles.weight]) if roles.weight in columns else None
+    known = _known(roles.known, columns[roles.known]) if roles.known in columns else None
+    if known is not None and group is not None and roles.group is not None:
+        known = _known_by_group(known, group, weight, ids=columns[roles.group])
+    y = np.column_stack([numbers for numbers, _ in targets])
+    notices = tuple(notice for _, own in targets for notice in own)
+    return Observations(y, group, weight, known, notices, None if classes is None else len(classes))
+
+
+def group_codes(ids: np.ndarray) -> Ints:
+    """Codes from 0, with one of its own for each row whose id is missing."""
+    codes, missing = _distinct(ids)
+    return from_zero(np.where(missing, len(ids) + np.arange(len(ids)), codes)) if missing.any() else codes
+
+
+def _distinct(values: np.ndarray) -> tuple[Ints, Mask]:
+    """A code for each distinct value, and where the gaps are."""
+    if values.dtype != object:
+        return from_zero(values), values != values
+    cells = Cells.of(values)
+    return cells.index, ~cells.present[cells.index]
+
+
+def from_zero(values: np.ndarray) -> Ints:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _weights(name: str, values: np.ndarray) -> Floats:
+    weight, _ = as_numbers(name, values)
+    refuse(name, values, ~(weight >= 0), "Weights must be numbers, 0 or more.")
+    return weight
+
+
+def _known(name: str, values: np.ndarray) -> Ints:
+    known = np.where(_distinct(values)[1], -1, as_numbers(name, values)[0])
+    rule = f"A known domain is a whole number from 0 to {MAX_DOMAINS - 1}; give -1 where it is unknown."
+    refuse(name, values, ~np.isin(known, np.arange(-1, MAX_DOMAINS)), rule)
+    return known.astype(np.intp)
+
+
+def refuse(name: str, values: np.ndarray, bad: Mask, rule: str) -> None:
+    if bad.any():
+        row = int(bad.argmax())
+        raise InputError(f"Column {name!r} has {as_text(values[row]) or 'a gap'} in row {row + 1}. {rule}")
+
+
+def _known_by_group(known: Ints, group: Ints, weight: Floats | None, ids: np.ndarray) -> Ints:
+    """Give every row the domain that any row of its group is known to have."""
+    stated = known if weight is None else np.where(weight > 0, known, -1)
+    of_group = np.full(len(group), -1)
+    np.maximum.at(of_group, group, stated)
+    shared = of_group[group]
+    clash = (stated >= 0) & (stated != shared)
+    if clash.any():
+        row = int(clash.argmax())
+        raise InputError(
+            f"Group '{ids[row]}' has rows known to be in domain {stated[row]} and in domain {shared[row]}, "
+            "but the rows of a group share one domain. Correct one of them, or split the group."
+        )
+    return shared

@@ -1,0 +1,118 @@
+"""Large files as pieces that can be read one at a time, in any order and in any process."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from deconfuse.tables.columns import Columns, hinted
+from deconfuse.tables.encoding.numbers import plain_numbers
+from deconfuse.tables.reading.delimited import split_rows
+from deconfuse.tables.reading.folders import with_partitions
+from deconfuse.tables.reading.formats import as_table, decode, naming, read_file
+from deconfuse.tables.reading.layout import Head, find_body, named_columns
+from deconfuse.tables.reading.parquet import read_parquet
+from deconfuse.tables.reading.regular import regular_columns
+from deconfuse.tables.reading.table import ReadOptions, Table, distinct_names
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A whole file."""
+
+    path: Path
+    options: ReadOptions
+    folder: Path | None = None  # that the user gave, if any
+    names: tuple[str, ...] = ()  # the columns that all pieces must have, once they are known
+
+    def read(self) -> Table:
+        table = self._read()
+        if self.folder is not None:
+            table = with_partitions(table, self.path, self.folder)
+            table = replace(table, notices=[f"{table.source}: {notice}" for notice in table.notices])
+        return table.like(self.names) if self.names and table.n_rows else table
+
+    def count(self) -> tuple[int, list[str]]:
+        """Its rows, and the notices of reading them."""
+        table = self.read()
+        return table.n_rows, table.notices
+
+    def parsing(self, names: Collection[str]) -> "Piece":
+        """It may then give these columns as numbers where that is quicker, and gives the others as typed."""
+        return self
+
+    def _read(self) -> Table:
+        return read_file(self.path, self.options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParquetRows(Piece):
+    stored: Path  # the file, or its unpacked copy
+    rows: range
+
+    def count(self) -> tuple[int, list[str]]:
+        return len(self.rows), []
+
+    def _read(self) -> Table:
+        with naming(self.path):
+            return as_table(self.path, read_parquet(self.stored, self.rows), [], None, self.options)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What all pieces of a CSV file share."""
+
+    separator: str
+    head: Head
+    notices: list[str]
+    fractions: frozenset[str]  # the columns whose first rows hold plain numbers with a decimal point
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextRows(Piece):
+    """The options hold the encoding and the decimal mark of the whole file."""
+
+    stored: Path
+    layout: Layout
+    span: range  # of bytes
+    rows: range  # their places among all rows of the file
+    last: bool
+    numbers: frozenset[str] = frozenset()  # the columns that need not come as typed
+
+    def parsing(self, names: Collection[str]) -> Piece:
+        return replace(self, numbers=self.layout.fractions.intersection(names))
+
+    def _read(self) -> Table:
+        with naming(self.path):
+            text, _ = decode(bytes_of(self.stored, self.span), self.options.encoding)
+            columns, notices = self._regular(text) or self._row_by_row(text)
+            columns |= {name: floats_if_plain(columns[name]) for name in self.numbers & columns.keys()}
+            notices = notices if self.rows.start else self.layout.notices + notices
+            return as_table(self.path, columns, notices, None, self.options)
+
+    def _regular(self, text: str) -> tuple[Columns, list[str]] | None:
+        head = self.layout.head
+        if not self.numbers or self.last or self.rows.start < max(head.start, 1):
+            return None
+        names, _ = distinct_names(head.names)
+        places = {place for place, name in enumerate(names) if name in self.numbers}
+        columns = regular_columns(text, self.layout.separator, len(self.rows), len(names), places)
+        return None if columns is None else named_columns(head.names, columns)
+
+    def _row_by_row(self, text: str) -> tuple[Columns, list[str]]:
+        rows = split_rows(text, self.layout.separator, self.rows.start)
+        return find_body(rows, self.layout.head, self.rows.start, self.last)
+
+
+def floats_if_plain(values: np.ndarray) -> np.ndarray:
+    """Text stays text unless it holds only plain numbers and gaps."""
+    if (plain := plain_numbers(values)) and not len(plain[1]):
+        values = plain[0]
+    return hinted(values, decimal=".")
+
+
+def bytes_of(path: Path, span: range) -> bytes:
+    with path.open("rb") as file:
+        file.seek(span.start)
+        return file.read(len(span))

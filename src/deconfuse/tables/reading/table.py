@@ -1,0 +1,91 @@
+"""A file's table, and what a user can say about how to read it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deconfuse.core.errors import InputError
+from deconfuse.tables.columns import Columns, as_columns, hinted, listing, n_rows, require
+from deconfuse.tables.encoding.cells import tidy
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each settles one thing that a file may leave in doubt. None leaves it to the file."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    header_row: int | None = None  # from 1; 0 means that there is none
+    sheet: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text stays as typed, so that outputs can give it back. `encoding` parses it."""
+
+    source: str  # the file, as messages call it
+    columns: Columns
+    notices: list[str]
+
+    @property
+    def n_rows(self) -> int:
+        return n_rows(self.columns)
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, or else the only one that differs from it just in case or spacing."""
+        if name in self.columns:
+            return name
+        matches = [column for column in self.columns if tidy(column).casefold() == tidy(name).casefold()]
+        return matches[0] if len(matches) == 1 else None
+
+    def resolve(self, names: Iterable[str]) -> tuple[str, ...]:
+        """As `find`, for columns that must be there."""
+        found = tuple(self.find(name) or name for name in names)
+        require(self.columns, found, self.source)
+        return found
+
+    def like(self, names: Sequence[str]) -> "Table":
+        """With the columns in the order of the first file of a folder, which has these."""
+        if odd := sorted(set(names) ^ set(self.columns)):
+            raise InputError(
+                f"{self.source} and the rows before it differ in the columns {listing(odd)}. "
+                "Give every file the same columns, or move this one out of the folder."
+            )
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+
+def taken(columns: Columns, rows: np.ndarray | slice) -> Columns:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def stacked(parts: Sequence[Columns]) -> Columns:
+    """The rows of tables with the same columns, one table after another."""
+    return {name: _stacked([part[name] for part in parts]) for name in parts[0]}
+
+
+def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
+    arrays = [array for array in arrays if len(array)] or arrays
+    kinds = {array.dtype.kind for array in arrays}
+    # Gaps turn whole numbers into floats in some parts only, and floats would round the long ids of others.
+    cells = np.concatenate(arrays, dtype=object if len(kinds) > 1 else None)
+    if len(kinds) > 1:
+        cells = as_columns({"": np.array(cells.tolist(), object)})[""]
+    hints = {key: value for array in arrays[::-1] for key, value in (array.dtype.metadata or {}).items()}
+    return hinted(cells, **hints) if hints else cells
+
+
+def distinct_names(names: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Name the columns that have no name or a repeated one, with a notice for each repeat."""
+    given = [tidy(name) for name in names]
+    taken, result, notices = set(given), dict[str, None](), []
+    for index, name in enumerate(given):
+        new = name or f"x{index}"
+        while new in result or (new != name and new in taken):
+            new += "_2"
+        if name and new != name:
+            notices.append(f"More than one column is called {name!r}: column {index + 1} is read as {new!r}.")
+        result[new] = None
+    return list(result), notices
