@@ -19,6 +19,7 @@ from deconfuse.core.rows import Rows
 from deconfuse.datasets import coloured_digits, three_curves
 from deconfuse.metrics import model_error, subjective_error
 from deconfuse.model.options import Options
+from deconfuse.search.driver import Search
 from deconfuse.search.networks import classification
 
 
@@ -93,6 +94,12 @@ def digits(seeds, arguments):
             print(f"| {name} | {seed} | {model.n_domains_} | {figures} |")
 
 
+def label_sets(rows, settings, recipe):
+    search = Search(classification.ClassifierLearner(rows, np.zeros(rows.x.shape[1], int), settings, recipe))
+    search.learner.explore(search)
+    return search.choice().fit.uses
+
+
 def finding(seeds, arguments):
     """The stage that finds the tasks, alone, on a random subset of the coloured or the plain digits."""
     (images, numbers), _ = mnist_parts(arguments.data)
@@ -109,12 +116,10 @@ def finding(seeds, arguments):
             options.recipe(-1, len(classes), x.shape[1:]),
         )
         torch.manual_seed(seed)
-        found, seconds = timed(
-            classification.find, rows, np.zeros(rows.x.shape[1], int), options.settings(), recipe
-        )
+        uses, seconds = timed(label_sets, rows, options.settings(), recipe)
         true = {frozenset(y[domains == k]) for k in set(domains)}
-        right = true == {frozenset(classes[used]) for used in found.uses}
-        print(f"| {seed} | {len(found.uses)} | {right} | {seconds:.0f} |")
+        right = true == {frozenset(classes[used]) for used in uses}
+        print(f"| {seed} | {len(uses)} | {right} | {seconds:.0f} |")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from deconfuse.core.errors import InputError
     from deconfuse.estimators import MixtureClassifier, MixtureRegressor, load
     from deconfuse.experts.networks.loss import MixtureLoss as MixtureLoss
-    from deconfuse.search.labels import label_graph
+    from deconfuse.search.labels.graph import label_graph
     from deconfuse.training import Training
 
 # MixtureLoss is left out, so that `import *` works without PyTorch.

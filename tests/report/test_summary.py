@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from deconfuse.analysis.switches import fit
+from deconfuse.experts.mixture import INTERRUPTED
 from deconfuse.model.options import Options
 from deconfuse.report.summary import summarise
-from deconfuse.search.penalised.learner import INTERRUPTED
 from deconfuse.tables.roles import Roles
 
 X = np.random.default_rng(0).uniform(-2, 2, 200)

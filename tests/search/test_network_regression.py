@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 from deconfuse.core.chunks import Chunk  # noqa: E402
 from deconfuse.core.rows import Rows  # noqa: E402
 from deconfuse.experts.networks.batches import Batch  # noqa: E402
-from deconfuse.search.networks.regression import _reseed  # noqa: E402
+from deconfuse.experts.networks.regression import _reseed  # noqa: E402
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-2, 2, (300, 1))

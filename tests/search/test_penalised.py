@@ -270,7 +270,7 @@ def test_an_interruption_gives_the_best_fit_so_far(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(learner, "polish", interrupt)
+    monkeypatch.setattr(learner.noise, "polish", interrupt)
     found, _ = solve(*two_lines(0)[:2])
     assert_two_lines(found)
     assert not found.converged

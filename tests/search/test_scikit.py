@@ -20,7 +20,7 @@ from deconfuse.core.settings import Settings
 from deconfuse.experts.mixture import INTERRUPTED
 from deconfuse.experts.scikit.cross_fitting import Folds, in_own_order
 from deconfuse.search import scikit
-from deconfuse.search.scikit.guide import UNTRAINED
+from deconfuse.search.scikit import UNTRAINED
 
 FOREST = ExtraTreesRegressor(8)  # it reproduces every training row exactly
 
@@ -152,7 +152,7 @@ def test_an_interruption_gives_the_functions_found_so_far(fits, trained):
 
 @pytest.mark.parametrize(("fits", "notices"), [(0, (INTERRUPTED, UNTRAINED)), (8, (INTERRUPTED,))])
 def test_an_interruption_gives_the_tasks_found_so_far(fits, notices, monkeypatch):
-    monkeypatch.setattr(scikit.classification, "at_rest", lambda before, after: False)
+    monkeypatch.setattr(scikit, "at_rest", lambda before, after: False)
     rows, truth = draw(lambda x: [x[:, 0] > 0.5, 2 + (x[:, 1] > 0.5)], 600, 1)
     rows = replace(rows, y=np.where(truth, 2 + (rows.x[:, 1] > 0.5), rows.x[:, 0] > 0.5)[:, None] * 1.0)
     solution = scikit.fit(rows, stopping(DecisionTreeClassifier, fits), Settings(), n_classes=4)

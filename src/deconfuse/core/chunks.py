@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import pairwise
+from operator import add
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -46,13 +47,26 @@ class Chunk:
         known = None if known is None else np.maximum.reduceat(known, starts)
         return cls(x, y, np.diff(starts, append=len(x)), weight, np.ones(len(starts)), known)
 
+    @classmethod
+    def grouped(cls, rows: Rows) -> "Chunk":
+        return cls.of(rows, rows.order_by_group())
+
     def __len__(self) -> int:
         return len(self.x)
 
     @property
     def n_known(self) -> int:
-        """Domains below this number are the user's."""
+        """One more than the highest known domain: the least number of domains."""
         return 0 if self.known is None else int(self.known.max()) + 1
+
+    @cached_property
+    def pinned(self) -> set[int]:
+        """The domains that some group is known to have."""
+        return set() if self.known is None else set(np.unique(self.known).tolist()) - {-1}
+
+    def mergeable(self, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+        """The pairs of domains that are not both known, each with the one that would stay first."""
+        return [(b, a) if b in self.pinned else (a, b) for a, b in pairs if not {a, b} <= self.pinned]
 
     @cached_property
     def starts(self) -> Ints:
@@ -137,7 +151,7 @@ def map_chunks(function: Callable[[Chunk], T], chunks: Sequence[Chunk], remember
 class Source(Protocol):
     """All the rows of a fit, wherever they are."""
 
-    def map_sum(self, function: Callable[[Chunk], dict[Any, Any]]) -> dict[Any, Any]:
+    def map_sum(self, function: Callable[[Chunk], T]) -> T:
         """Add up the statistics of all chunks, in a fixed order."""
 
 
@@ -146,9 +160,9 @@ class InMemory:
     chunks: Sequence[Chunk]
     remember: bool
 
-    def map_sum(self, function: Callable[[Chunk], dict[Any, Any]]) -> dict[Any, Any]:
+    def map_sum(self, function: Callable[[Chunk], T]) -> T:
         return add_up(map_chunks(function, self.chunks, self.remember))
 
 
-def add_up(parts: Iterable[dict[Any, Any]]) -> dict[Any, Any]:
-    return reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)
+def add_up(parts: Iterable[T]) -> T:
+    return reduce(add, parts)

@@ -1,21 +1,29 @@
-"""The order in which a solver returns its domains."""
+"""The numbers of domains: their order in a fit, and their match between two fits."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints
 
 
-def by_share(data: Chunk, members: Floats, uses: np.ndarray) -> Ints:
-    """The known domains, then the others by falling share. Ties go to the one with the first label."""
-    shares = data.to_rows(members) @ data.copies / data.copies.sum()
-    return known_first(np.lexsort((uses.argmax(axis=1), -shares.round(6))), data.n_known)
+def numbering(rows: Floats, ties: np.ndarray, known: Ints | None) -> Ints:
+    """The domain that takes each number. Known ones keep theirs, and the rest follow by falling `rows`."""
+    order = np.lexsort((ties, -(rows / rows.sum()).round(6)))
+    if known is None:
+        return order
+    numbers, free = np.arange(len(order)), ~np.isin(np.arange(len(order)), known)
+    numbers[free] = order[free[order]]
+    return numbers
 
 
-def known_first(order: Ints, n_known: int) -> Ints:
-    return np.concatenate([np.arange(n_known), order[order >= n_known]])
+def without(count: int, gone: int, n_known: int) -> list[int]:
+    """All domains but one. The last fills a gap among the first `n_known`, whose numbers must not move."""
+    order = list(range(count))
+    if gone < n_known:
+        order[gone], gone = order[-1], -1
+    del order[gone]
+    return order
 
 
 def pairs_in(order: Ints, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -25,7 +33,10 @@ def pairs_in(order: Ints, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, i
 
 
 def matching(overlap: Floats) -> Ints:
-    """For each row of a wide or square table, its own column, such that the total overlap is greatest."""
+    """For each row, a column of its own such that the total overlap is greatest, or -1 if none is left."""
     from scipy.optimize import linear_sum_assignment  # here, so that predicting does not load SciPy
 
-    return linear_sum_assignment(overlap, maximize=True)[1]
+    rows, columns = linear_sum_assignment(overlap, maximize=True)
+    matched = np.full(len(overlap), -1)
+    matched[rows] = columns
+    return matched

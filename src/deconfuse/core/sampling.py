@@ -61,7 +61,7 @@ def _informative(rows: Rows) -> Rows:
 def whole(rows: Rows) -> Chunk:
     """All rows, group by group, in whatever order costs least."""
     rows = replace(_informative(rows), weight=None if rows.weight is None else _scaled(rows.weight))
-    return Chunk.of(rows, rows.order_by_group())
+    return Chunk.grouped(rows)
 
 
 def pooled_rows(rows: Rows, size: int) -> Rows:
@@ -161,3 +161,21 @@ def drawn(proba: Floats, lot: Floats) -> Ints:
     Unlike the likeliest domain, a drawn one does not push overlapping experts apart.
     """
     return (proba.cumsum(axis=0)[:-1] < lot).sum(axis=0)
+
+
+def cut(data: Chunk, longest: Ints | int, rng: np.random.Generator) -> tuple[Chunk, Ints, Ints]:
+    """The groups, dealt at random into even pieces of at most `longest` rows.
+
+    Also returns the group that each piece is from, and the place that each row had.
+    """
+    groups = np.arange(len(data.weight))
+    if data.sizes is None:
+        return data, groups, np.arange(len(data))
+    counts, of_rows = -(-data.sizes // longest), data.to_rows(groups)
+    turn = np.argsort(np.lexsort((rng.random(len(data)), of_rows)))
+    piece = (np.cumsum(counts) - counts)[of_rows] + turn % counts[of_rows]
+    order, group = np.argsort(piece, kind="stable"), np.repeat(groups, counts)
+    row_weight = None if data.row_weight is None else data.row_weight[order]
+    known = None if data.known is None else data.known[group]
+    pieces = Chunk(data.x[order], data.y[:, order], np.bincount(piece), row_weight, data.weight[group], known)
+    return pieces, group, order

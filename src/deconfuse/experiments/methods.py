@@ -13,7 +13,6 @@ from deconfuse.estimators import MixtureClassifier, MixtureRegressor
 from deconfuse.experiments.description import Arrays, Fitted
 from deconfuse.experiments.splits import GRID, Part, Split
 from deconfuse.experts.networks.assigners import DeconfusingNet, LeastLoss
-from deconfuse.experts.networks.conclusion import uninterrupted
 from deconfuse.experts.networks.experts import Networks
 from deconfuse.experts.networks.trainer import Trainer
 from deconfuse.model.diagnostics import interrupted
@@ -132,7 +131,7 @@ def osl_in_stages(split: Split, seed: int, budget: Budget) -> Fitted:
 def _networks(split: Split, seed: int, budget: Budget, solver: str, k: int, known: Ints | None) -> Fitted:
     # Below the estimators, like the baselines, so that no method's time includes reading a table.
     fit = {"osl": osl.fit, "csl": csl.fit}[solver]
-    mixture = uninterrupted(fit(as_rows(split.train, known), budget.recipe(split, k, seed))).mixture
+    mixture = fit(as_rows(split.train, known), budget.recipe(split, k, seed)).uninterrupted().mixture
     experts, assigner = mixture.experts, mixture.assigner
     assert isinstance(assigner, LeastLoss | DeconfusingNet)
 

@@ -3,6 +3,7 @@
 SciPy is imported where it is used, so that predicting does not load it.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,20 @@ from deconfuse.core.rows import Floats
 FARTHEST = 35.0
 
 
-class Family:
-    """`n` is the number of trials, and `d` the dispersion, where the family has them."""
+class Family(ABC):
+    """`n` is the number of trials, and `d` the dispersion, where the family has them.
+
+    The link and the support are those of counts, unless a family has its own.
+    """
 
     link = "log"
     whole = True  # whether y is a whole number
     dispersed = False
+    has_trials = False
+    support = "whole numbers, 0 or more"  # in the words of an error
+
+    def allows(self, y: Floats, n: Floats) -> np.ndarray:
+        return (y >= 0) & (y % 1 == 0)
 
     def mean(self, raw: Floats, n: Floats) -> Floats:
         return np.exp(raw.clip(-FARTHEST, FARTHEST))
@@ -27,25 +36,40 @@ class Family:
         """y on the scale of the raw output, kept finite at the edge of its range, and the slope there."""
         return np.log(y + 0.5), 1 / (y + 0.5)
 
-    def information(self, mean: Floats, n: Floats, d: Floats) -> Floats:
-        """Fisher's, on the raw output."""
-        return mean
-
     def slopes(self, y: Floats, mean: Floats, n: Floats, d: Floats) -> tuple[Floats, Floats]:
         """The gradient and the observed curvature of the log-density in the raw output."""
         return y - mean, self.information(mean, n, d)
 
-    def fall(self, y: Floats, mean: Floats, n: Floats, d: Floats) -> Floats:
-        """Half the deviance: the log-density where the mean is y, less that at this mean."""
-        return _divergence(y, mean)
-
-    def peak(self, y: Floats, n: Floats, d: Floats) -> Floats:
-        """The log-density where the mean is y."""
-        return _stirling(y, 1)
-
     def dispersion_slope(self, y: Floats, mean: Floats, d: Floats) -> Floats:
         """The gradient of the log-density in the log of the dispersion."""
         return np.zeros_like(mean)
+
+    @abstractmethod
+    def information(self, mean: Floats, n: Floats, d: Floats) -> Floats:
+        """Fisher's, on the raw output."""
+
+    @abstractmethod
+    def fall(self, y: Floats, mean: Floats, n: Floats, d: Floats) -> Floats:
+        """Half the deviance: the log-density where the mean is y, less that at this mean."""
+
+    @abstractmethod
+    def peak(self, y: Floats, n: Floats, d: Floats) -> Floats:
+        """The log-density where the mean is y."""
+
+    @abstractmethod
+    def distribution(self, mean: Floats, n: Floats, d: Floats) -> Any:
+        """One of SciPy's, for quantiles and draws."""
+
+
+class Poisson(Family):
+    def information(self, mean: Floats, n: Floats, d: Floats) -> Floats:
+        return mean
+
+    def fall(self, y: Floats, mean: Floats, n: Floats, d: Floats) -> Floats:
+        return _divergence(y, mean)
+
+    def peak(self, y: Floats, n: Floats, d: Floats) -> Floats:
+        return _stirling(y, 1)
 
     def distribution(self, mean: Floats, n: Floats, d: Floats) -> Any:
         from scipy.stats import poisson
@@ -54,7 +78,10 @@ class Family:
 
 
 class Binomial(Family):
-    link = "logit"
+    link, has_trials, support = "logit", True, "whole numbers from 0 to the row's trials"
+
+    def allows(self, y: Floats, n: Floats) -> np.ndarray:
+        return super().allows(y, n) & (y <= n)
 
     def mean(self, raw: Floats, n: Floats) -> Floats:
         # Cut sooner, since 1 - p has no digits left below the rounding error.
@@ -112,7 +139,10 @@ class NegativeBinomial(Family):
 class Gamma(Family):
     """The variance is d * mean ** 2."""
 
-    whole, dispersed = False, True
+    whole, dispersed, support = False, True, "numbers above 0"
+
+    def allows(self, y: Floats, n: Floats) -> np.ndarray:
+        return y > 0
 
     def linked(self, y: Floats, n: Floats) -> tuple[Floats, Floats]:
         return np.log(y), 1 / y
@@ -141,8 +171,8 @@ class Gamma(Family):
         return gamma(1 / d, scale=mean * d)
 
 
-FAMILIES = {
-    "poisson": Family(),
+FAMILIES: dict[str, Family] = {
+    "poisson": Poisson(),
     "negative_binomial": NegativeBinomial(),
     "gamma": Gamma(),
     "binomial": Binomial(),

@@ -8,8 +8,9 @@ import numpy as np
 
 from deconfuse.core.chunks import CHUNK_ROWS, Chunk, map_chunks
 from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.experts.membership import bayes, odds
 from deconfuse.experts.penalised.basis import Basis, Inputs
-from deconfuse.experts.penalised.experts import Experts, Residuals, odds, values
+from deconfuse.experts.penalised.experts import Experts, Residuals, values
 from deconfuse.experts.penalised.surface import Surface
 from deconfuse.experts.penalised.uncertainty import Uncertainty, interval
 from deconfuse.experts.protocol import AnyExperts, Assigner, from_named_state, named_state
@@ -73,6 +74,10 @@ class Mixture(Generic[E]):
     def expect(self: "Mixture[Experts]", chunk: Chunk, trust: Floats | None = None) -> Expectation:
         residuals, log_prior = self.experts.residuals(chunk, trust), self.log_prior(chunk)
         return Expectation(residuals, odds(log_prior), *bayes(residuals.log_likelihood + log_prior, chunk))
+
+    def responsibilities(self, chunk: Chunk) -> Floats:
+        """(domains, groups) by Bayes' rule."""
+        return bayes(self.experts.evaluate(chunk).log_likelihood + self.log_prior(chunk), chunk)[0][0]
 
     def predict_all(self, x: Floats, offset: Floats | None = None) -> Floats:
         """(rows, domains, outputs), for groups with the given effects or else over all groups.
@@ -170,34 +175,17 @@ class Solution:
     def interrupted(self) -> bool:
         return INTERRUPTED in self.notices
 
+    def uninterrupted(self) -> "Solution":
+        """For a fit that is only a part of the work: Ctrl-C was meant to stop the whole."""
+        if self.interrupted:
+            raise KeyboardInterrupt
+        return self
+
 
 def constant_gate(shares: Floats) -> Surface:
     """A gate that reads no inputs, for shares (domains,) above 0."""
     nothing = Inputs.fit(np.empty((1, 0)), np.ones(1), np.empty(0, dtype=np.intp), curved=False)
     return Surface.zeros(Basis(nothing), (1, len(shares))).shifted(np.log(shares))
-
-
-def bayes(joint: Floats, chunk: Chunk) -> tuple[Floats, Floats]:
-    """From log p(domain, y) (starts, domains, groups), which is overwritten: p(domain | y) and log p(y)."""
-    if chunk.known is not None:
-        joint[:, barred(chunk.known, joint.shape[1])] = -np.inf
-    # Sum in log space: a group of 10,000 rows underflows a product.
-    top = joint.max(axis=1, keepdims=True)
-    proba = odds(joint - top)
-    total = proba.sum(axis=1, keepdims=True)
-    proba /= total
-    return proba, (top + np.log(total))[:, 0]
-
-
-def posterior_of(log_likelihood: Floats, shares: Floats, chunk: Chunk) -> tuple[Floats, Floats]:
-    """`bayes` for one start with constant shares, from log p(y | domain) (domains, groups)."""
-    proba, total = bayes((log_likelihood + np.log(shares)[:, None])[None], chunk)
-    return proba[0], total[0]
-
-
-def barred(known: Ints, n_domains: int) -> np.ndarray:
-    """(domains, groups) true where the group is known to have another domain."""
-    return (known >= 0) & (known != np.arange(n_domains)[:, None])
 
 
 def _likeliest(proba: Floats) -> Ints:

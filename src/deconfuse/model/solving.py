@@ -41,6 +41,8 @@ def solve(
     recipe = options.recipe(highest_known, n_classes, encoder.image_shape)
     if options.solver != "search":
         return _fit(f"solvers.{options.solver}", rows, recipe, progress)
+    if progress:
+        progress("Making a first fit", 0.0)
     settings = settings_of(options, encoder, roles, highest_known)
     if options.estimator is not None:
         return _fit("search.scikit", rows, options.estimator, settings, progress, n_classes, encoder.sources)
@@ -52,7 +54,7 @@ def solve(
             recipe=recipe,
         )
     if n_classes:
-        return _fit("search.labels", *given, n_classes=n_classes)
+        return _fit("search.labels.learner", *given, n_classes=n_classes)
     return solver("search.penalised.learner").fit(*given, everything)
 
 

@@ -52,6 +52,11 @@ def pairs(data: Chunk, run: Run) -> list[Pair]:
     )
 
 
+def agreeing(data: Chunk, run: Run) -> list[tuple[int, int]]:
+    """The pairs that do not conflict, the nearest first. Known domains are never merged with each other."""
+    return data.mergeable((pair.a, pair.b) for pair in pairs(data, run) if not pair.conflict)
+
+
 def count_beyond_detail(data: Chunk, run: Run) -> int:
     """The number of domains once those that differ in detail only are taken as one."""
     return _families(run, _details(_Scene(data, run).gaps()) if data.sizes is not None else [])

@@ -1,31 +1,48 @@
 """The figures by which numbers of domains are compared."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import entr
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.search.penalised.choose import Rung
+from deconfuse.search.learner import Candidate, Final
 
 
-def criteria(
-    sample: Chunk, rung: Rung, log_likelihood: float, n_parameters: float, rows: float
-) -> dict[str, Any]:
-    """`rung` was fitted on `sample`, and the other figures are of all rows."""
-    proba = rung.run.proba[0].astype(float)
-    weight = sample.weight * rows / sample.copies.sum()
-    doubt = entr(proba).sum(axis=0) @ weight / weight.sum()
+@dataclass(frozen=True)
+class Criteria:
+    """One row of `selection_`."""
+
+    n_domains: int
+    log_likelihood: float
+    evidence: float
+    n_parameters: float
+    aic: float
+    bic: float
+    icl: float
+    entropy: float
+    conflicting: bool
+
+
+def criteria(sample: Chunk, candidate: Candidate[Any], anchor: Candidate[Any], final: Final) -> Criteria:
+    """For all rows, on which `anchor` became `final`. The candidate lies as far from it as on the sample."""
+    rows, proba = final.rows.sum(), candidate.responsibilities.astype(float)
+    factor = rows / sample.copies.sum()
+    height, count = final.totals or (factor * anchor.log_likelihood, anchor.n_parameters)
+    height += factor * (candidate.log_likelihood - anchor.log_likelihood)
+    count += candidate.n_parameters - anchor.n_parameters
+    doubt = np.average(entr(proba).sum(axis=0), weights=sample.weight)
     # As in flexmix, BIC counts rows, and ICL takes each group at its likeliest domain.
-    bic = -2 * log_likelihood + n_parameters * np.log(rows)
-    figures = {
-        "log_likelihood": log_likelihood,
-        "evidence": log_likelihood - rung.run.cost.sum(),
-        "n_parameters": round(n_parameters, 1),
-        "aic": -2 * log_likelihood + 2 * n_parameters,
-        "bic": bic,
-        "icl": bic - 2 * np.log(proba.max(axis=0)) @ weight,
-        "entropy": 1 - doubt / np.log(max(rung.count, 2)),
-    }
-    plain = {name: float(value) for name, value in figures.items()}
-    return {"n_domains": rung.count, **plain, "conflicting": not rung.agreeing}
+    bic = -2 * height + count * np.log(rows)
+    return Criteria(
+        n_domains=candidate.n_domains,
+        log_likelihood=float(height),
+        evidence=float(height + candidate.evidence - candidate.log_likelihood),
+        n_parameters=float(round(count, 1)),
+        aic=float(-2 * height + 2 * count),
+        bic=float(bic),
+        icl=float(bic - 2 * factor * np.log(proba.max(axis=0)) @ sample.weight),
+        entropy=float(1 - doubt / np.log(max(candidate.n_domains, 2))),
+        conflicting=not candidate.agreeing,
+    )

@@ -9,7 +9,7 @@ from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Settings
 from deconfuse.core.threads import one_blas_thread
 from deconfuse.experts.mixture import Mixture, Solution
-from deconfuse.experts.penalised.finish import Data, finish, solution
+from deconfuse.experts.penalised.finish import Data, finish, with_errors
 from deconfuse.experts.penalised.start import gate_basis, with_gate
 from deconfuse.experts.penalised.surface import Surface
 
@@ -31,4 +31,6 @@ def fit_gate(rows: Rows, sources: Ints, mixture: Mixture, settings: Settings) ->
 def _continue(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...]) -> Solution:
     with one_blas_thread():
         run = finish(data, mixture, settings, frozen)
-        return solution(data, run, np.arange(mixture.n_domains), settings)
+        return Solution(
+            with_errors(data, run, settings, np.arange(mixture.n_domains)), run.converged, run.n_iter
+        )

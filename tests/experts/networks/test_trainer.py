@@ -115,6 +115,6 @@ def test_ctrl_c_leaves_the_networks_so_far(model, y, when, monkeypatch, tmp_path
 
 def test_ctrl_c_before_any_network_stops_the_fit(monkeypatch):
     calls = count()
-    press_ctrl_c(monkeypatch, learner, "_solve", lambda *given: next(calls) == 0)
+    press_ctrl_c(monkeypatch, learner, "explore", lambda *given: next(calls) == 0)
     with pytest.raises(KeyboardInterrupt):
         MixtureRegressor(expert="network").fit(X, Y, GROUPS)

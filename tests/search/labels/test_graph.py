@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from deconfuse.core.errors import InputError
-from deconfuse.search.labels import label_graph
+from deconfuse.search.labels.graph import label_graph
 
 N = 3000
 RNG = np.random.default_rng(0)

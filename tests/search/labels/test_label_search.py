@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 from deconfuse.core.rows import Rows
 from deconfuse.core.settings import Settings
 from deconfuse.metrics import mapping_accuracy
-from deconfuse.search.labels import fit
+from deconfuse.search.labels.learner import fit
 
 X = np.random.default_rng(0).normal(size=(1200, 6))
 

@@ -8,7 +8,7 @@ from deconfuse.core.sampling import canonical
 from deconfuse.core.settings import Settings
 from deconfuse.experts.categorical import long_tables, subsampling
 from deconfuse.metrics import mapping_accuracy
-from deconfuse.search.labels import fit
+from deconfuse.search.labels.learner import fit
 
 X = np.random.default_rng(0).normal(size=(30_000, 4))
 SEPARATE = [1 * (X[:, 0] > 0), 2 + (X[:, 1] > 0)]

@@ -8,7 +8,7 @@ import numpy as np
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.categorical.experts import with_strays
-from deconfuse.experts.mixture import posterior_of
+from deconfuse.experts.membership import posterior_of
 
 LEAST_STRAY = 1e-4  # one wrong label must not overrule a whole group
 MOST_STRAY = 0.7  # beyond this the labels are no task with errors, but noise

@@ -7,9 +7,11 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk, map_chunks
 from deconfuse.core.rows import Floats, Ints
+from deconfuse.core.sampling import cut
 from deconfuse.experts.categorical.heads import labels_of
 from deconfuse.experts.categorical.validation import SETTLED
-from deconfuse.experts.mixture import Mixture, posterior_of
+from deconfuse.experts.membership import posterior_of
+from deconfuse.experts.mixture import Mixture
 
 # The search sees this many rows, or this many for each label or column where that is more.
 SEARCH_ROWS, ROWS_FOR_LABEL, ROWS_FOR_COLUMN = 12_000, 250, 30
@@ -39,12 +41,12 @@ def fair(table: Chunk, size: int, rng: np.random.Generator) -> Chunk:
     """About `size` rows, of which each label and each known domain has a good part, however rare it is."""
     if size >= len(table):
         return table
-    return _drawn(_cut(table, PIECE_ROWS, rng)[0], np.ones(len(table)), size, rng)[0]
+    return _drawn(cut(table, PIECE_ROWS, rng)[0], np.ones(len(table)), size, rng)[0]
 
 
 def telling(table: Chunk, mixture: Mixture[Any], size: int, rng: np.random.Generator) -> tuple[Chunk, Floats]:
     """The same with more of the groups that fit badly, and their members (domains, groups) in the mixture."""
-    data = _cut(table, PIECE_ROWS, rng)[0]
+    data = cut(table, PIECE_ROWS, rng)[0]
     members, total = inferred(data, mixture)
     place = (total / data.mass).argsort(kind="stable").argsort() / len(total)
     drawn, kept = _drawn(data, data.to_rows(1 / (place + WORST)), size, rng)
@@ -64,28 +66,13 @@ def bearing(table: Chunk, members: Floats, interest: Floats, size: int, rng: np.
     if table.sizes is None:
         return _drawn(table, interest, size, rng)[0]
     settled = members.max(axis=0) > SETTLED
-    data, group, order = _cut(table, np.where(settled, 1, PIECE_ROWS), rng)
+    data, group, order = cut(table, np.where(settled, 1, PIECE_ROWS), rng)
     # A row of such a group counts in full for its expert, and as a part of the group for the shares.
     parts = np.where(settled, table.sizes, 1.0)[group]
     known = np.where(settled, members.argmax(axis=0), -1)[group]
     row_weight = data.weighted(data.to_rows(parts))
     data = replace(data, row_weight=row_weight, weight=data.weight / parts, known=known)
     return _drawn(data, interest[order], size, rng)[0]
-
-
-def _cut(data: Chunk, longest: Ints | int, rng: np.random.Generator) -> tuple[Chunk, Ints, Ints]:
-    """Pieces of at most `longest` rows, the group that each is from, and the place that each row had."""
-    groups = np.arange(len(data.weight))
-    if data.sizes is None or (data.sizes <= longest).all():
-        return data, groups, np.arange(len(data))
-    counts = -(-data.sizes // longest)
-    group = np.repeat(groups, counts)
-    place = np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
-    sizes = data.sizes[group] // counts[group] + (place < data.sizes[group] % counts[group])
-    order = np.argsort(data.to_rows(groups) + rng.random(len(data)) / 2, kind="stable")
-    row_weight = None if data.row_weight is None else data.row_weight[order]
-    known = None if data.known is None else data.known[group]
-    return Chunk(data.x[order], data.y[:, order], sizes, row_weight, data.weight[group], known), group, order
 
 
 def _drawn(data: Chunk, interest: Floats, size: int, rng: np.random.Generator) -> tuple[Chunk, Ints]:

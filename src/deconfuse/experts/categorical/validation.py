@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.folds import FOLDS, random_folds
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.categorical.heads import Heads, infer, labels_of, stray_share
 from deconfuse.experts.categorical.lbfgs import fit_heads
 
-FOLDS = 4
 # Folds are held out until they hold this many rows, which compare penalties and models well enough.
 ENOUGH_ROWS = 3_000
 # Up to this many rows of a group are held out together. Larger groups are cut up, so that with a handful
@@ -56,11 +56,7 @@ class CrossValidation:
 
     @cached_property
     def fold(self) -> Ints:
-        data = self.data
-        first = (np.arange(len(data)) - data.to_rows(data.starts)) % BLOCK_ROWS == 0
-        if first.sum() < FOLDS**2:  # too few blocks to share out
-            first[:] = True
-        return np.random.default_rng(self.seed).permutation(first.sum())[np.cumsum(first) - 1] % FOLDS
+        return random_folds(self.data, BLOCK_ROWS, self.seed)
 
     @cached_property
     def n_folds(self) -> int:

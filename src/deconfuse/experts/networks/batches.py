@@ -13,7 +13,7 @@ from torch import Tensor
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.devices import CPU, has_room, send
 from deconfuse.core.rows import Ints
-from deconfuse.experts.mixture import barred
+from deconfuse.experts.membership import barred
 from deconfuse.experts.networks.coding import Coding
 
 

@@ -1,15 +1,15 @@
 """The end of a course: trained networks become a mixture like any other."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.numbering import numbering
 from deconfuse.core.rows import Floats
+from deconfuse.experts.membership import pinned
 from deconfuse.experts.mixture import INTERRUPTED, Mixture, Solution, constant_gate
 from deconfuse.experts.networks.assigners import DeconfusingNet, LeastLoss
-from deconfuse.experts.networks.episodes import pinned
 from deconfuse.experts.networks.experts import NetworkExperts
 from deconfuse.experts.networks.trainer import Trainer
 
@@ -37,35 +37,18 @@ def conclude(trainer: Trainer, assigner: LeastLoss | DeconfusingNet) -> Solution
         counts = np.array([np.bincount(episodes.y[0].astype(int), m, answers.shape[1]) for m in member])
         experts = replace(experts, uses=(counts > USES * counts.sum(axis=0))[None])
 
-    order = numbering(shares, answers, episodes)
+    order = numbering(shares, answers[:, 0].mean(axis=1), episodes.known).tolist()
     mixture = Mixture(experts, constant_gate(shares.clip(IDLE_SHARE))).domains(order)
     assigner = replace(assigner, idle=np.flatnonzero(shares == 0).tolist()).renumbered(order)
     moved = np.mean(chosen != trainer.choices[0].cpu().numpy())
-    return solution(trainer, replace(mixture, assigner=assigner), float(moved))
+    notices = (INTERRUPTED,) * trainer.interrupted
+    converged = has_converged(trainer, float(moved)) and not notices
+    return Solution(replace(mixture, assigner=assigner), converged, trainer.epochs_done, notices=notices)
 
 
-def solution(trainer: Trainer, mixture: Mixture[NetworkExperts], moved: float) -> Solution:
+def has_converged(trainer: Trainer, moved: float) -> bool:
     """`moved` is the share of the episodes that have changed domain since the last epoch."""
-    tol = MOVED if trainer.recipe.tol is None else trainer.recipe.tol
-    if trainer.interrupted:
-        return Solution(mixture, False, math.ceil(trainer.done * trainer.n_epochs), notices=(INTERRUPTED,))
-    return Solution(mixture, moved <= tol, math.ceil(trainer.n_epochs))
-
-
-def uninterrupted(found: Solution) -> Solution:
-    """For a fit that is only a part of the work: Ctrl-C was meant to stop the whole."""
-    if INTERRUPTED in found.notices:
-        raise KeyboardInterrupt
-    return found
-
-
-def numbering(shares: Floats, answers: Floats, episodes: Chunk) -> list[int]:
-    """By falling share, then by mean answer. The user's numbers win."""
-    order = np.lexsort((answers[:, 0].mean(axis=1), -shares.round(6))).tolist()
-    if episodes.known is None:
-        return order
-    others = iter([j for j in order if j not in episodes.known])
-    return [j if j in episodes.known else next(others) for j in range(len(order))]
+    return moved <= (MOVED if trainer.recipe.tol is None else trainer.recipe.tol)
 
 
 def spread_of(experts: NetworkExperts, chunk: Chunk, member: Floats) -> Floats:

@@ -6,36 +6,24 @@ from typing import TypeVar
 
 import numpy as np
 
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.folds import random_folds
 from deconfuse.core.rows import Ints, Rows
-from deconfuse.experts.networks.episodes import cut_episodes
 from deconfuse.tables.observations import from_zero
 from deconfuse.training import Recipe
 
 T = TypeVar("T")
 
-FOLDS = 4
 # More held-out rows than this would only slow the comparisons down.
 ENOUGH_ROWS = 6_000
-# So many episodes of known domains are held out before any other, since they may be rare.
-KNOWN_EPISODES = 200
 # Networks go on to learn the noise of small data, so these shares of the full training are tried in turn.
 LENGTHS = (1 / 16, 1 / 4, 1)
 
 
 def deal(rows: Rows, recipe: Recipe) -> Ints:
     """(rows,) each row's fold, or -1 once enough are held out. Episodes stay whole where they are many."""
-    rng = np.random.default_rng(recipe.seed)
-    episodes, order = cut_episodes(rows, recipe.training.episode_rows, rng)
-    if len(episodes.weight) < FOLDS**2:
-        episodes, order = cut_episodes(rows, 1, rng)
-    turn = rng.permutation(len(episodes.weight))
-    wanted = min(len(turn), len(turn) * ENOUGH_ROWS // len(order))
-    if episodes.known is not None and wanted < len(turn):
-        known = turn[episodes.known[turn] >= 0]
-        rarest = np.argsort(np.bincount(episodes.known[known])[episodes.known[known]], kind="stable")
-        turn = turn[np.argsort(~np.isin(turn, known[rarest[:KNOWN_EPISODES]]), kind="stable")]
-    place, fold = np.argsort(turn), np.empty(len(order), np.intp)
-    fold[order] = episodes.to_rows(np.where(place < wanted, place * FOLDS // len(turn), -1))
+    fold, longest = np.empty(len(rows.x), np.intp), recipe.training.episode_rows
+    fold[rows.order_by_group()] = random_folds(Chunk.grouped(rows), longest, recipe.seed, ENOUGH_ROWS)
     return fold
 
 

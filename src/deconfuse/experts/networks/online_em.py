@@ -1,17 +1,14 @@
 """EM during a course: which domain each episode belongs to, first as told and then by Bayes' rule."""
 
-from dataclasses import replace
-
 import numpy as np
 from torch import Tensor
 
-from deconfuse.core.chunks import Chunk
 from deconfuse.core.devices import send
-from deconfuse.core.numbering import pairs_in
 from deconfuse.core.rows import Floats
-from deconfuse.experts.mixture import Mixture, Solution, constant_gate, posterior_of
+from deconfuse.experts.membership import posterior_of
+from deconfuse.experts.mixture import Mixture, constant_gate
 from deconfuse.experts.networks.batches import Batch
-from deconfuse.experts.networks.conclusion import IDLE_SHARE, numbering, solution
+from deconfuse.experts.networks.conclusion import IDLE_SHARE, has_converged
 from deconfuse.experts.networks.experts import NetworkExperts
 from deconfuse.experts.networks.trainer import Trainer, without_negligible
 
@@ -23,7 +20,7 @@ MEMORY = 0.95
 ROUNDS = 5
 
 
-class Membership:
+class OnlineEM:
     def __init__(self, trainer: Trainer, n_domains: int, guide: Floats | None) -> None:
         """`guide` is (rows, domains) probabilities."""
         self.trainer, self.guided = trainer, guide is not None
@@ -53,26 +50,13 @@ class Membership:
         self._counts = self._counts.addmv(members, weight, beta=MEMORY).add_(IDLE_SHARE)
         return without_negligible(members)
 
-    def conclude(
-        self, experts: NetworkExperts, found: Solution, least_spread: Floats | float = 0
-    ) -> Solution:
-        """The mixture with its domains numbered. `found` says how they were chosen."""
+    def conclude(self, experts: NetworkExperts) -> tuple[Mixture[NetworkExperts], Floats, bool]:
+        """The mixture, the rows of each domain, and whether the episodes have come to rest."""
         episodes, shares = self.trainer.episodes, self.counts
         log_likelihood = experts.evaluate(episodes).log_likelihood
         for _ in range(ROUNDS):
-            members = posterior(log_likelihood, shares, episodes)[0]
+            members = posterior_of(log_likelihood, shares, episodes)[0]
             shares = (members @ episodes.weight).clip(IDLE_SHARE)
-        of_rows = episodes.to_rows(members) @ episodes.copies / episodes.copies.sum()
-        order = numbering(of_rows, experts.predict(episodes)[0], episodes)
-        experts = replace(experts, spread=np.maximum(experts.spread, least_spread))
-        mixture = Mixture(experts, constant_gate(shares / shares.sum())).domains(order)
-        ended = solution(self.trainer, mixture, float(np.abs(members - self.last).sum(axis=0).mean() / 2))
-        duplicates = pairs_in(np.array(order), found.duplicates)
-        return replace(
-            ended, selection=found.selection, duplicates=duplicates, notices=found.notices + ended.notices
-        )
-
-
-def posterior(log_likelihood: Floats, counts: Floats, groups: Chunk) -> tuple[Floats, Floats]:
-    """p(domain | y) (domains, groups), and the log-likelihood of each group."""
-    return posterior_of(log_likelihood, counts / counts.sum(), groups)
+        converged = has_converged(self.trainer, float(np.abs(members - self.last).sum(axis=0).mean() / 2))
+        rows = episodes.to_rows(members) @ episodes.copies
+        return Mixture(experts, constant_gate(shares / shares.sum())), rows, converged

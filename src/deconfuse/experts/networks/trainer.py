@@ -10,14 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deconfuse.core.chunks import Chunk
 from deconfuse.core.devices import CPU, device_for, send
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.sampling import cut
 from deconfuse.core.settings import Progress
+from deconfuse.experts.membership import pinned
 from deconfuse.experts.networks.batches import Batch, Feed
 from deconfuse.experts.networks.blueprint import Blueprint, default_widths
 from deconfuse.experts.networks.coding import Coding
-from deconfuse.experts.networks.episodes import cut_episodes, pinned
 from deconfuse.experts.networks.experts import Networks
 from deconfuse.experts.networks.optimiser import Optimiser
 from deconfuse.experts.networks.stack import Stack
@@ -73,7 +75,8 @@ class Trainer:
     ) -> None:
         self.recipe, self.progress, training = recipe, progress, recipe.training
         self.rng = np.random.default_rng(recipe.seed)
-        self.episodes, self.order = cut_episodes(rows, training.episode_rows, self.rng)
+        self.episodes, _, order = cut(Chunk.grouped(rows), training.episode_rows, self.rng)
+        self.order = np.arange(len(order))[rows.order_by_group()][order]  # each row's place among those given
         self.coding = Coding.fit(self.episodes, recipe)
         shape = tuple(self.coding.inputs(rows.x[:1]).shape[1:])
         widths = default_widths(shape, bool(recipe.n_classes), not recipe.published)
@@ -107,6 +110,10 @@ class Trainer:
         self.interrupted = False
         self._limit = DIVERGED * (1 + float(self.coding.targets(self.episodes.y).square().max()))
         self._unread: list[tuple[int, Tensor]] = []  # steps, and the worst loss of each
+
+    @property
+    def epochs_done(self) -> int:
+        return math.ceil(self.done * self.n_epochs)
 
     def add(self, stack: Stack, heavy: bool = False) -> Optimiser:
         """Train these networks too. They are in the order of the starts, and share their fate."""
@@ -149,6 +156,7 @@ class Trainer:
             )
             if taken + 1 == math.ceil(total * (self.anneal or TRIAL)):
                 self._keep_best_start()
+        self.done = 1.0
 
     def choose(self, step: Batch) -> Tensor:
         """(starts, domains, episodes): each episode's share for each network, by the network's loss on it."""

@@ -58,7 +58,7 @@ def accelerated_em(
     while n_iter < steps and not converged:
         fresh = not sharing or last.log_likelihood[0] - curved.log_likelihood[0] > STALE * last.n_rows
         mixture = trail.onward(last.update.mixture)
-        tried = em.step(data, mixture, False, frozen, None if fresh else curved.totals["mean", "gram"])
+        tried = em.step(data, mixture, False, frozen, None if fresh else curved.totals.mean.gram)
         gain, n_iter = float(tried.log_likelihood[0] - last.log_likelihood[0]), n_iter + 1
         if not (gain > -limit or (fresh and mixture is last.update.mixture)):
             trail.steps.clear()
@@ -109,7 +109,7 @@ class _Trail:
 
 def _is_even(step: em.Pass) -> bool:
     """Whether the means' curvature rests on so many rows that a few of them cannot change it."""
-    grams = step.totals["mean", "gram"][0]
+    grams = step.totals.mean.gram[0]
     grams = grams / (grams[..., :1, :1] + 1e-300)
     whiten = inverse_root(grams.mean(axis=0))
     return bool(np.isfinite(whiten).all() and np.linalg.eigvalsh(whiten @ grams @ whiten.mT).min() > EVEN)
@@ -123,11 +123,11 @@ def _flat(mixture: Mixture) -> Floats:
 def _information(mixture: Mixture, totals: Statistics) -> Floats:
     """Roughly, on each number of `_flat`."""
     parts = [
-        totals[name, "gram"].diagonal(0, -2, -1).clip(0)
-        if (name, "gram") in totals
-        else totals["groups"].repeat(surface.coef[0, 0].size)
+        getattr(totals, name).gram.diagonal(0, -2, -1).clip(0)
+        if getattr(totals, name)
+        else totals.groups.repeat(surface.coef[0, 0].size)
         for name, surface in mixture.surfaces().items()
     ]
     if (tails := mixture.experts.tails) is not None:
-        parts.append(TAILS_INFORMATION * totals["rows"].repeat(tails[0, 0].size))
+        parts.append(TAILS_INFORMATION * totals.rows.repeat(tails[0, 0].size))
     return np.concatenate(parts, axis=None)

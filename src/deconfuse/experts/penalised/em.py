@@ -56,14 +56,15 @@ class Pass(NamedTuple):
     @property
     def log_likelihood(self) -> Floats:
         """(starts,) before the update."""
-        return self.totals["log_likelihood"]
+        return self.totals.log_likelihood
 
     @property
     def n_rows(self) -> float:
-        return float(self.totals["rows"][0].sum())
+        return float(self.totals.rows[0].sum())
 
     def ended(self, data: Chunk | Source, converged: bool, n_iter: int) -> Run:
-        rows = self.totals["rows"]
+        rows = self.totals.rows
+        proba: Floats
         proba = inlier = np.empty((*rows.shape, 0))
         if isinstance(data, Chunk) and self.found is not None:
             proba = self.found.proba
@@ -89,7 +90,8 @@ def step(
     else:
         totals = data.map_sum(partial(collect, mixture, curved=gram is None))
         if gram is not None:
-            totals["mean", "gram"] = gram / gram[..., :1, :1] * totals["mean", "gram"]
+            scaled = gram / gram[..., :1, :1] * totals.mean.gram
+            totals = replace(totals, mean=replace(totals.mean, gram=scaled))
     new = update(mixture, totals, tune=True, penalised=penalised)
     if frozen:
         new = new._replace(mixture=replace(new.mixture, **{part: getattr(mixture, part) for part in frozen}))

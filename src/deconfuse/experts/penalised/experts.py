@@ -9,14 +9,13 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
+from deconfuse.experts.membership import odds
 from deconfuse.experts.penalised.basis import Factors, Inputs
 from deconfuse.experts.penalised.effects import Effects, Groups
 from deconfuse.experts.penalised.scale import Scale, Target
 from deconfuse.experts.penalised.surface import Surface
 from deconfuse.experts.protocol import Scores
 
-# Odds below exp(-NEGLIGIBLE) count as zero, which keeps slow subnormal numbers out of the arithmetic.
-NEGLIGIBLE = 25.0
 LOG_VARIANCE_LIMIT = 30.0
 # On a root or log scale the mean of y grows with the variance, which is far from sure at extreme inputs.
 # So it counts up to this many times that of the whole target.
@@ -45,13 +44,6 @@ def values(surface: Surface, chunk: Chunk, by_group: bool = False) -> Floats:
     if surface.constant:
         return surface.coef.astype(chunk.dtype)
     return surface.at(design(surface, chunk, by_group))
-
-
-def odds(log_odds: Floats) -> Floats:
-    result = log_odds.clip(-NEGLIGIBLE, 80)
-    np.exp(result, out=result)
-    result *= log_odds > -NEGLIGIBLE
-    return result
 
 
 class Residuals(NamedTuple):

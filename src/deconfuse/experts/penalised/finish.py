@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from deconfuse.core.chunks import CHUNK_ROWS, Chunk, InMemory, Source
 from deconfuse.core.errors import InputError
-from deconfuse.core.numbering import known_first
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.sampling import canonical, discounted, pooled_rows, whole
 from deconfuse.core.settings import Settings
-from deconfuse.experts.mixture import Mixture, Solution
+from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised import em
 from deconfuse.experts.penalised.anderson import accelerated_em, converges_fast
 from deconfuse.experts.penalised.basis import NARROW, Inputs
@@ -117,20 +115,14 @@ def _well_spread(pool: Chunk, mixture: Mixture) -> bool:
     return bool(np.linalg.eigvalsh(columns.T @ columns)[0] > SINGLE_VARIANCE * len(pool))
 
 
-def numbering(run: Run, n_known: int) -> Ints:
-    """Known domains keep their numbers. The others follow by falling share, then by mean."""
-    order = np.lexsort((run.mixture.experts.mean.coef[0, :, 0, 0], -run.rows[0].round(3)))
-    return known_first(order, n_known)
-
-
-def solution(data: Data, run: Run, order: Ints, settings: Settings, **details: Any) -> Solution:
+def with_errors(data: Data, run: Run, settings: Settings, order: Ints) -> Mixture:
+    """The mixture with its domains in this order, and its uncertainty, which depends on which comes first."""
     if not np.isfinite(run.score):
         raise InputError(
             "The fit broke down numerically. Try expert='linear', a named family, or fewer inputs."
         )
     mixture, smooth = run.mixture.domains(order), _penalised(data, run.mixture, settings)
-    by_domain = [name for name in run.totals if name in ("rows", "groups") or name[1] == "gram"]
-    totals = {name: run.totals[name][:, order] for name in by_domain}
+    totals = run.totals.domains(order)
     pool = data.discounted if smooth else data.pool
     known = uncertainty(pool, mixture, totals, run.freedom[0, order], smooth)
-    return Solution(replace(mixture, uncertainty=known), run.converged, run.n_iter, **details)
+    return replace(mixture, uncertainty=known)

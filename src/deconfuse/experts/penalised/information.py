@@ -25,8 +25,8 @@ def uncertainty(
 ) -> Uncertainty:
     """`totals` are of all rows. The loss is measured on a sample, which is enough for a small part."""
     experts, domains = mixture.experts, mixture.n_domains
-    found, rows = mixture.expect(sample), totals["rows"][0]
-    weight = sample.weight * totals["groups"].sum() / sample.weight.sum()
+    found, rows = mixture.expect(sample), totals.rows[0]
+    weight = sample.weight * totals.groups.sum() / sample.weight.sum()
     means = _complete(mixture, totals, "mean", penalised)
     joint = means.size <= JOINT_COLUMNS * means.shape[-1]
     names = ["mean", "log_variance"][: (1 + experts.dispersed) * joint]
@@ -74,7 +74,7 @@ def _prior(mixture: Mixture, name: str, penalised: bool) -> Floats:
 
 def _complete(mixture: Mixture, totals: Statistics, name: str, penalised: bool) -> Floats:
     """(domains, outputs, size, size): the information on one surface if the domains were known."""
-    gram, tails = totals[name, "gram"][0], mixture.experts.tails
+    gram, tails = getattr(totals, name).gram[0], mixture.experts.tails
     if tails is not None:
         gram = gram * ((tails[0] + (name == "mean")) / (tails[0] + 3))[..., None]
     settling = VANISHING * (gram.max(axis=(-2, -1), keepdims=True) + 1) * np.eye(gram.shape[-1])

@@ -10,7 +10,7 @@ from deconfuse.core.rows import Floats
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import Experts
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
-from deconfuse.experts.penalised.statistics import Statistics
+from deconfuse.experts.penalised.statistics import Derivatives, Statistics
 from deconfuse.experts.penalised.surface import INTERCEPT_PRECISION, Step, Surface
 
 # Below 2 degrees of freedom one expert's tails can swallow a whole domain; above 100 they are Gaussian.
@@ -45,47 +45,46 @@ class Update(NamedTuple):
 
 def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) -> Update:
     experts, domains = mixture.experts, mixture.n_domains
-    mean = experts.mean.step(totals["mean", "gram"], totals["mean", "gradient"], tune, penalised)
+    mean = experts.mean.step(totals.mean.gram, totals.mean.gradient, tune, penalised)
     if np.isfinite(experts.LONGEST_STEP):
         mean = _bounded(mean, experts.mean, experts.LONGEST_STEP)
     freedom, outputs = mean.freedom.sum(axis=(2, 3)), mean.cost.shape[2]
     # Half a log of the sample size for each domain's share and for each further parameter of its noise.
-    cost, count = mean.cost.sum(axis=2) + 0.5 * np.log1p(totals["groups"]), freedom.sum(axis=1)
+    cost, count = mean.cost.sum(axis=2) + 0.5 * np.log1p(totals.groups), freedom.sum(axis=1)
     changes: dict[str, Any] = {"mean": mean.surface}
-    if experts.dispersed:
+    if (noise := totals.log_variance) is not None:
         if isinstance(experts, GeneralisedExperts):
-            spread = _dispersion(experts, totals, mean)
+            spread = _dispersion(experts, noise, totals.rows, mean)
         else:
-            spread = _spread(experts, totals, mean, tune, penalised)
+            spread = _spread(experts, noise, totals.mean, mean, tune, penalised)
         changes["log_variance"], cost = spread.surface, cost + spread.cost.sum(axis=2)
         count = count + domains * outputs + spread.freedom[..., 1:].sum(axis=(1, 2, 3))
-        inliers = 2 * totals["log_variance", "gram"][..., 0, 0]
+        inliers = 2 * noise.gram[..., 0, 0]
         if not spread.surface.constant:
-            sums = totals["log_variance", "gram"][..., 0, :]
+            sums = noise.gram[..., 0, :]
             changes["usual"] = (sums * spread.surface.coef).sum(axis=-1, keepdims=True) / (
                 sums[..., :1] + 1e-9
             )
-    if experts.tails is not None:
-        changes["tails"] = _tails(experts.tails, totals["tails"], inliers[..., None])
+    if experts.tails is not None and totals.tails is not None:
+        changes["tails"] = _tails(experts.tails, totals.tails, inliers[..., None])
         cost, count = cost + 0.5 * np.log1p(inliers).sum(axis=2), count + domains * outputs
     if experts.stray is not None:
-        stray = 1 - inliers.mean(axis=2).sum(axis=1) / totals["rows"].sum(axis=1)
+        stray = 1 - inliers.mean(axis=2).sum(axis=1) / totals.rows.sum(axis=1)
         changes["stray"], count = stray.clip(*STRAY).reshape(-1, 1, 1, 1), count + 1
-    if experts.between is not None:
-        groups, size = totals["groups"].sum(axis=1, keepdims=True), experts.between.shape[-1]
-        squares, doubts = totals["between"]
+    if experts.between is not None and totals.between is not None:
+        groups, size = totals.groups.sum(axis=1, keepdims=True), experts.between.shape[-1]
+        squares, doubts = totals.between
         least = LEAST_BETWEEN * np.exp(experts.level.min(axis=1, keepdims=True))
         changes["between"] = _between(experts.between, squares, doubts, groups[..., None, None, None], least)
         entries = outputs * size * (size + 1) / 2
         cost, count = cost + 0.5 * entries * np.log1p(groups) / domains, count + entries
-    if mixture.gate.constant:
-        logits = np.log(totals["groups"] + 1e-10)[..., None]
+    if totals.gate is None:
+        logits = np.log(totals.groups + 1e-10)[..., None]
         gate, count = Surface(mixture.gate.basis, logits, mixture.gate.precision), count + domains - 1
     else:
         # A gate on the user's own columns is the textbook's, without a penalty.
-        sums = totals["gate", "gram"], totals["gate", "gradient"]
         gate, gate_cost, gate_freedom = mixture.gate.step(
-            *sums, tune, mixture.gate.basis.bounded, LEAST_LOG_PRECISION
+            totals.gate.gram, totals.gate.gradient, tune, mixture.gate.basis.bounded, LEAST_LOG_PRECISION
         )
         cost = cost + gate_cost * (1 - 1 / domains)
         count = count + gate_freedom.sum(axis=(1, 2)) * (1 - 1 / domains)
@@ -100,9 +99,11 @@ def _bounded(step: Step, old: Surface, longest: float, caution: float = 1) -> St
     return step._replace(surface=replace(step.surface, coef=old.coef + move / length.clip(caution)))
 
 
-def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penalised: bool) -> Step:
+def _spread(
+    experts: Experts, noise: Derivatives, of_mean: Derivatives, mean: Step, tune: bool, penalised: bool
+) -> Step:
     """Set the level of the noise in closed form, and its dependence on x by a Newton step."""
-    curvature, gradient = totals["log_variance", "gram"], totals["log_variance", "gradient"]
+    curvature, gradient = noise.gram, noise.gradient
     count = 2 * curvature[..., 0, 0]
     squares = count + 2 * gradient[..., 0]
     if experts.log_variance.constant:
@@ -115,7 +116,7 @@ def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penali
         step = experts.log_variance.step(curvature, gradient, tune, least=LEAST_LOG_PRECISION)
         step = _bounded(step, experts.log_variance, LONGEST_LOG_STEP, CAUTION)
     # What the new means gain over the old ones, at which the statistics were taken.
-    gain = np.vecdot(mean.surface.coef - experts.mean.coef, totals["mean", "gradient"])
+    gain = np.vecdot(mean.surface.coef - experts.mean.coef, of_mean.gradient)
     squares = np.maximum(squares - gain, 0.02 * squares)
     level, spare = experts.level[..., 0], np.maximum(count - mean.freedom.sum(axis=-1), 0)
     usual = _usual(level, count)
@@ -129,14 +130,12 @@ def _spread(experts: Experts, totals: Statistics, mean: Step, tune: bool, penali
     return Step(step.surface.shifted(shift), step.cost, step.freedom)
 
 
-def _dispersion(experts: GeneralisedExperts, totals: Statistics, mean: Step) -> Step:
+def _dispersion(experts: GeneralisedExperts, noise: Derivatives, rows: Floats, mean: Step) -> Step:
     """A bounded Newton step on the log of a family's dispersion."""
-    curvature, old = totals["log_variance", "gram"][..., 0], experts.log_variance.coef
-    level = (old + (totals["log_variance", "gradient"] / (curvature + 1e-9)).clip(-1, 1)).clip(
-        *LOG_DISPERSION
-    )
+    curvature, old = noise.gram[..., 0], experts.log_variance.coef
+    level = (old + (noise.gradient / (curvature + 1e-9)).clip(-1, 1)).clip(*LOG_DISPERSION)
     if not experts.law.whole:
-        rows = totals["rows"][..., None, None]
+        rows = rows[..., None, None]
         level = np.maximum(level, _least(_usual(old, rows), rows - mean.freedom.sum(axis=-1, keepdims=True)))
     cost = 0.5 * np.log1p(10 * curvature[..., 0])
     return Step(replace(experts.log_variance, coef=level), cost, np.ones_like(level))

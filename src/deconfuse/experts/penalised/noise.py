@@ -133,3 +133,17 @@ def _toggle(fitter: Fitter, run: Run, name: str, first: np.ndarray) -> Run:
     other = fitter.run(run.mixture.with_experts(**{name: first if absent else None}), 6)
     plain, rich = (run, other) if absent else (other, run)
     return rich if rich.score > plain.score + fitter.margin else plain
+
+
+def polish(fitter: Fitter, run: Run) -> Run:
+    """Decide again on each part of the noise model, now that no spare expert stands in for it."""
+    if "mean" in fitter.revised:
+        run = fitter.run(run.mixture, 4)
+        thin = fitter.run(run.mixture.with_experts(mean=terms.thinned(run.mixture.experts.mean)), 3)
+        # Terms that stand in for each other all look dispensable, and are not.
+        dropped = len(run.mixture.experts.mean.basis.terms) - len(thin.mixture.experts.mean.basis.terms)
+        run = thin if thin.score > run.score - fitter.margin - terms.KEEP * dropped else run
+    if fitter.revised:
+        run = fitter.settle(run.mixture)
+    run = choose_tails(fitter, choose_scale(fitter, run))
+    return fitter.note(choose_slopes(fitter, choose_intercepts(fitter, run)), "polish")

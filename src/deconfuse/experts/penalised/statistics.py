@@ -1,18 +1,53 @@
 """What one pass over some rows tells about a mixture, as sums that add up over chunks."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.core.rows import Floats
+from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised.effects import Effects, Groups
 from deconfuse.experts.penalised.experts import design
 from deconfuse.experts.penalised.surface import gram, pair_products, pairs_pay
 
-Statistics = dict[Any, Any]
+
+class _Additive:
+    def __add__(self, other: Self) -> Self:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*(None if ours is None else ours + theirs for ours, theirs in pairs))
+
+
+@dataclass(frozen=True)
+class Derivatives(_Additive):
+    """Of the expected log-likelihood in the coefficients of one surface: what a step of IRLS needs."""
+
+    gram: Floats  # (starts, domains, ..., size, size)
+    gradient: Floats  # (starts, domains, ..., size)
+
+
+@dataclass(frozen=True)
+class Statistics(_Additive):
+    """A part that the mixture lacks, or does not fit, has None."""
+
+    log_likelihood: Floats  # (starts,)
+    groups: Floats  # (starts, domains)
+    rows: Floats  # (starts, domains)
+    mean: Derivatives
+    log_variance: Derivatives | None
+    gate: Derivatives | None
+    tails: Floats | None  # (starts, domains, outputs, 1) the data's pull on the degrees of freedom
+    between: Floats | None  # (2, starts, 1, outputs, effects, effects) the effects' squares and variances
+
+    def domains(self, order: Ints) -> "Statistics":
+        parts = self.mean, self.log_variance, self.gate
+        mean, spread, gate = (p and Derivatives(p.gram[:, order], p.gradient[:, order]) for p in parts)
+        assert mean is not None
+        counts, tails = (self.groups[:, order], self.rows[:, order]), self.tails
+        tails = None if tails is None else tails[:, order]
+        return Statistics(self.log_likelihood, *counts, mean, spread, gate, tails, self.between)
 
 
 def collect(mixture: Mixture, chunk: Chunk, curved: bool = True) -> Statistics:
@@ -22,51 +57,51 @@ def collect(mixture: Mixture, chunk: Chunk, curved: bool = True) -> Statistics:
 def statistics(chunk: Chunk, mixture: Mixture, found: Expectation, curved: bool = True) -> Statistics:
     """Without `curved`, the gram of the means is its first entry alone."""
     experts, rows = mixture.experts, found.residuals
-    target, share = experts.target(chunk), chunk.counted(found.proba)
+    target, counted = experts.target(chunk), chunk.counted(found.proba)
     jacobian = chunk.remember(
         (experts.scale, "jacobian"), lambda: np.sum(target.log_slope * chunk.copies, dtype=float)
     )
-    totals: Statistics = {
-        "log_likelihood": found.log_likelihood @ chunk.weight + jacobian,
-        "groups": share.sum(axis=-1).astype(float),
-        "rows": (share @ chunk.mass).astype(float),
-    }
-    for name, surface in mixture.surfaces().items():
-        if (name == "gate" and surface.constant) or (name == "log_variance" and not experts.dispersed):
-            continue
-        gradient, curvature = slopes(name, chunk, mixture, found)
-        if surface.constant:
-            totals[name, "gradient"] = gradient.sum(axis=-1, keepdims=True).astype(float)
-            totals[name, "gram"] = _first_entry(curvature)
-        else:
-            columns = design(surface, chunk, name == "gate")
-            flat = gradient.reshape(-1, len(columns)) @ columns
-            totals[name, "gradient"] = flat.reshape(*gradient.shape[:-1], -1).astype(float)
-            if name == "mean" and not curved:
-                totals[name, "gram"] = _first_entry(curvature)
-                continue
-            products = None
-            if pairs_pay(columns, len(flat)):
-                products = chunk.remember((surface.basis, name, "pairs"), partial(pair_products, columns))
-            totals[name, "gram"] = gram(columns, curvature, products)
-    share = share[:, :, None]
+    mean, share = _derivatives("mean", chunk, mixture, found, curved), counted[:, :, None]
+    pulls = between = None
     if experts.tails is not None:
         squares = (rows.residual * rows.residual + target.rounding) * rows.precision
         tails = experts.tails.astype(chunk.dtype)
         pull = (tails + 1) * squares / (tails + squares) / tails - np.log1p(squares / tails)
-        totals["tails"] = (share * chunk.total(rows.inlier * pull)).sum(axis=-1, keepdims=True)
+        pulls = (share * chunk.total(rows.inlier * pull)).sum(axis=-1, keepdims=True)
     if (groups := experts.groups(chunk)) is not None and rows.effects is not None:
-        mean, covariance = rows.effects
-        moments = (
-            np.stack([mean[..., None, :] * mean[..., None, :, :], covariance]) * share[..., None, None, :]
-        )
-        totals["between"] = moments.sum(axis=(2, -1), dtype=float)[:, :, None]
+        effect, covariance = rows.effects
+        moments = np.stack([effect[..., None, :] * effect[..., None, :, :], covariance])
+        between = (moments * share[..., None, None, :]).sum(axis=(2, -1), dtype=float)[:, :, None]
         # The difference below can lose nearly all digits, so it is damped more than a plain sum.
-        totals["mean", "gram"] *= 1 + 1e3 * np.finfo(chunk.dtype).eps * np.eye(experts.mean.basis.size)
-        totals["mean", "gram"] -= _absorbed(
-            groups, rows.effects, design(experts.mean, chunk), rows.weight, share
-        )
-    return totals
+        damped = mean.gram * (1 + 1e3 * np.finfo(chunk.dtype).eps * np.eye(experts.mean.basis.size))
+        absorbed = _absorbed(groups, rows.effects, design(experts.mean, chunk), rows.weight, share)
+        mean = Derivatives(damped - absorbed, mean.gradient)
+    return Statistics(
+        found.log_likelihood @ chunk.weight + jacobian,
+        counted.sum(axis=-1).astype(float),
+        (counted @ chunk.mass).astype(float),
+        mean,
+        _derivatives("log_variance", chunk, mixture, found) if experts.dispersed else None,
+        None if mixture.gate.constant else _derivatives("gate", chunk, mixture, found),
+        pulls,
+        between,
+    )
+
+
+def _derivatives(
+    name: str, chunk: Chunk, mixture: Mixture, found: Expectation, curved: bool = True
+) -> Derivatives:
+    surface, (gradient, curvature) = mixture.surfaces()[name], slopes(name, chunk, mixture, found)
+    if surface.constant:
+        return Derivatives(_first_entry(curvature), gradient.sum(axis=-1, keepdims=True).astype(float))
+    columns = design(surface, chunk, name == "gate")
+    flat = gradient.reshape(-1, len(columns)) @ columns
+    gradient, products = flat.reshape(*gradient.shape[:-1], -1).astype(float), None
+    if not curved:
+        return Derivatives(_first_entry(curvature), gradient)
+    if pairs_pay(columns, len(flat)):
+        products = chunk.remember((surface.basis, name, "pairs"), partial(pair_products, columns))
+    return Derivatives(gram(columns, curvature, products), gradient)
 
 
 def slopes(name: str, chunk: Chunk, mixture: Mixture, found: Expectation) -> tuple[Floats, Floats]:

@@ -10,13 +10,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.folds import FOLDS, LEAST_GROUPS, digest
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import drawn, whole
 from deconfuse.core.settings import Settings
-from deconfuse.experts.scikit.experts import FOLDS, CrossFit, digest
+from deconfuse.experts.scikit.experts import CrossFit
 
-# With fewer groups than this, a fold could take all of a domain's, so rows are held out one by one.
-LEAST_GROUPS = 16
 # Fewer rows are repeated up to this many: estimators need neighbours, or a part to stop early on.
 LEAST_ROWS = 20
 

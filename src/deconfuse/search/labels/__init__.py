@@ -1,6 +1,1 @@
-"""The default solver for classification."""
-
-from deconfuse.search.labels.graph import LabelGraph, label_graph
-from deconfuse.search.labels.learner import fit
-
-__all__ = ["LabelGraph", "fit", "label_graph"]
+"""The learner of softmax experts, and its own moves."""

@@ -1,13 +1,11 @@
-"""Find the tasks in mixed labels: divide the labels by their graph, then split what groups show to differ."""
+"""Softmax experts: divide the labels by their graph, then split what groups show to differ."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from deconfuse.core.chunks import Chunk
-from deconfuse.core.numbering import by_share, pairs_in
-from deconfuse.core.rows import Ints, Rows
+from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import canonical, ranked
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.experts.categorical import subsampling
@@ -15,8 +13,10 @@ from deconfuse.experts.categorical.axes import Axes
 from deconfuse.experts.categorical.experts import Features
 from deconfuse.experts.categorical.finish import finish, mixture_of, rough_mixture
 from deconfuse.experts.categorical.validation import CrossValidation, Trial
-from deconfuse.experts.mixture import INTERRUPTED, Solution
+from deconfuse.experts.mixture import Solution
+from deconfuse.search.driver import search
 from deconfuse.search.labels import splits, starts
+from deconfuse.search.learner import Candidate, Final, Learner, Moves
 
 WAVES = 768  # more gain little on tables, and their principal axes take long to find
 # Two tasks of equal share that always disagree leave one model half right. Above this there is no such pair.
@@ -26,96 +26,82 @@ DOUBTFUL_ACCURACY = 0.6
 def fit(
     rows: Rows, sources: Ints, settings: Settings, progress: Progress | None = None, *, n_classes: int
 ) -> Solution:
-    report = progress or (lambda stage, done: None)
-    table, rng = canonical(rows), np.random.default_rng(settings.seed)
-    n_known = table.n_known
-    allowed = settings.allowed(n_known)
-
-    report("Fitting one classifier", 0.0)
-    features = Features.fit(table, ranked(table, sources), WAVES if settings.expert == "smooth" else 0, rng)
-    size = subsampling.search_rows(table, n_classes)
-    sampled = size < len(table)
-    data = subsampling.fair(table, subsampling.survey_rows(table, n_classes), rng)
-    choices = [Axes.fit(kind, data) for kind in features.choices()]
-    cv = CrossValidation(choices[-1].leading(n_classes), settings.max_iter, settings.seed, sampled=sampled)
-    single, graph = starts.survey(cv, n_classes)
-
-    trial = single
-    try:
-        report("Finding the tasks", 0.25)
-        trial = starts.first_domains(cv, single, graph, allowed)
-        grouped = graph.grouped and table.sizes is not None
-        if sampled and (grouped or len(data) > subsampling.LONG * size):
-            choices, cv, single, trial = _look_again(table, choices, cv, single, trial, rng)
-        reachable = allowed if grouped else (max(min(allowed), trial.n_domains),)
-        trial, tried = _grow(cv, trial, single, reachable, rng)
-
-        report("Fitting all rows", 0.6)
-        features, heads = finish(table, choices, cv, trial, settings, rng)
-    except KeyboardInterrupt:
-        if trial.n_domains < n_known:
-            raise
-        mixture, order = rough_mixture(choices[-1], cv, trial), by_share(cv.data, trial.members, trial.uses)
-        return Solution(mixture.domains(order), False, 0, notices=(INTERRUPTED,))
-    mixture = mixture_of(features, heads)
-    order = by_share(table, subsampling.inferred(table, mixture)[0] if sampled else trial.members, trial.uses)
-    return Solution(
-        mixture.domains(order),
-        heads.converged,
-        heads.n_iter,
-        selection=_selection(cv, tried if n_known else [single, *tried], table.copies.sum()),
-        duplicates=pairs_in(order, splits.agreeing(cv, trial)),
-        notices=() if grouped or n_known or max(allowed) == 1 else _notices(cv, trial, single),
-    )
+    return search(LabelLearner(rows, sources, settings, n_classes), progress)
 
 
-def _look_again(
-    table: Chunk,
-    choices: list[Axes],
-    cv: CrossValidation,
-    single: Trial,
-    trial: Trial,
-    rng: np.random.Generator,
-) -> tuple[list[Axes], CrossValidation, Trial, Trial]:
-    """All four on a new sample, with more of the groups that fit badly: a rare domain is among these."""
-    n_classes = single.uses.shape[1]
-    size = subsampling.search_rows(table, n_classes)
-    data, members = subsampling.telling(table, rough_mixture(choices[-1], cv, trial), size, rng)
-    choices = [axes.on(data) for axes in choices]
-    cv = replace(cv, data=choices[-1].leading(n_classes))
-    single = cv.blind().fit(single.uses, np.ones((1, len(data.weight))), single.penalty)
-    trial = single if trial.n_domains == 1 else cv.fit(trial.uses, members, trial.penalty)
-    return choices, cv, single, trial
+class LabelLearner(Learner[Trial]):
+    def __init__(self, rows: Rows, sources: Ints, settings: Settings, n_classes: int) -> None:
+        super().__init__(rows, settings)
+        self.table, self.rng, self.n_classes = (
+            canonical(rows),
+            np.random.default_rng(settings.seed),
+            n_classes,
+        )
+        table, n_waves = self.table, WAVES if settings.expert == "smooth" else 0
+        self.features = Features.fit(table, ranked(table, sources), n_waves, self.rng)
+        self.size = subsampling.search_rows(table, n_classes)
 
+    def explore(self, search: Moves[Trial]) -> None:
+        table, settings = self.table, self.settings
+        data = subsampling.fair(table, subsampling.survey_rows(table, self.n_classes), self.rng)
+        self.choices = [Axes.fit(kind, data) for kind in self.features.choices()]
+        self.data = self.choices[-1].leading(self.n_classes)
+        self.cv = CrossValidation(self.data, settings.max_iter, settings.seed, sampled=self.size < len(table))
+        self.single, graph = starts.survey(self.cv, self.n_classes)
+        self._offer(search, self.single)
+        self._offer(search, first := starts.first_domains(self.cv, self.single, graph, self.allowed))
+        self.grouped = graph.grouped and table.sizes is not None
+        if self.cv.sampled and (self.grouped or len(data) > subsampling.LONG * self.size):
+            self._offer(search, self._look_again(first))
+        if not self.grouped:
+            self.most = first.n_domains
 
-def _grow(
-    cv: CrossValidation, trial: Trial, single: Trial, allowed: tuple[int, ...], rng: np.random.Generator
-) -> tuple[Trial, list[Trial]]:
-    """Split domains while that finds a conflict, or while more are asked for. Also returns what was tried."""
-    tried, chosen = [trial], trial
-    while trial.n_domains < max(allowed):
-        forced = trial.n_domains not in allowed
-        candidates = sorted(splits.splits(cv, trial, forced, rng), key=cv.score, reverse=True)
-        sound = next((c for c in candidates if splits.is_sound(cv, c, trial, single)), None)
-        tried.append(sound or candidates[0])
-        if sound is None and not forced:
-            break
-        trial = tried[-1]
-        if trial.n_domains in allowed and (sound or trial.n_domains == min(allowed)):
-            chosen = trial
-    return chosen, tried
+    def fit(self, responsibilities: Floats) -> Candidate[Trial]:
+        uses = self.single.uses.repeat(len(responsibilities), axis=0)
+        return self._candidate(splits.trimmed(self.cv, self.cv.fit(uses, responsibilities)))
 
+    def splits(self, candidate: Candidate[Trial]) -> Iterator[Candidate[Trial]]:
+        forced = candidate.n_domains not in self.allowed
+        return map(self._candidate, splits.splits(self.cv, candidate.fit, forced, self.rng))
 
-def _selection(cv: CrossValidation, tried: list[Trial], n_rows: float) -> list[dict[str, Any]]:
-    by_count = {trial.n_domains: trial for trial in tried}
-    return [
-        {
-            "n_domains": count,
-            "held_out_log_likelihood": cv.score(trial) * float(n_rows),
-            "conflicting": not splits.agreeing(cv, trial),
-        }
-        for count, trial in sorted(by_count.items())
-    ]
+    def improves(self, more: Candidate[Trial], fewer: Candidate[Trial]) -> bool:
+        return splits.improves(self.cv, more.fit, fewer.fit, self.single)
+
+    def finish(self, candidate: Candidate[Trial], report: Progress) -> Final:
+        cv, table, trial = self.cv, self.table, candidate.fit
+        features, heads = finish(table, self.choices, cv, trial, self.settings, self.rng)
+        mixture = mixture_of(features, heads)
+        members = subsampling.inferred(table, mixture)[0] if cv.sampled else trial.members
+        told = self.grouped or self.n_known or max(self.allowed) == 1
+        notices = () if told else _notices(cv, trial, self.single)
+        return Final(mixture, table.to_rows(members) @ table.copies, heads.converged, heads.n_iter, notices)
+
+    def so_far(self, candidate: Candidate[Trial] | None) -> Final | None:
+        if candidate is None or candidate.n_domains < self.n_known:
+            return None
+        rows = self.data.to_rows(candidate.responsibilities) @ self.data.copies
+        return Final(rough_mixture(self.choices[-1], self.cv, candidate.fit), rows)
+
+    def _offer(self, search: Moves[Trial], first: Trial) -> None:
+        """Start afresh from these domains, beside one classifier where that is a possible finding."""
+        rival = [self._candidate(self.single)] if first is not self.single and not self.n_known else []
+        search.candidates[:] = [*rival, replace(self._candidate(first), vouched=True)]
+
+    def _look_again(self, first: Trial) -> Trial:
+        """Move to a new sample, with more of the groups that fit badly: a rare domain is among these."""
+        rough, single = rough_mixture(self.choices[-1], self.cv, first), self.single
+        data, members = subsampling.telling(self.table, rough, self.size, self.rng)
+        choices = [axes.on(data) for axes in self.choices]
+        cv = replace(self.cv, data=choices[-1].leading(self.n_classes))
+        single = cv.blind().fit(single.uses, np.ones((1, len(data.weight))), single.penalty)
+        first = single if first.n_domains == 1 else cv.fit(first.uses, members, first.penalty)
+        self.choices, self.cv, self.data, self.single = choices, cv, cv.data, single
+        return first
+
+    def _candidate(self, trial: Trial) -> Candidate[Trial]:
+        score = self.cv.score(trial) * float(self.data.copies.sum())
+        agreeing = self.data.mergeable(splits.agreeing(self.cv, trial))
+        return Candidate(trial, trial.members, score, score, 0, agreeing)
 
 
 def _notices(cv: CrossValidation, trial: Trial, single: Trial) -> tuple[str, ...]:

@@ -46,12 +46,11 @@ def splits(cv: CrossValidation, trial: Trial, forced: bool, rng: np.random.Gener
         yield trimmed(cv, best) if forced or cv.score(best) > cv.score(trial) else best
 
 
-def is_sound(cv: CrossValidation, more: Trial, fewer: Trial, single: Trial) -> bool:
-    """Whether a split predicts held-out rows better, and by a conflict."""
-    conflicting = len(agreeing(cv, more)) <= len(agreeing(cv, fewer))
-    if not (_gains(cv, more, fewer) and conflicting) or _follows_inputs(cv, more, single):
+def improves(cv: CrossValidation, more: Trial, fewer: Trial, single: Trial) -> bool:
+    """Whether a split predicts held-out rows better, and not by cutting the inputs into regions."""
+    if not _gains(cv, more, fewer) or _follows_inputs(cv, more, single):
         return False
-    if not cv.sampled or (more.penalty[:-1] >= fewer.penalty).all():
+    if not cv.sampled or more.n_domains > fewer.n_domains + 1 or (more.penalty[:-1] >= fewer.penalty).all():
         return True
     # On the one fold of a sample, tuning can stop early. What the split gains by going on is not its own.
     return _gains(cv, more, cv.fit(fewer.uses, fewer.members, more.penalty[:-1], tune=False))

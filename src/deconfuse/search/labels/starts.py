@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats
 from deconfuse.experts.categorical.heads import LEAST_STRAY, infer, labels_of
 from deconfuse.experts.categorical.validation import PENALTY_STEP, CrossValidation, Trial
@@ -59,11 +59,10 @@ def _with_known(data: Chunk, uses: np.ndarray, most: int) -> np.ndarray:
         [np.bincount(labels, data.copies * (known == k), uses.shape[1]) for k in range(known.max() + 1)]
     )
     cover = (counts + LEAST_STRAY) @ uses.T
-    sets = cover.argmax(axis=1)
     # Where they fit equally, known domains take different sets.
-    domains, matched = linear_sum_assignment(cover, maximize=True)
-    fits = (2 * cover[domains, matched] > cover[domains].max(axis=1)) | ~counts[domains].any(axis=1)
-    sets[domains[fits]] = matched[fits]
+    matched = matching(cover)
+    fits = (2 * cover[np.arange(len(cover)), matched] > cover.max(axis=1)) | ~counts.any(axis=1)
+    sets = np.where(fits & (matched >= 0), matched, cover.argmax(axis=1))
     joined = np.vstack([uses[sets] | (counts > 0), np.delete(uses, sets, axis=0)])
     return joined[:most] | joined[most:].any(axis=0)
 

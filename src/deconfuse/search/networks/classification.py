@@ -15,14 +15,16 @@ from deconfuse.core.chunks import Chunk
 from deconfuse.core.devices import seeded
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import Progress, Settings
+from deconfuse.experts.categorical.validation import Trial
 from deconfuse.experts.mixture import Solution
 from deconfuse.experts.networks.batches import Batch
-from deconfuse.experts.networks.conclusion import uninterrupted
 from deconfuse.experts.networks.experts import FOREIGN, STRAY, NetworkExperts, Networks, log_softmax
 from deconfuse.experts.networks.holdout import deal, long_enough, part
-from deconfuse.experts.networks.online_em import Membership
+from deconfuse.experts.networks.online_em import OnlineEM
 from deconfuse.experts.networks.trainer import LEAST_EPOCHS, Schedule, Trainer, epochs_for
-from deconfuse.search import labels
+from deconfuse.search.driver import search
+from deconfuse.search.labels.learner import LabelLearner
+from deconfuse.search.learner import Candidate, Final
 from deconfuse.training import Recipe
 
 SCHEDULE = Schedule(steps=1_000, rate=0.01)
@@ -43,55 +45,61 @@ class Survey(NamedTuple):
     score: float
 
 
-class Finding(NamedTuple):
-    solution: Solution  # of the search for labels
-    uses: np.ndarray  # (tasks, classes)
-    members: Floats  # (rows, tasks)
-    epochs: float  # that the last network is to be trained for
-
-
 def fit(rows: Rows, sources: Ints, settings: Settings, progress: Progress | None, recipe: Recipe) -> Solution:
-    report = progress or (lambda stage, done: None)
     with seeded(recipe.seed, recipe.device):
-        report("Finding the tasks", 0.0)
-        finding = find(rows, sources, settings, recipe)
-        return train(rows, finding, recipe, lambda stage, done: report(stage, 0.2 + 0.8 * done))
+        return search(ClassifierLearner(rows, sources, settings, recipe), progress)
 
 
-def find(rows: Rows, sources: Ints, settings: Settings, recipe: Recipe) -> Finding:
-    assert recipe.n_classes is not None
-    fold, brief, full = deal(rows, recipe), epochs_for(SURVEY_STEPS, rows), _full_epochs(rows, recipe)
-    brief = min(brief, SURVEY_EPOCHS if recipe.image_shape else brief, recipe.epochs or brief)
-    survey, length = long_enough(
-        lambda length: _survey(rows, fold, replace(recipe, epochs=length * brief)), lambda s: s.score
-    )
-    held = fold >= 0
-    log_proba = np.empty((len(fold), recipe.n_classes))
-    log_proba[held], log_proba[~held] = survey.log_proba, _log_proba(survey.networks, rows, ~held, 0)
-    inputs = rows.x
-    if recipe.image_shape:
-        # From single rows only the label graph finds tasks, and pixels would merely blur its probabilities.
-        alone = rows.group is None and rows.known is None
-        inputs = np.empty((len(fold), 0)) if alone else _thumbnails(rows.x.reshape(-1, *recipe.image_shape))
-        sources = np.zeros(inputs.shape[1], np.intp)
-        settings = replace(settings, expert="linear") if alone else settings
-    view = replace(rows, x=np.hstack([inputs, log_proba]))
-    sources = np.r_[sources, np.full(recipe.n_classes, sources.max(initial=-1) + 1)]
-    found = uninterrupted(labels.fit(part(view, held), sources, settings, n_classes=recipe.n_classes))
+class ClassifierLearner(LabelLearner):
+    search_share = 0.2
 
-    members = found.mixture.posterior(view).proba
-    uses = np.array([np.isin(range(recipe.n_classes), own) for own in found.mixture.describe()["classes"]])
-    # A label too rare to be held out goes where its rows do.
-    counts = np.array([np.bincount(rows.y[:, 0].astype(int), m, recipe.n_classes) for m in members.T])
-    uses[counts.argmax(axis=0), np.arange(recipe.n_classes)] |= ~uses.any(axis=0) & counts.any(axis=0)
-    return Finding(found, uses, members, recipe.epochs or (full if length == 1 else length * brief))
+    def __init__(self, rows: Rows, sources: Ints, settings: Settings, recipe: Recipe) -> None:
+        assert recipe.n_classes is not None
+        fold, brief, full = deal(rows, recipe), epochs_for(SURVEY_STEPS, rows), _full_epochs(rows, recipe)
+        brief = min(brief, SURVEY_EPOCHS if recipe.image_shape else brief, recipe.epochs or brief)
+        survey, length = long_enough(
+            lambda length: _survey(rows, fold, replace(recipe, epochs=length * brief)), lambda s: s.score
+        )
+        held = fold >= 0
+        log_proba = np.empty((len(fold), recipe.n_classes))
+        log_proba[held], log_proba[~held] = survey.log_proba, _log_proba(survey.networks, rows, ~held, 0)
+        inputs = rows.x
+        if recipe.image_shape:
+            # From single rows only the label graph finds tasks, and pixels would only blur its probabilities.
+            alone = rows.group is None and rows.known is None
+            inputs = rows.x[:, :0] if alone else _thumbnails(rows.x.reshape(-1, *recipe.image_shape))
+            sources = np.zeros(inputs.shape[1], np.intp)
+            settings = replace(settings, expert="linear") if alone else settings
+        self.view = replace(rows, x=np.hstack([inputs, log_proba]))
+        sources = np.r_[sources, np.full(recipe.n_classes, sources.max(initial=-1) + 1)]
+        super().__init__(part(self.view, held), sources, settings, recipe.n_classes)
+        self.rows, self.recipe = (
+            rows,
+            _plain(recipe, 1, recipe.epochs or (full if length == 1 else length * brief)),
+        )
+        self.training: tuple[OnlineEM, np.ndarray] | None = None
+
+    def finish(self, candidate: Candidate[Trial], report: Progress) -> Final:
+        found, rows = super().finish(candidate, report), self.rows
+        members, uses = found.mixture.posterior(self.view).proba, found.mixture.experts.uses[0].copy()
+        # A label too rare to be held out goes where its rows do.
+        counts = np.array([np.bincount(rows.y[:, 0].astype(int), m, self.n_classes) for m in members.T])
+        uses[counts.argmax(axis=0), np.arange(self.n_classes)] |= ~uses.any(axis=0) & counts.any(axis=0)
+        trainer = Trainer(rows, self.recipe, report, SCHEDULE, int(uses.sum()))
+        self.training = OnlineEM(trainer, len(uses), members), uses
+        _train(*self.training)
+        return replace(_final(*self.training), notices=found.notices)
+
+    def so_far(self, candidate: Candidate[Trial] | None) -> Final | None:
+        return self.training and _final(*self.training)
 
 
-def train(rows: Rows, finding: Finding, recipe: Recipe, progress: Progress | None = None) -> Solution:
-    uses = finding.uses
-    heads = (np.cumsum(uses).reshape(uses.shape) - 1).clip(0)
-    trainer = Trainer(rows, _plain(recipe, 1, finding.epochs), progress, SCHEDULE, int(uses.sum()))
-    membership = Membership(trainer, len(uses), finding.members)
+def _heads(uses: np.ndarray) -> Ints:
+    return (np.cumsum(uses).reshape(uses.shape) - 1).clip(0)
+
+
+def _train(em: OnlineEM, uses: np.ndarray) -> None:
+    trainer, heads = em.trainer, _heads(uses)
     own, outputs_of = torch.tensor(uses, device=trainer.device), torch.tensor(heads, device=trainer.device)
     stray = torch.tensor(np.log(STRAY / uses.shape[1]).item(), device=trainer.device)
 
@@ -101,16 +109,20 @@ def train(rows: Rows, finding: Finding, recipe: Recipe, progress: Progress | Non
             losses, mine = trainer.coding.loss(logits, step.y), own[:, step.y.argmax(dim=1)]
             trainer.watch(own_losses := losses * mine)
             log_proba = torch.logaddexp(np.log1p(-STRAY).item() - losses.detach(), stray)
-            members = step.to_rows(membership.infer(step, step.total(log_proba)))
+            members = step.to_rows(em.infer(step, step.total(log_proba)))
             return (own_losses * members.float()).sum(dim=0, keepdim=True)
 
         trainer.experts.learn(step.x, loss, step.row_weight[None], step.rate)
 
-    with trainer.until_interrupted():
-        for step in trainer.steps():
-            train_on(step)
-    experts = NetworkExperts(trainer.trained(), np.empty((1, len(uses), 0)), uses[None], heads[None])
-    return membership.conclude(experts, finding.solution)
+    for step in trainer.steps():
+        train_on(step)
+
+
+def _final(em: OnlineEM, uses: np.ndarray) -> Final:
+    experts = NetworkExperts(
+        em.trainer.trained(), np.empty((1, len(uses), 0)), uses[None], _heads(uses)[None]
+    )
+    return Final(*em.conclude(experts), em.trainer.epochs_done)
 
 
 def _full_epochs(rows: Rows, recipe: Recipe) -> float:

@@ -13,7 +13,7 @@ from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.fitter import Fitter, Record, one_hot
 from deconfuse.experts.penalised.surface import Surface
-from deconfuse.search.penalised.choose import Rung
+from deconfuse.search import conflict
 from deconfuse.search.penalised.explore import explore
 
 # Fewer stray rows than this show no function.
@@ -22,22 +22,11 @@ LEAST_STRAYS = 30
 NOISE_SHAPING = 0.3
 
 
-def weigh_branches(fitter: Fitter, single: Run, chosen: Rung) -> tuple[Fitter, Rung]:
-    """A trunk with branches where that does nearly as well as `chosen`, and the bench to go on with."""
-    data, settings = fitter.data, fitter.settings
-    if settings.family == settings.gate == "auto" and data.sizes is None and data.known is None:
-        fixed, tree = _grow_branches(fitter, single)
-        allowed = tree.count > 1 and tree.count in (settings.n_domains or [tree.count])
-        if allowed and tree.run.score > chosen.run.score - NOISE_SHAPING * data.copies.sum():
-            return fixed, tree
-    return fitter.enriched(), chosen
-
-
-def _grow_branches(fitter: Fitter, single: Run) -> tuple[Fitter, Rung]:
+def grow_branches(fitter: Fitter, single: Run) -> tuple[Fitter, Run]:
     rich = fitter.enriched()
-    rung = Rung.of(rich, fitter.note(rich.settle(single.mixture, rounds=8), "trunk"))
+    trunk = fitter.note(rich.settle(single.mixture, rounds=8), "trunk")
     fixed = rich.freezing("gate")
-    while (strays := np.flatnonzero(rung.run.inlier[0].min(axis=0) < 0.5)).size >= LEAST_STRAYS:
+    while (strays := np.flatnonzero(trunk.inlier[0].min(axis=0) < 0.5)).size >= LEAST_STRAYS:
         among = replace(fitter, data=fitter.data.take(strays), record=Record())
         found = explore(among, among.settle(_cleared(single.mixture, [0])), 4)
         level = found.mixture.experts.level[0, :, :, 0].mean(axis=1) / 2
@@ -46,11 +35,11 @@ def _grow_branches(fitter: Fitter, single: Run) -> tuple[Fitter, Rung]:
         if tightness[best] < 0:  # noisier than the trunk: scatter, and no function
             break
         rows = strays[found.proba[0, best] * found.inlier[0].min(axis=0) > 0.5]
-        grown = Rung.of(fixed, fitter.note(fixed.settle(_with_branch(rich, rung.run, rows)), "branch"))
-        if grown.agreeing:
+        grown = fitter.note(fixed.settle(_with_branch(rich, trunk, rows)), "branch")
+        if conflict.agreeing(fitter.data, grown):
             break
-        rung = grown
-    return fixed, rung
+        trunk = grown
+    return fixed, trunk
 
 
 def _with_branch(fitter: Fitter, run: Run, rows: np.ndarray) -> Mixture:

@@ -174,3 +174,24 @@ def _improve(fitter: Fitter, run: Run, most: int) -> Run:
             break
         run = _prune(fitter, _grow(fitter, run, most))
     return run
+
+
+def add_one(fitter: Fitter, lower: Run) -> Run:
+    """One more domain, whether or not the data ask for it."""
+    count = lower.mixture.n_domains
+    run = moves.split(fitter, lower, count + 1, force=True)
+    if fitter.settings.expert == "linear" and fitter.sampled and not fitter.brief:
+        # The highest maximum of a sample is often a sliver of rows that lie close by chance.
+        run = max(run, best_start(fitter, lower, count + 1), key=lambda run: run.log_likelihood[0])
+    elif fitter.settings.expert == "linear":
+        # Lines end at a maximum of the likelihood, which a further domain must never lower.
+        top, run = (fitter.maximise(start.mixture) for start in (lower, run))
+        if fitter.settings.family != "auto" and not fitter.brief:
+            rival = fitter.maximise(moves.likeliest(fitter, lower, count + 1))
+            run = max(run, rival, key=lambda run: run.log_likelihood[0])
+        if run.log_likelihood[0] < top.log_likelihood[0]:
+            largest = int(top.rows[0].argmax())
+            twins = top.mixture.domains([*range(count), largest])
+            halved = np.isin(np.arange(count + 1), [largest, count]) * np.log(0.5)
+            run = fitter.maximise(replace(twins, gate=twins.gate.shifted(halved)))
+    return fitter.note(run, "force")

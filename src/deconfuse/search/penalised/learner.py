@@ -1,28 +1,29 @@
-"""The default solver: explore with more domains than needed, then merge those that do not conflict."""
+"""Linear and smooth experts: explore with more domains than needed, and let the driver merge them."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from deconfuse.core.chunks import Source
-from deconfuse.core.numbering import pairs_in
-from deconfuse.core.rows import Ints, Rows
+from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.core.threads import one_blas_thread
-from deconfuse.experts.mixture import INTERRUPTED, Solution
+from deconfuse.experts.mixture import Solution
 from deconfuse.experts.penalised import noise
 from deconfuse.experts.penalised.em import Run
-from deconfuse.experts.penalised.finish import Data, finish, numbering, solution
+from deconfuse.experts.penalised.finish import Data, finish, with_errors
 from deconfuse.experts.penalised.fitter import Fitter, better
 from deconfuse.experts.penalised.scale import has_bound
 from deconfuse.experts.penalised.start import fit_one, with_gate
-from deconfuse.search.criteria import criteria
+from deconfuse.search import conflict
+from deconfuse.search.driver import search
+from deconfuse.search.learner import Candidate, Final, Learner, Moves
 from deconfuse.search.penalised import moves
-from deconfuse.search.penalised.branches import weigh_branches
-from deconfuse.search.penalised.choose import Rung, above, below, descend, polish
-from deconfuse.search.penalised.explore import explore
+from deconfuse.search.penalised.branches import NOISE_SHAPING, grow_branches
+from deconfuse.search.penalised.explore import add_one, explore
 from deconfuse.search.penalised.random_starts import QUORUM, best_start
 from deconfuse.search.penalised.rethread import rethread
 
@@ -30,6 +31,14 @@ from deconfuse.search.penalised.rethread import rethread
 FIRST_LIMIT = 8
 # Before one function is the finding, this many layers are tried: enough to part a dozen parallel ones.
 LAYERS = 20
+
+
+class Fitted(NamedTuple):
+    fitter: Fitter  # with which to go on
+    run: Run
+
+
+Penalised = Candidate[Fitted]
 
 
 def fit(
@@ -40,148 +49,138 @@ def fit(
     everything: Source | None = None,
 ) -> Solution:
     """With `everything`, the search works on `rows`, which are a fair part of it, and the fit ends on all."""
-    report = progress or (lambda stage, done: None)
     with one_blas_thread():
-        report("Fitting one function", 0.0)
-        data = Data.of(rows, settings, everything)
-        fitter, single = fit_one(data.discounted, sources, settings)
-        try:
-            return _solve(data, sources, fitter, single, report)
-        except KeyboardInterrupt:
-            run = fitter.record.best or single
-            return Solution(
-                run.mixture.domains(numbering(run, fitter.n_known)), False, 0, notices=(INTERRUPTED,)
+        return search(PenalisedLearner(rows, sources, settings, everything), progress)
+
+
+class PenalisedLearner(Learner[Fitted]):
+    tabulates = True
+
+    def __init__(self, rows: Rows, sources: Ints, settings: Settings, everything: Source | None) -> None:
+        super().__init__(rows, settings)
+        self.sources, self.whole = sources, Data.of(rows, settings, everything)
+        self.fitter, self.single = fit_one(self.whole.discounted, sources, settings)
+        self.data = self.fitter.data
+
+    def fit(self, responsibilities: Floats) -> Penalised:
+        blank = moves.loosened(self.single.mixture.domains([0] * len(responsibilities)))
+        start = self.fitter.restart(blank, responsibilities[None], self.single.inlier[0])
+        return self._enriched(self.fitter.settle(start))
+
+    def explore(self, search: Moves[Fitted]) -> None:
+        fitter, single, settings = self.fitter, self.single, self.settings
+        if settings.expert == "linear" and len(self.allowed) == 1 and self._random_starts(search):
+            return
+        most, run = max(FIRST_LIMIT, min(self.allowed) + 2), single
+        while True:
+            run = explore(fitter, run, most)
+            count = search.descend(self._enriched(run)).n_domains
+            if run.mixture.n_domains < most or count < most - 2 or most >= max(self.allowed):
+                break
+            most *= 2
+        if count == 1 and single.mixture.n_domains == 1:
+            if run.mixture.n_domains > 1:
+                # What is left after merging can be worse than the function that was never split.
+                search.offer(self._enriched(single))
+            layered = fitter.note(moves.layer(fitter, single, LAYERS), "layer")
+            if layered.score > run.score + fitter.margin:
+                count = search.descend(self._enriched(explore(fitter, layered, MAX_DOMAINS))).n_domains
+        if count < min(self.allowed):
+            del search.candidates[:-1]  # only growing from here keeps the likelihood from falling
+        plain = settings.family == settings.gate == "auto" and self.data.sizes is self.data.known is None
+        if run.mixture.n_domains > count + 1 and plain:
+            tree = _candidate(*grow_branches(fitter, single))
+            if tree.n_domains > 1 and tree.n_domains in self.allowed and self.improves(tree, search.choice()):
+                search.candidates[:] = [tree]
+
+    def splits(self, candidate: Penalised) -> Iterator[Penalised]:
+        fitter, run = candidate.fit
+        yield _candidate(fitter := replace(fitter, frozen=()), add_one(fitter, run))
+
+    def merge(self, candidate: Penalised) -> Penalised:
+        fitter, run = candidate.fit
+        fitter = replace(fitter, frozen=())
+        if candidate.agreeing:
+            run = moves.merge(fitter, run, *candidate.agreeing[0])
+        else:
+            run = fitter.settle(moves.drop(fitter, run).mixture, rounds=2)
+        if self.settings.expert == "linear" and not (fitter.searching or fitter.brief):
+            run = better(run, best_start(fitter, run, run.mixture.n_domains))
+        return _candidate(fitter, fitter.note(run, "merge"))
+
+    def refine(self, candidate: Penalised) -> Penalised:
+        (old, run), settings, data = candidate.fit, self.settings, self.data
+        if candidate.n_domains == 1 and settings.family == "auto" and has_bound(data.y[0], data.copies):
+            # A free noise model would close in on the pile, and pull the one curve away from the other rows.
+            plain, run = fit_one(self.whole.discounted, self.sources, replace(settings, family="gaussian"))
+            old = replace(plain.enriched(), record=old.record)
+        fitter = self._thorough(old)
+        run = noise.polish(fitter, run if old.searching else fitter.settle(run.mixture))
+        if settings.n_domains is None and settings.criterion == "conflict":
+            # Its neighbours only explain the choice, so they get no new terms and few starts.
+            fitter = replace(fitter, revised=(), settings=replace(fitter.settings, n_init=3), brief=True)
+        return _candidate(fitter, run, candidate.agreeing if old.searching else None)
+
+    def improves(self, more: Penalised, fewer: Penalised) -> bool:
+        return _favoured(more) > _favoured(fewer) + self.fitter.margin
+
+    def finish(self, candidate: Penalised, report: Progress) -> Final:
+        fitter, run, whole = self._thorough(candidate.fit.fitter), candidate.fit.run, self.whole
+        if len(whole.pool) > len(self.data) and (fitter.revised or whole.everything is not None):
+            fitter = replace(fitter, data=replace(whole.discounted, dtype=np.float32))
+            run = (
+                fitter.settle(run.mixture, rounds=2, steps=3)
+                if fitter.revised
+                else fitter.run(run.mixture, 3)
             )
+        run = finish(whole, noise.sharpen(fitter, run).mixture, fitter.settings, fitter.frozen)
+        # Curves are finished on discounted weights, and the figures are of the rows as given.
+        factor = 1 if whole.everything is not None else whole.pool.copies.sum() / run.rows.sum()
+        return Final(
+            run.mixture,
+            factor * run.rows[0],
+            run.converged and not fitter.record.cut_short,
+            run.n_iter,
+            totals=(factor * run.log_likelihood[0], run.n_parameters[0]),
+            starts=fitter.agreement(candidate.n_domains),
+            numbered=partial(with_errors, whole, run, fitter.settings),
+        )
+
+    def so_far(self, candidate: Penalised | None) -> Final:
+        run = candidate.fit.run if candidate else self.fitter.record.best or self.single
+        return Final(run.mixture, run.rows[0])
+
+    def _thorough(self, fitter: Fitter) -> Fitter:
+        settings = replace(fitter.settings, n_init=self.settings.n_init)
+        full = replace(fitter, settings=settings, searching=False, brief=False).enriched()
+        return full.freezing("gate") if fitter.frozen else full
+
+    def _random_starts(self, search: Moves[Fitted]) -> bool:
+        """Straight lines have few local optima, so starts that agree on conflicting domains are sure."""
+        fitter, count = self.fitter, self.allowed[0]
+        own = replace(fitter, rng=np.random.default_rng(self.settings.seed + 1))
+        run, straight = best_start(own, self.single, count), fitter.straight(self.single)
+        found = search.offer(self._enriched(run if straight else rethread(own, run)))
+        return (
+            straight
+            and fitter.agreement(count)[0] >= min(QUORUM, self.settings.n_init)
+            and not found.agreeing
+        )
+
+    def _enriched(self, run: Run) -> Penalised:
+        rich, gate = self.fitter.enriched(), self.settings.gate
+        if rich.revised or not isinstance(gate, str):
+            run = rich.settle(with_gate(run.mixture, gate))
+        return _candidate(rich, rich.note(noise.choose_slopes(rich, noise.choose_tails(rich, run)), "enrich"))
 
 
-def _solve(data: Data, sources: Ints, fitter: Fitter, single: Run, report: Progress) -> Solution:
-    settings = fitter.settings
-    report("Searching for more", 0.1)
-    fitter, chosen = _search(fitter, single)
-    if chosen.count == 1 and settings.family == "auto" and has_bound(fitter.data.y[0], fitter.data.copies):
-        # A free noise model would close in on the pile, and pull the one curve away from the other rows.
-        settings = replace(settings, family="gaussian")
-        plain, single = fit_one(data.discounted, sources, settings)
-        fitter, chosen = replace(plain.enriched(), record=fitter.record), Rung(single, [])
-    report("Choosing the noise and the number of functions", 0.6)
-    fitter = replace(fitter, searching=False)
-    run = polish(fitter, chosen.run)
-    chosen, fitter.record.best = replace(chosen, run=run), run
-    rungs = _ladder(fitter, chosen)
-    while (more := rungs.get(chosen.count + 1)) and _deserves(fitter, more, chosen):
-        more = Rung.of(fitter, polish(fitter, fitter.settle(more.run.mixture)))
-        rungs[more.count] = more
-        if not _deserves(fitter, more, chosen):
-            break
-        chosen, rungs = more, _ladder(fitter, more)
-
-    report("Fitting all rows", 0.8)
-    compared = settings.n_domains is not None or settings.criterion != "conflict"
-    finals = {k: _finish(data, fitter, rung.run) for k, rung in rungs.items() if compared or rung is chosen}
-    selection = [_row(data, fitter, rung, chosen, finals) for rung in rungs.values()]
-    if settings.criterion != "conflict":
-        chosen = rungs[min(selection, key=lambda row: row[settings.criterion])["n_domains"]]
-    final = finals[chosen.count]
-    order = numbering(final, fitter.n_known)
-    duplicates = pairs_in(order, [(pair.a, pair.b) for pair in chosen.agreeing])
-    final = replace(final, converged=final.converged and not fitter.record.cut_short)
-    starts = fitter.agreement(chosen.count)
-    return solution(data, final, order, settings, selection=selection, duplicates=duplicates, starts=starts)
+def _candidate(fitter: Fitter, run: Run, agreeing: list[tuple[int, int]] | None = None) -> Penalised:
+    agreeing = conflict.agreeing(fitter.data, run) if agreeing is None else agreeing
+    figures = float(run.log_likelihood[0]), run.score, float(run.n_parameters[0])
+    return Candidate(Fitted(fitter, run), run.proba[0], *figures, agreeing)
 
 
-def _deserves(fitter: Fitter, more: Rung, chosen: Rung) -> bool:
-    return not (more.agreeing or fitter.frozen) and more.run.score > chosen.run.score + fitter.margin
-
-
-def _search(fitter: Fitter, single: Run) -> tuple[Fitter, Rung]:
-    """The fit whose domains all conflict, or the nearest that is allowed, and the bench to go on with."""
-    settings, rivals = fitter.settings, []
-    allowed = settings.allowed(fitter.n_known)
-    if settings.expert == "linear" and len(allowed) == 1:
-        rival, sure = _from_random_starts(fitter, single, allowed[0])
-        if sure:
-            return fitter.enriched(), rival
-        rivals.append(rival)
-    run, chosen = _from_exploring(fitter, single, allowed)
-    rich = fitter.enriched()
-    if run.mixture.n_domains > chosen.count + 1:
-        rich, chosen = weigh_branches(fitter, single, chosen)
-    if chosen.count >= min(allowed):
-        return rich, max([chosen, *rivals], key=lambda rung: rung.run.score)
-    while chosen.count < min(allowed):
-        chosen = above(rich, chosen)
-    return rich, chosen
-
-
-def _from_random_starts(fitter: Fitter, single: Run, count: int) -> tuple[Rung, bool]:
-    """Straight lines have few local optima, so starts that agree on conflicting domains are sure."""
-    own = replace(fitter, rng=np.random.default_rng(fitter.settings.seed + 1))
-    run, straight = best_start(own, single, count), fitter.straight(single)
-    rung = _enriched(fitter, run if straight else rethread(own, run))
-    agreed = fitter.agreement(count)[0] >= min(QUORUM, fitter.settings.n_init)
-    return rung, straight and agreed and not rung.agreeing
-
-
-def _from_exploring(fitter: Fitter, single: Run, allowed: Collection[int]) -> tuple[Run, Rung]:
-    """The fit with the highest evidence, and what merging leaves of it."""
-    most, run, rich = max(FIRST_LIMIT, min(allowed) + 2), single, fitter.enriched()
-    while True:
-        run = explore(fitter, run, most)
-        chosen = descend(rich, _enriched(fitter, run), allowed)
-        if run.mixture.n_domains < most or chosen.count < most - 2 or most >= max(allowed):
-            break
-        most *= 2
-    if chosen.count == 1 and single.mixture.n_domains == 1:
-        if run.mixture.n_domains > 1:
-            # What is left after merging can be worse than the function that was never split.
-            chosen = max(chosen, _enriched(fitter, single), key=lambda rung: rung.run.score)
-        layered = fitter.note(moves.layer(fitter, single, LAYERS), "layer")
-        if layered.score > run.score + fitter.margin:
-            chosen = descend(rich, _enriched(fitter, explore(fitter, layered, MAX_DOMAINS)), allowed)
-    return run, chosen
-
-
-def _enriched(fitter: Fitter, run: Run) -> Rung:
-    rich, gate = fitter.enriched(), fitter.settings.gate
-    if rich.revised or not isinstance(gate, str):
-        run = rich.settle(with_gate(run.mixture, gate))
-    return Rung.of(rich, fitter.note(noise.choose_slopes(rich, noise.choose_tails(rich, run)), "enrich"))
-
-
-def _ladder(fitter: Fitter, chosen: Rung) -> dict[int, Rung]:
-    """A fit for each number of domains that is asked for, or else for each up to one past the chosen."""
-    settings, rungs = fitter.settings, {chosen.count: chosen}
-    # Beside a frozen gate, a further expert would only go back to shaping the noise.
-    beyond = 3 if settings.criterion != "conflict" else 0 if fitter.frozen else 1
-    wanted = settings.n_domains or range(max(fitter.n_known, 1), min(chosen.count + beyond, MAX_DOMAINS) + 1)
-    if settings.n_domains is None and settings.criterion == "conflict":
-        # These fits only explain the choice, so they get no new terms and few starts.
-        fitter = replace(fitter, revised=(), frozen=(), settings=replace(settings, n_init=3), brief=True)
-    for count in range(chosen.count - 1, min(wanted) - 1, -1):
-        rungs[count] = below(fitter, rungs[count + 1])
-        if settings.expert == "linear" and not fitter.brief:
-            rival = best_start(fitter, rungs[count].run, count)
-            rungs[count] = Rung.of(fitter, better(rungs[count].run, rival))
-    for count in range(chosen.count + 1, max(wanted) + 1):
-        rungs[count] = above(fitter, rungs[count - 1])
-    return {count: rungs[count] for count in wanted}
-
-
-def _finish(data: Data, fitter: Fitter, run: Run) -> Run:
-    if len(data.pool) > len(fitter.data) and (fitter.revised or data.everything is not None):
-        fitter = replace(fitter, data=replace(data.discounted, dtype=np.float32))
-        run = fitter.settle(run.mixture, rounds=2, steps=3) if fitter.revised else fitter.run(run.mixture, 3)
-    run = noise.sharpen(fitter, run)
-    return fitter.note(finish(data, run.mixture, fitter.settings, fitter.frozen), "finish")
-
-
-def _row(data: Data, fitter: Fitter, rung: Rung, chosen: Rung, finals: dict[int, Run]) -> dict[str, Any]:
-    """A fit that was not finished is placed by how far it lies from the chosen one on the search's sample."""
-    anchor = rung if rung.count in finals else chosen
-    final = finals[anchor.count]
-    # Curves are finished on discounted weights, and the figures are of the rows as given.
-    rows = final.rows.sum() if data.everything is not None else data.pool.copies.sum()
-    height = final.log_likelihood[0] * rows / final.rows.sum()
-    lead = (rung.run.log_likelihood[0] - anchor.run.log_likelihood[0]) * rows / fitter.data.copies.sum()
-    more = rung.run.n_parameters[0] - anchor.run.n_parameters[0]
-    return criteria(fitter.data, rung, height + lead, final.n_parameters[0] + more, rows)
+def _favoured(candidate: Penalised) -> float:
+    """A trunk with branches need only do nearly as well as free experts."""
+    fitter = candidate.fit.fitter
+    return candidate.evidence + NOISE_SHAPING * fitter.data.copies.sum() * bool(fitter.frozen)

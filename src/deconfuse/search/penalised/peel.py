@@ -11,12 +11,13 @@ from math import comb
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
+from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Ints
+from deconfuse.experts.membership import odds
 from deconfuse.experts.penalised.basis import Basis, Inputs, Term
 from deconfuse.experts.penalised.em import Run
-from deconfuse.experts.penalised.experts import factors, odds
+from deconfuse.experts.penalised.experts import factors
 from deconfuse.experts.penalised.fitter import Fitter, pooled, positions, strong_inputs
 from deconfuse.experts.penalised.splines import BANDS
 from deconfuse.experts.penalised.surface import gram, inverse_root
@@ -107,7 +108,7 @@ class _Function(NamedTuple):
 def _mixture_of(fitter: Fitter, run: Run, basis: Basis, member: Floats) -> Run:
     if fitter.data.known is not None:
         known = fitter.data.to_rows(fitter.data.known) == np.arange(len(member))[:, None]
-        member = member[linear_sum_assignment(known @ member.T, maximize=True)[1]]
+        member = member[matching(known @ member.T)]
     mixture = pooled(run.mixture).domains([0] * len(member)).with_experts(between=None)
     mean = mixture.experts.mean
     terms = tuple(dict.fromkeys(basis.terms + mean.basis.terms))

@@ -8,7 +8,8 @@ from itertools import islice
 import numpy as np
 
 from deconfuse.core.rows import Floats
-from deconfuse.experts.mixture import Mixture, bayes
+from deconfuse.experts.membership import bayes
+from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised import em
 from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import design

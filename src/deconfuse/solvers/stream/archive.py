@@ -8,7 +8,7 @@ from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import design
-from deconfuse.experts.penalised.statistics import Statistics
+from deconfuse.experts.penalised.statistics import Derivatives, Statistics
 from deconfuse.experts.penalised.surface import Surface, gram
 
 
@@ -33,23 +33,23 @@ class Archive:
         mean = mixture.experts.mean
         prior = np.repeat(mean.precision, mean.basis.widths, axis=-1) * penalised
         prior[..., 0] = 0
-        missing = np.linalg.pinv(mixture.uncertainty.mean, hermitian=True) - pool["mean", "gram"]
+        missing = np.linalg.pinv(mixture.uncertainty.mean, hermitian=True) - pool.mean.gram
         strengths, axes = np.linalg.eigh(missing - prior[..., None] * np.eye(mean.basis.size))
         squares = axes * strengths.clip(0)[..., None, :] @ axes.mT
         # The prior's pull is not given back: a term that is off has too little curvature left to hold it.
-        pull = _times(squares, mean.coef) - pool["mean", "gradient"]
-        gone = (rows - pool["rows"]).clip(0)
-        return cls(squares, pull, gone * pool["groups"] / pool["rows"], gone)
+        pull = _times(squares, mean.coef) - pool.mean.gradient
+        gone = (rows - pool.rows).clip(0)
+        return cls(squares, pull, gone * pool.groups / pool.rows, gone)
 
     def plus(self, totals: Statistics, mean: Surface) -> "Archive":
         """With statistics that were taken at these means."""
-        pull = totals["mean", "gradient"] + _times(totals["mean", "gram"], mean.coef)
-        sums = totals["mean", "gram"], pull, totals["groups"], totals["rows"]
+        pull = totals.mean.gradient + _times(totals.mean.gram, mean.coef)
+        sums = totals.mean.gram, pull, totals.groups, totals.rows
         return Archive(*(old + new for old, new in zip(vars(self).values(), sums, strict=True)))
 
     def added_to(self, totals: Statistics, mean: Surface) -> Statistics:
-        gradient = totals["mean", "gradient"] + self.pull - _times(self.gram, mean.coef)
-        return totals | {("mean", "gram"): totals["mean", "gram"] + self.gram, ("mean", "gradient"): gradient}
+        gradient = totals.mean.gradient + self.pull - _times(self.gram, mean.coef)
+        return replace(totals, mean=Derivatives(totals.mean.gram + self.gram, gradient))
 
     def of_domains(self, valid: np.ndarray) -> "Archive":
         """For the domains of the mask, of which the last may be new. Only the marked keep their sums."""

@@ -77,11 +77,12 @@ class Stream:
             found = self.mixture.expect(data)
             totals = self._totals(data, found)
             freedom = update(self.mixture, totals, False, self._penalised).freedom[0]
-            more = 1 + self.archive.groups / (totals["groups"] + 1e-9)
+            more = 1 + self.archive.groups / (totals.groups + 1e-9)
             mixture = replace(self.mixture, gate=self.mixture.gate.shifted(np.log(more)))
-            totals |= {name: totals[name] + getattr(self.archive, name) for name in ("rows", "groups")}
-            if mixture.experts.dispersed:
-                totals["log_variance", "gram"] *= more[..., None, None, None]
+            noise = totals.log_variance
+            noise = noise and replace(noise, gram=noise.gram * more[..., None, None, None])
+            rows, groups = totals.rows + self.archive.rows, totals.groups + self.archive.groups
+            totals = replace(totals, rows=rows, groups=groups, log_variance=noise)
             sample = replace(data, weight=data.weight * (more[0] @ found.proba[0]))
             known = uncertainty(sample, mixture, totals, freedom, self._penalised)
         return Solution(replace(mixture, uncertainty=known), True, STEPS)

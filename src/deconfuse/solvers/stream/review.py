@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import MAX_DOMAINS, Settings
-from deconfuse.experts.mixture import INTERRUPTED, Mixture
+from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.basis import Term
 from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import factors
@@ -36,10 +36,7 @@ def review(
     count, data, scale = mixture.n_domains, pool.chunk(), mixture.experts.scale
     allowed = settings.n_domains and tuple(k for k in settings.n_domains if k >= count)
     settings = replace(settings, n_domains=allowed or None, seed=int(rng.integers(2**31)))
-    solution = learner.fit(pool.rows, _sources(mixture, pool.x.shape[1]), settings)
-    if INTERRUPTED in solution.notices:
-        raise KeyboardInterrupt  # the user meant to stop the stream, and not just this search
-    found = solution.mixture
+    found = learner.fit(pool.rows, _sources(mixture, pool.x.shape[1]), settings).uninterrupted().mixture
     fitter = Fitter(data, settings, rng, (), [scale], [scale], searching=False)
     old, new = fitter.run(mixture, 1), fitter.run(found, 1)
     # Only rows that the old fit explained say which new domain is which.
@@ -88,11 +85,10 @@ def _matched(overlap: Floats, old: Floats, new: Floats) -> tuple[Ints, Floats]:
 
     An old domain that the search has missed keeps its own members.
     """
-    ours, theirs = linear_sum_assignment(overlap, maximize=True)
+    matched = matching(overlap)
     # A further function must not take the number of a missed domain, to which it is merely left over.
-    sound = overlap[ours, theirs] >= RELATED * overlap[ours].sum(axis=1)
-    index, missed = overlap.argmax(axis=1), np.ones(len(old), bool)
-    index[ours[sound]], missed[ours[sound]] = theirs[sound], False
+    missed = (matched < 0) | (overlap[np.arange(len(old)), matched] < RELATED * overlap.sum(axis=1))
+    index = np.where(missed, overlap.argmax(axis=1), matched)
     index = np.concatenate([index, np.setdiff1d(np.arange(len(new)), index)])
     proba = new[index] * (1 - old[missed].sum(axis=0))
     proba[np.flatnonzero(missed)] = old[missed]

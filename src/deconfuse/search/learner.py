@@ -1,0 +1,116 @@
+"""What a kind of expert gives the search."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.numbering import without
+from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.settings import MAX_DOMAINS, Progress, Settings
+from deconfuse.experts.mixture import Mixture
+
+T = TypeVar("T")
+
+# The log evidence by which one more domain must win: odds of about 20 to 1.
+CLEAR = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate(Generic[T]):
+    """Some domains, fitted to a learner's `data`."""
+
+    fit: T  # the learner's own
+    responsibilities: Floats  # (domains, groups)
+    log_likelihood: float  # on held-out rows, where the experts have no evidence of their own
+    evidence: float  # less the cost of what was fitted to the rows that it is taken on
+    n_parameters: float  # of that
+    agreeing: list[tuple[int, int]]  # the pairs of domains that do not conflict, the nearest first
+    vouched: bool = False  # whether other evidence shows these domains, such as the label graph
+
+    @property
+    def n_domains(self) -> int:
+        return len(self.responsibilities)
+
+
+@dataclass(frozen=True, eq=False)
+class Final:
+    """A candidate's domains, fitted to all rows."""
+
+    mixture: Mixture[Any]
+    rows: Floats  # (domains,) how many each has
+    converged: bool = False
+    n_iter: int = 0
+    notices: tuple[str, ...] = ()
+    totals: tuple[float, float] | None = None  # the log-likelihood of all rows, and the number of parameters
+    starts: tuple[int, int] = (0, 0)  # how many starts reached this fit, and how many were made
+    numbered: Callable[[Ints], Mixture[Any]] | None = None  # where reordering the domains is not enough
+
+
+class Moves(Protocol[T]):
+    """What the driver offers to a learner that explores by moves of its own."""
+
+    candidates: list[Candidate[T]]
+
+    def offer(self, candidate: Candidate[T]) -> Candidate[T]: ...
+
+    def descend(self, candidate: Candidate[T]) -> Candidate[T]: ...
+
+    def grow(self, candidate: Candidate[T], most: int) -> None: ...
+
+    def choice(self) -> Candidate[T]: ...
+
+
+class Learner(ABC, Generic[T]):
+    data: Chunk  # the groups on which candidates are compared: all, a sample, or those held out
+    most = MAX_DOMAINS  # splits can show no more domains than this
+    tabulates = False  # whether fits cost so little that every number of domains gets one
+    search_share = 0.8  # of the time, for progress
+
+    def __init__(self, rows: Rows, settings: Settings) -> None:
+        self.rows, self.settings = rows, settings
+        self.n_known = 0 if rows.known is None else int(rows.known.max()) + 1
+        self.allowed = settings.allowed(self.n_known)
+
+    @abstractmethod
+    def fit(self, responsibilities: Floats) -> Candidate[T]:
+        """Fit domains that start from these probabilities (domains, groups)."""
+
+    @abstractmethod
+    def splits(self, candidate: Candidate[T]) -> Iterable[Candidate[T]]:
+        """At least one candidate with one more domain."""
+
+    @abstractmethod
+    def finish(self, candidate: Candidate[T], report: Progress) -> Final: ...
+
+    @abstractmethod
+    def so_far(self, candidate: Candidate[T] | None) -> Final | None:
+        """What there is to return at once after an interruption."""
+
+    def explore(self, search: Moves[T]) -> None:
+        """Offer the first candidates. The driver grows the best of them."""
+        known, count = self.data.known, max(self.n_known, 1)
+        start = np.ones((count, len(self.data.weight)))
+        start = start if known is None else np.where(known < 0, start, known == np.arange(count)[:, None])
+        search.offer(self.fit(start / start.sum(axis=0)))
+
+    def merge(self, candidate: Candidate[T]) -> Candidate[T]:
+        """One domain fewer: the nearest two as one, or else the last two."""
+        a, b = (candidate.agreeing or [(candidate.n_domains - 2, candidate.n_domains - 1)])[0]
+        joined = candidate.responsibilities.copy()
+        joined[a] += joined[b]
+        return self.fit(joined[without(len(joined), b, self.n_known)])
+
+    def refine(self, candidate: Candidate[T]) -> Candidate[T]:
+        """Work that only the leading candidate is worth."""
+        return candidate
+
+    def improves(self, more: Candidate[T], fewer: Candidate[T]) -> bool:
+        return more.evidence > fewer.evidence + CLEAR * (more.n_domains - fewer.n_domains)
+
+    def patient(self, more: Candidate[T], fewer: Candidate[T]) -> bool:
+        """Whether to split once more after a split that found no new function."""
+        return False

@@ -1,0 +1,174 @@
+"""The learners of a scikit-learn estimator, which is always scored on rows that it has not seen."""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.settings import Progress, Settings
+from deconfuse.experts.categorical.validation import Trial
+from deconfuse.experts.families import FAMILIES
+from deconfuse.experts.membership import bayes
+from deconfuse.experts.mixture import Mixture, Solution, constant_gate
+from deconfuse.experts.scikit.cross_fitting import Folds, in_own_order
+from deconfuse.experts.scikit.experts import CrossFit, ScikitClassifiers
+from deconfuse.search.driver import search
+from deconfuse.search.labels.learner import LabelLearner
+from deconfuse.search.learner import Candidate, Final, Moves
+from deconfuse.search.patterns import SEPARATIONS
+from deconfuse.search.penalised import learner as penalised
+from deconfuse.search.stacking import ROUNDS, Stacked, StackedLearner, at_rest
+
+UNTRAINED = "The estimator had not been trained yet, so the experts are smooth ones."
+# Two experts are one function if one expert for both picks the wrong one on less than this share of the
+# smaller one's rows. Trees miss some rows beside every step, so it is above the search's own `OVERLAP`.
+MISPLACED = 0.3
+# Trees also part beside every step, by putting it in two places. So experts whose conflict smooth ones do
+# not see must lie clearly apart on this share of the rows.
+BROAD = 0.4
+# The shares of stray labels that are tried on the held-out answers.
+STRAYS = (0.001, 0.01, 0.03, 0.1, 0.3)
+
+
+def fit(
+    rows: Rows,
+    estimator: BaseEstimator,
+    settings: Settings,
+    progress: Progress | None = None,
+    n_classes: int | None = None,
+    sources: Ints | None = None,
+) -> Solution:
+    """`sources` is the input that each column of x belongs to. By default each column is one."""
+    _check(estimator, settings, n_classes)
+    sources = np.arange(rows.x.shape[1]) if sources is None else sources
+    settings = replace(settings, expert="smooth")
+    if n_classes is None:
+        return search(RegressorLearner(rows, sources, settings, estimator), progress)
+    return search(ClassifierLearner(rows, sources, settings, n_classes, estimator), progress)
+
+
+class RegressorLearner(StackedLearner):
+    """Smooth experts make the first proposal."""
+
+    def __init__(self, rows: Rows, sources: Ints, settings: Settings, estimator: Any) -> None:
+        super().__init__(rows, sources, settings, in_own_order(rows))
+        self.estimator, self.guide = estimator, penalised.fit(rows, sources, settings)
+        self.tried: list[Candidate[Stacked]] = []
+
+    def train(self, data: Chunk, responsibilities: Floats, usable: np.ndarray) -> tuple[CrossFit, Floats]:
+        folds = data.remember("folds", lambda: Folds.of(data, self.estimator, self.settings))
+        return folds.fit(responsibilities, usable)
+
+    def explore(self, search: Moves[Stacked]) -> None:
+        self.guide.uninterrupted()
+        guide = self.guide.mixture.responsibilities(self.data)
+        if not self.n_known:
+            super().explore(search)
+        if len(guide) > 1 or self.n_known:
+            count = search.descend(self.fit(guide)).n_domains
+            if not self.n_known:  # the guide may have cut one rough function into several flat ones
+                search.grow(search.candidates[0], count)
+
+    def fit(self, responsibilities: Floats) -> Candidate[Stacked]:
+        found = super().fit(responsibilities)
+        pairs = self.data.mergeable(combinations(range(found.n_domains), 2))
+        more = [
+            p for p in pairs if p not in found.agreeing and (self._narrow(found, *p) or self._told(found, *p))
+        ]
+        self.tried.append(replace(found, agreeing=found.agreeing + more))
+        return self.tried[-1]
+
+    def so_far(self, candidate: Candidate[Stacked] | None) -> Final | None:
+        guide = self.guide.mixture
+        if any(tried.n_domains == guide.n_domains for tried in self.tried):
+            return super().so_far(candidate)
+        rows = self.data.to_rows(guide.responsibilities(self.data)) @ self.data.copies
+        return Final(guide, rows, notices=(UNTRAINED,))
+
+    def _narrow(self, found: Candidate[Stacked], a: int, b: int) -> bool:
+        data, spread = self.data, found.fit.run.mixture.experts.spread()[[a, b]].mean(axis=0)
+        gap = (np.abs(found.fit.answers[b] - found.fit.answers[a]) / spread).max(axis=0)
+        apart = gap * np.sqrt(data.to_rows(data.mass)) > SEPARATIONS[0]
+        return found.n_domains > self.guide.mixture.n_domains and bool(apart.mean() < BROAD)
+
+    def _told(self, found: Candidate[Stacked], a: int, b: int) -> bool:
+        """Whether a coarser fit has one expert for both, which knows from x which of them applies."""
+        data, proba, (first, second) = self.data, found.responsibilities[[a, b]], found.fit.answers[[a, b]]
+        share = data.to_rows(proba) * data.copies * np.abs(second - first).sum(axis=0)
+        for coarser in (other for other in self.tried if other.n_domains < found.n_domains):
+            home, other_home = (proba @ coarser.responsibilities.T).argmax(axis=1)
+            leaning = ((coarser.fit.answers[home] - (first + second) / 2) * (second - first)).sum(axis=0)
+            if (
+                home == other_home
+                and np.where(leaning > 0, *share).sum() < MISPLACED * share.sum(axis=1).min()
+            ):
+                return True
+        return False
+
+
+class ClassifierLearner(LabelLearner):
+    """Softmax experts find the tasks, and the estimator then learns each."""
+
+    search_share = 0.4
+
+    def __init__(self, rows: Rows, sources: Ints, settings: Settings, n_classes: int, estimator: Any) -> None:
+        super().__init__(rows, sources, settings, n_classes)
+        self.estimator = estimator
+        self.latest: Final | None = None
+
+    def finish(self, candidate: Candidate[Trial], report: Progress) -> Final:
+        found, data = super().finish(candidate, report), in_own_order(self.rows)
+        folds = Folds.of(data, self.estimator, self.settings, self.n_classes)
+        uses, proba = found.mixture.experts.uses, found.mixture.responsibilities(data)
+        for done in range(1, min(ROUNDS, self.settings.max_iter) + 1):
+            cross_fit, answers = folds.fit(proba, np.ones(len(data), bool))
+            experts = _tempered(cross_fit, uses, data, answers, proba)
+            mixture = Mixture(experts, constant_gate((proba @ data.weight + 1e-9) / data.weight.sum()))
+            joint = experts.scores(data, answers).log_likelihood + mixture.log_prior(data)
+            before, proba = proba, bayes(joint, data)[0][0]
+            final = self.latest = Final(
+                mixture, data.to_rows(proba) @ data.copies, at_rest(before, proba), done
+            )
+            report("Fitting the estimator", done / ROUNDS)
+            if final.converged:
+                break
+        return replace(final, notices=found.notices)
+
+    def so_far(self, candidate: Candidate[Trial] | None) -> Final | None:
+        return self.latest or (
+            (smooth := super().so_far(candidate)) and replace(smooth, notices=(UNTRAINED,))
+        )
+
+
+def _tempered(
+    cross_fit: CrossFit, uses: np.ndarray, data: Chunk, answers: Floats, proba: Floats
+) -> ScikitClassifiers:
+    tried = [ScikitClassifiers(cross_fit, uses, np.full(uses.shape[:2], stray)) for stray in STRAYS]
+    scores = [(experts.scores(data, answers).log_likelihood * proba) @ data.weight for experts in tried]
+    return ScikitClassifiers(cross_fit, uses, np.array(STRAYS)[np.argmax(scores, axis=0)][None])
+
+
+def _check(estimator: BaseEstimator, settings: Settings, n_classes: int | None) -> None:
+    name = type(estimator).__name__
+    if n_classes is not None and not hasattr(estimator, "predict_proba"):
+        raise InputError(
+            f"The expert {name} has no predict_proba, and the target is labels. Give a classifier that has, "
+            "or wrap this one in CalibratedClassifierCV."
+        )
+    if n_classes is None and (is_classifier(estimator) or not hasattr(estimator, "predict")):
+        raise InputError(f"The expert {name} is no regressor, and the target is numbers. Give a regressor.")
+    if settings.family in FAMILIES:
+        raise InputError(
+            f"family={settings.family!r} is for linear and smooth experts. Leave it at 'auto', and choose "
+            f"the loss in {name} itself."
+        )
+    if settings.shared or settings.criterion != "conflict":
+        raise InputError(
+            f"shared and criterion need coefficients, and the expert is {name}. Leave them out, or use "
+            "expert='linear' or 'smooth'."
+        )
