@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from deconfuse.large.keys import group_keys
-from deconfuse.large.messages import merged, renumbered
 from deconfuse.large.sample import Plan, survey
 from deconfuse.large.workers import threads
 from deconfuse.tables.reading.table import Table, taken
@@ -67,13 +66,3 @@ def test_an_id_has_one_key_whatever_its_type_in_a_file():
     assert len({tuple(group_keys(ids, alone)) for ids in spellings}) == 1
     first, second, gap = group_keys(np.array(["Ab", "aB ", None], object), alone)
     assert (first, gap) == (second, 3)
-
-
-def test_notices_of_parts_add_up_and_name_rows_of_the_whole():
-    cells = "Column 'x 2': {} without a number, read as missing: 'a' in row {}."
-    notices = [
-        renumbered(cells.format("1 cell", 2), np.array([5, 70])),
-        "Other.",
-        cells.format("1,000 cells", 1),
-    ]
-    assert merged(notices) == [cells.format("1,001 cells", 71), "Other."]

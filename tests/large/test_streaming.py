@@ -131,6 +131,25 @@ def test_a_bad_cell_is_named_by_its_row_in_the_whole_table(frame, write_parts, s
     assert not Path("run").exists()
 
 
+def test_a_bad_cell_outside_the_sample_is_renumbered_once(frame, write_parts, shrink, run):
+    frame["y"] = np.exp(frame.y / 3)
+    frame.loc[700, "y"] = -1
+    write_parts(frame)
+    shrink()
+    result = run("fit data --target y --ignore g --family gamma --n-domains 1 --out run", status=2)
+    assert "has -1 in row 701." in result.stderr
+
+
+def test_a_column_of_words_is_named_by_rows_of_the_whole_table(frame, write_parts, shrink, run):
+    frame.to_csv("first.csv", index=False)
+    run("fit first.csv --target y --ignore g --n-domains 1 --expert linear --no-report --out run")
+    frame["z"] = "oops"
+    frame.loc[:1999, "z"] = ["oops", "1.5"] * 1000
+    write_parts(frame, "csv")
+    shrink()
+    assert "'oops' in row 2001," in run("assign run data", status=2).stderr
+
+
 def test_a_damaged_shard_is_named_and_nothing_is_written(frame, write_parts, shrink, run):
     write_parts(frame)
     damaged = Path("data/part.2.parquet")
@@ -156,9 +175,9 @@ def test_the_scratch_folder_goes_when_the_command_is_terminated(frame, write_par
     write_parts(frame)
     script = f"""
 import os, signal, sys, tempfile
-from deconfuse.cli import data, main
+from deconfuse.cli import main, opening
 from deconfuse.large import shards
-data.is_large, tempfile.tempdir = bool, {str(scratch)!r}
+opening.is_large, tempfile.tempdir = bool, {str(scratch)!r}
 shards._remarks = lambda found: os.kill(os.getpid(), signal.SIGTERM)
 try:
     main({FIT!r}.split() + ["--out", "run"])

@@ -1,14 +1,17 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from deconfuse import InputError
+from deconfuse.experts.mixture import INTERRUPTED
 from deconfuse.model.fitted import load
 from deconfuse.model.fitting import fit
 from deconfuse.model.options import Options
+from deconfuse.model.storage import read_tree, write_tree
 from deconfuse.report.summary import summarise
 from deconfuse.tables.roles import Roles
 
@@ -40,6 +43,20 @@ def assert_same_fit(a, b, table):
     assert a.diagnostics.log_likelihood == pytest.approx(b.diagnostics.log_likelihood, abs=1e-2)
 
 
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_file_keeps_an_interruption_whichever_release_wrote_it(table, tmp_path, stopped):
+    model, path = fit(table, GROUPED, TEXTBOOK).model, tmp_path / "model.safetensors"
+    replace(model, diagnostics=replace(model.diagnostics, interrupted=stopped)).save(path)
+    assert load(path).diagnostics.interrupted is stopped
+
+    state = read_tree(path)
+    assert "interrupted" not in state["diagnostics"]  # release 0.1.0 could not read it
+    del state["interrupted"]
+    state["diagnostics"]["notices"] = [INTERRUPTED] * stopped
+    write_tree(path, state)
+    assert load(path).diagnostics.interrupted is stopped
+
+
 def test_rows_keep_their_order(table):
     shuffled = take(table, np.random.default_rng(1).permutation(150))
     _, found = fit(shuffled, GROUPED, TEXTBOOK)
@@ -53,7 +70,7 @@ def test_a_row_without_a_target_is_left_out_counted_and_kept(table):
 
     assert_same_fit(model, fit(take(table, kept), GROUPED, TEXTBOOK).model, table)
     assert (model.diagnostics.n_rows, model.diagnostics.n_rows_without_target) == (125, 25)
-    assert found.notices == ("Left out of the fit: 25 rows without a target.",)
+    assert list(map(str, found.notices)) == ["Left out of the fit: 25 rows without a target."]
     assert_array_equal(found.domain, table["truth"])
     assert_allclose(found.expected[:, 0], table["y"], atol=0.4)
     assert_array_equal(np.isnan(found.log_likelihood), ~kept)
@@ -70,7 +87,7 @@ def test_a_missing_input_is_filled_and_reported(table):
     table["x"][:3] = np.nan
     model, found = fit(table, GROUPED, TEXTBOOK)
     assert model.encoder.names == ("x", "x is missing")
-    assert "3 gaps" in found.notices[0]
+    assert "3 gaps" in str(found.notices[0])
     assert_array_equal(found.domain[3:], table["truth"][3:])
 
 
@@ -123,7 +140,7 @@ def test_context_picks_the_domain_group_by_group(table):
     found = model.predict(table, context=take(table, np.arange(146, 2, -1)))
     assert_array_equal(found.domain[:-3], table["truth"][:-3])
     assert_array_equal(found.domain[-3:], 0)
-    assert found.notices == ("The context has no target for the group of 6 rows.",)
+    assert list(map(str, found.notices)) == ["The context has no target for the group of 6 rows."]
 
 
 def test_context_carries_the_level_of_its_group(table):
@@ -153,6 +170,8 @@ def test_a_fresh_process_predicts_the_same_with_few_imports(table, tmp_path):
 import sys, deconfuse
 assert "numpy" not in sys.modules
 import numpy as np
+from deconfuse.experts.mixture import INTERRUPTED
+from deconfuse.model.storage import read_tree, write_tree
 from deconfuse.model.fitted import load
 found = load(sys.argv[1]).predict({"site": np.array(["east"], object), "x": np.array([0.5])})
 assert not {"sklearn", "scipy", "pandas", "deconfuse.search.penalised.learner"} & set(sys.modules)

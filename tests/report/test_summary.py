@@ -84,7 +84,7 @@ def test_running_out_of_iterations_is_reported(model):
 
 
 def test_an_interruption_does_not_ask_for_more_iterations(model):
-    stopped = replace(model.diagnostics, converged=False, notices=[INTERRUPTED])
+    stopped = replace(model.diagnostics, converged=False, notices=[INTERRUPTED], interrupted=True)
     summary = summarise(replace(model, diagnostics=stopped))
     assert summary.remarks == [INTERRUPTED]
     assert "not final" in summary.reason

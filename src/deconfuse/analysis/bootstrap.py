@@ -6,6 +6,7 @@ import numpy as np
 
 from deconfuse.analysis.coefficients import as_table, estimates
 from deconfuse.core.checks import probability, whole
+from deconfuse.core.notices import Notice
 from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.settings import Progress
@@ -25,7 +26,7 @@ def bootstrap(
     n_resamples: int = RESAMPLES,
     level: float = 0.95,
     progress: Progress | None = None,
-) -> tuple[Columns, Floats, tuple[str, ...]]:
+) -> tuple[Columns, Floats, tuple[Notice, ...]]:
     """The estimates with their errors and percentile intervals, the draws (resamples, estimates), notices."""
     n_resamples, level = whole("n_resamples", n_resamples, least=2), probability("level", level)
     x, seen = model.read(columns)
@@ -50,8 +51,8 @@ def bootstrap(
     lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
     del table["spare"], table["inflation"]
     table |= {"std_error": values.std(axis=0, ddof=1), "lower": lower, "upper": upper}
-    notice = f"{unsettled} of {n_resamples} refits did not converge, and count as they stood. Raise max_iter."
-    return table, values, (notice,) * bool(unsettled)
+    kind = "{} of {} refits did not converge, and count as they stood. Raise max_iter."
+    return table, values, (Notice(kind, (unsettled, n_resamples)),) * bool(unsettled)
 
 
 def resample(rows: Rows, rng: np.random.Generator) -> Rows:

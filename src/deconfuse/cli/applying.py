@@ -8,13 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from deconfuse.cli.data import Data, open_data
+from deconfuse.cli.data import Data
 from deconfuse.cli.inputs import Reader, model_columns, model_file, open_table
 from deconfuse.cli.lines import Lines
+from deconfuse.cli.opening import open_data
 from deconfuse.cli.output import STANDARD_OUTPUT, check_output, write_csv, write_lines
 from deconfuse.cli.results import assignment_columns, expected_columns, interval_columns, prediction_columns
 from deconfuse.cli.terminal import tell
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
 from deconfuse.large.answer import Answer
 from deconfuse.model.assignment import Prediction, of_domain
@@ -115,7 +117,7 @@ def _answer(
     columns: Columns,
 ) -> Answer:
     notices = [
-        f"There is no column {name!r}, so the answers are for {role} {NEUTRAL[role]:g}."
+        Notice("There is no column {!r}, so the answers are for {} {:g}.", (name, role, NEUTRAL[role]))
         for role, name in model.roles.exposures.items()
         if name not in columns
     ]
@@ -140,9 +142,9 @@ def _predict(model: Model, columns: Columns, domain: int | None, context: Column
     if context is None and model.roles.group in columns:
         return model.assign(columns)
     why = "the context file takes their place" if context else "there are no groups for them to inform"
-    notice = f"The data's own targets are not used: {why}. To assign rows by them, use deconfuse assign."
+    kind = "The data's own targets are not used: {}. To assign rows by them, use deconfuse assign."
     found = model.predict(columns, domain, context)
-    return replace(found, notices=(notice, *found.notices))
+    return replace(found, notices=(Notice(kind, (why,)), *found.notices))
 
 
 def _has_targets(model: Model, columns: Columns) -> bool:

@@ -1,25 +1,21 @@
-"""A command's DATA: held in memory, or streamed if it is large."""
+"""A command's DATA: what is asked of it, and how that is done in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from deconfuse.cli.inputs import Reader, open_table
+from deconfuse.cli.inputs import Reader
 from deconfuse.cli.plans import Afresh, FromModel, Prepared
-from deconfuse.cli.terminal import tell
-from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
 from deconfuse.core.settings import Progress
 from deconfuse.large.answer import Answer
 from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
 from deconfuse.tables.columns import Columns
-from deconfuse.tables.reading import ReadOptions, Table
-from deconfuse.tables.reading.cutting import is_large
+from deconfuse.tables.reading import Table
 from deconfuse.tables.reading.table import taken
 
 T = TypeVar("T")
@@ -34,7 +30,7 @@ class Results(Protocol):
     """What was found for every row."""
 
     @property
-    def notices(self) -> Sequence[str]: ...
+    def notices(self) -> Sequence[Notice]: ...
 
     @property
     def totals(self) -> Sequence[Any]: ...
@@ -69,7 +65,7 @@ class Data(Protocol):
 class HeldResults:
     table: Table
     columns: Columns
-    notices: Sequence[str]
+    notices: Sequence[Notice]
     totals: Sequence[Any] = ()
 
     def beside_rows(self, function: Callable[[Columns, Columns, Ints], T]) -> Iterator[T]:
@@ -95,22 +91,3 @@ class Held:
             return model, found, HeldResults(self.table, describe(found, model), found.notices)
 
         return Fitting(self.table, None, self.table.n_rows, prepared, run)
-
-
-@contextmanager
-def open_data(
-    path: Path, reading: ReadOptions, scheduler: str | None, held_for: str | None = None
-) -> Iterator[Data]:
-    """`held_for` names an option that needs all rows at once."""
-    if held_for and scheduler:
-        raise InputError(f"{held_for} works on one machine. Leave out either it or --scheduler.")
-    large = bool(scheduler) or is_large(path)
-    if large and not held_for:
-        from deconfuse.cli.streaming import streamed  # it imports pandas
-
-        with streamed(path, reading, scheduler) as data:
-            yield data
-        return
-    if large:
-        tell([f"{path} is large, but {held_for} needs all of its rows in memory."])
-    yield Held(open_table(path, reading))

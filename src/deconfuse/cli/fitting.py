@@ -10,8 +10,9 @@ from typing import Any
 from deconfuse.analysis.bootstrap import bootstrap
 from deconfuse.analysis.coefficients import coefficients
 from deconfuse.analysis.explain import Explanation, explain
-from deconfuse.cli.data import Fitting, Results, open_data
+from deconfuse.cli.data import Fitting, Results
 from deconfuse.cli.inputs import MODEL_FILE
+from deconfuse.cli.opening import open_data
 from deconfuse.cli.output import check_output, write_csv
 from deconfuse.cli.plans import Afresh, FromModel
 from deconfuse.cli.results import expected_names
@@ -28,7 +29,6 @@ from deconfuse.cli.selection import Selection
 from deconfuse.cli.terminal import progress_bar, say, tell
 from deconfuse.core.files import whole_folder
 from deconfuse.model.assignment import Assignment
-from deconfuse.model.diagnostics import interrupted
 from deconfuse.model.fitted import Model
 from deconfuse.report.summary import summarise
 from deconfuse.tables.columns import Columns, counted
@@ -85,8 +85,8 @@ def _fit(job: Fitting, to: Destination) -> bool:
     with progress_bar() as progress:
         model, found, results = job.run(progress)
     summary = summarise(model)
-    tell(notice for notice in results.notices if notice not in summary.remarks)
-    stopped = interrupted(found.notices)
+    tell(notice for notice in results.notices if str(notice) not in summary.remarks)
+    stopped = model.diagnostics.interrupted
 
     extras = Extras()
     found = replace(found, notices=tuple(results.notices))

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from deconfuse.cli.terminal import tell
+from deconfuse.core.notices import Notice
 from deconfuse.tables.columns import Columns, hinted
 from deconfuse.tables.encoding.coders import DateCoder, NumberCoder
 from deconfuse.tables.encoding.kinds import kind_of
@@ -48,7 +49,7 @@ def model_columns(table: Table, roles: Roles, quiet: bool = False) -> Columns:
     return columns
 
 
-def _ids(name: str, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def _ids(name: str, values: np.ndarray) -> tuple[np.ndarray, list[Notice]]:
     if (values := whole_if_exact(values)).dtype.kind != "O":
         return values, []
     labels, codes, notices = coded_labels(name, values)
@@ -68,9 +69,9 @@ class Reader:
         inputs = [c for c in coders if isinstance(c, NumberCoder | DateCoder) and c.name in roles.features]
         return cls(roles, [*inputs, *(NumberCoder(name, None) for name in roles.target if numeric_targets)])
 
-    def __call__(self, table: Table, piece: bool = True) -> tuple[Columns, list[str]]:
+    def __call__(self, table: Table, piece: bool = True) -> tuple[Columns, list[Notice]]:
         """A `piece` of a table is not refused for cells that are only a few in the whole."""
-        columns, notices = model_columns(table, self.roles, quiet=piece), list[str]()
+        columns, notices = model_columns(table, self.roles, quiet=piece), list[Notice]()
         for parser in self.parsers:
             if parser.name in columns:
                 values = columns[parser.name]

@@ -18,11 +18,11 @@ from deconfuse.cli.plans import Afresh, FromModel, Prepared
 from deconfuse.cli.selection import names
 from deconfuse.cli.terminal import progress_bar, tell
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.large import fitting
 from deconfuse.large.answer import Answer
-from deconfuse.large.messages import numbering
 from deconfuse.large.sample import Plan, Sample, survey
-from deconfuse.large.shards import Pieces
+from deconfuse.large.shards import Pieces, renumbering
 from deconfuse.large.workers import Workers, scratch_folder, threads
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import classifies
@@ -76,7 +76,7 @@ class Streamed:
             counted, sample = self._survey(self._sampling(plan))
         tell(counted.notices)
         table = replace(self.table, columns=sample.columns)
-        with numbering(sample.rows):
+        with renumbering(sample.rows):
             prepared = plan.prepare(table)
             reader = _reader(prepared, plan.request.kind)
         run = partial(fitting.fit, counted, sample, reader, reader.roles, prepared.work, describe)
@@ -122,7 +122,7 @@ class _Verdict(NamedTuple):
 
     in_doubt: bool
     order: str | None = None  # of day and month, where dates show one
-    fault: str | None = None  # why they cannot be read at all
+    fault: Notice | None = None  # why they cannot be read at all
 
 
 def _verdict(parser: Parser, values: np.ndarray) -> _Verdict:
@@ -130,7 +130,7 @@ def _verdict(parser: Parser, values: np.ndarray) -> _Verdict:
     try:
         parse(DateCoder(parser.name, DATE_ORDERS[0], []) if dated else parser, values)
     except InputError as error:
-        return _Verdict(True, fault=str(error))
+        return _Verdict(True, fault=error.notice or Notice.plain(str(error)))
     order = shown_order(values) if dated else None
     return _Verdict(dated and order is None, order)
 
@@ -142,7 +142,8 @@ def _verdicts_on(parsers: dict[str, Parser], piece: Piece) -> dict[str, _Verdict
 
 def _overall(verdicts: list[_Verdict], pieces: Pieces) -> _Verdict:
     if np.dot([bool(verdict.fault) for verdict in verdicts], pieces.counts) > pieces.n_rows / 2:
-        raise InputError(next(verdict.fault for verdict in verdicts if verdict.fault))
+        at, fault = next((at, verdict.fault) for at, verdict in enumerate(verdicts) if verdict.fault)
+        raise InputError(fault.renumbered(sum(pieces.counts[:at]) + np.arange(pieces.counts[at])))
     orders = {verdict.order for verdict in verdicts} & set(DATE_ORDERS)
     return _Verdict(False, orders.pop() if len(orders) == 1 else None)
 

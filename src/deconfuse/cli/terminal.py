@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import click
 
+from deconfuse.core.notices import Notice
 from deconfuse.core.settings import Progress
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -22,8 +23,8 @@ def say(text: str) -> None:
     click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
-def tell(notices: Iterable[str]) -> None:
-    for notice in dict.fromkeys(notices):
+def tell(notices: Iterable[Notice | str]) -> None:
+    for notice in dict.fromkeys(map(str, notices)):
         click.echo(f"Note: {printable(notice)}", err=True)
 
 

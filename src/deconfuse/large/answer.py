@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from deconfuse.core.notices import Notice
 from deconfuse.tables.columns import Columns
 
 
 class Answer(NamedTuple):
     columns: Columns  # an entry for each row
-    notices: Sequence[str]
+    notices: Sequence[Notice]
     totals: Any = None

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deconfuse.core.chunks import CHUNK_ROWS, Chunk, add_up
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Rows
 from deconfuse.core.sampling import weight_unit
 from deconfuse.core.settings import Progress
 from deconfuse.experts.mixture import Solution
 from deconfuse.large.answer import Answer
-from deconfuse.large.messages import numbering
 from deconfuse.large.sample import Sample
-from deconfuse.large.shards import Answers, Pieces, Prepare, Shards
+from deconfuse.large.shards import Answers, Pieces, Prepare, Shards, renumbering
 from deconfuse.large.workers import Workers
 from deconfuse.model import fitting as models
 from deconfuse.model.assignment import Assignment, assign
@@ -101,7 +101,7 @@ def fit(
         return Encoded(pieces.workers, parts, lambda: report(f"Fitting all rows, pass {next(passes)}", 0.8))
 
     is_all = len(sample.rows) == pieces.n_rows
-    with numbering(sample.rows):
+    with renumbering(sample.rows):
         model, found = work(progress, None if is_all else everything)
     report("Assigning all rows", 0.9)
     on_sample = shards is None and not is_all
@@ -114,7 +114,7 @@ def fit(
             "assigned all rows. Only linear and smooth regressions are fitted on all rows of a large table."
         )
         diagnostics = replace(diagnostics, notices=[*diagnostics.notices, notice])
-    answers = replace(answers, notices=[*answers.notices, *diagnostics.notices])
+    answers = replace(answers, notices=[*answers.notices, *map(Notice.plain, diagnostics.notices)])
     return Fit(replace(model, diagnostics=diagnostics), found, answers)
 
 
@@ -140,7 +140,7 @@ def _assign(model: Model, describe: Callable[[Assignment, Model], Columns], colu
         diagnostics, notices = of_shard.diagnostics, found.notices
     else:
         found, diagnostics = assign(model.mixture, x, seen), None
-        notices = found.notices + models.left_out(int((~seen.has_target).sum()))
+        notices = found.notices + models.left_out(seen)
     mass = np.bincount(found.domain, seen.fit_weight, model.n_domains)
     return Answer(describe(found, model), notices, Tally(int(seen.has_target.sum()), diagnostics, mass))
 

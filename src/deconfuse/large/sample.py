@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
 from deconfuse.core.sampling import LEAST_GROUPS
 from deconfuse.large.keys import FIRST_VALUE, Keys, cell_keys, group_keys, mixed
@@ -56,7 +57,7 @@ def survey(workers: Workers, pieces: Sequence[Any], plan: Plan) -> tuple[Pieces,
     varied = set().union(*workers.gather(partial(_varied, plan), pieces[:2]))  # the first may be short
     most = {name: FEW if name in varied else MANY for name in (*plan.target, *plan.others)}
     counts: list[int] = []
-    notices: list[str] = []
+    notices: list[Notice] = []
     fair: list[Columns] = []
     witnesses: list[Columns] = []
     bound = _NO_BOUND
@@ -105,7 +106,7 @@ def _varied(plan: Plan, piece: Readable) -> set[str]:
 
 def _draw_from(
     plan: Plan, most: dict[str, int], bound: np.uint64, piece: Readable, number: int
-) -> tuple[int, list[str], Columns, Columns]:
+) -> tuple[int, list[Notice], Columns, Columns]:
     table = piece.read()
     if not (n := table.n_rows):
         return 0, table.notices, {}, {}

@@ -1,6 +1,7 @@
 """From a table's pieces to shards of whole groups, and from what is found there back to the table's order."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -10,10 +11,10 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice, merged
 from deconfuse.core.rows import Ints
 from deconfuse.large.answer import Answer
 from deconfuse.large.keys import group_keys, mixed
-from deconfuse.large.messages import merged, numbering, renumbered
 from deconfuse.large.workers import TO, Workers
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.reading.pieces import Piece
@@ -30,7 +31,7 @@ ROW = "\0row"  # the column of each row's place in the whole table
 NOTES = "\0notes"  # the column in which a span's first row carries the notices of preparing it
 
 # From a piece's table to the columns that a model takes, and notices.
-Prepare = Callable[[Table], tuple[Columns, list[str]]]
+Prepare = Callable[[Table], tuple[Columns, list[Notice]]]
 
 
 class Readable(Protocol):
@@ -63,10 +64,10 @@ class Pieces:
     workers: Workers
     pieces: list[Any]  # each is `Readable`, or a handle of one
     counts: list[int]
-    notices: list[str]
+    notices: list[Notice]
 
     @classmethod
-    def of(cls, workers: Workers, pieces: Sequence[Any], counts: list[int], notices: Sequence[str]) -> Self:
+    def of(cls, workers: Workers, pieces: Sequence[Any], counts: list[int], notices: list[Notice]) -> Self:
         if not any(counts):
             raise InputError("The data have no rows. Give a table with at least two.")
         filled = [piece for piece, count in zip(pieces, counts, strict=True) if count]
@@ -75,9 +76,7 @@ class Pieces:
     @classmethod
     def counted(cls, workers: Workers, pieces: Sequence[Any]) -> Self:
         found = workers.gather(methodcaller("count"), pieces)
-        return cls.of(
-            workers, pieces, [n for n, _ in found], [notice for _, told in found for notice in told]
-        )
+        return cls.of(workers, pieces, [n for n, _ in found], [one for _, told in found for one in told])
 
     @property
     def n_rows(self) -> int:
@@ -132,12 +131,24 @@ class Answers:
     pieces: list[Any]
     spans: list[Span]
     parts: list[Any]  # for each span, a handle of what was found for its rows
-    notices: list[str]
+    notices: list[Notice]
     totals: list[Any]  # of each shard
 
     def beside_rows(self, function: Callable[[Columns, Columns, Ints], T]) -> Iterator[T]:
         """Call `function` down the table, with some rows' own columns, their answers and their places."""
         return self.workers.map(partial(_beside, function), self.pieces, self.spans, self.parts)
+
+
+@contextmanager
+def renumbering(places: Ints) -> Iterator[None]:
+    """Make an error about the rows at these places name rows of the whole table."""
+    try:
+        yield
+    except InputError as error:
+        if error.notice is None:
+            raise
+        # As text, so that an enclosing block leaves its rows as they now are.
+        raise InputError(str(error.notice.renumbered(places))) from None
 
 
 def in_order(columns: Columns) -> Columns:
@@ -150,10 +161,10 @@ def _plain(columns: Columns) -> Columns:
 
 def _read(prepare: Prepare, piece: Readable, span: Span) -> Columns:
     table, places = span.of(piece), span.places
-    with numbering(places):
+    with renumbering(places):
         columns, notices = prepare(table)
     notes = np.full(len(places), None)
-    notes[0] = [renumbered(notice, places) for notice in notices]
+    notes[0] = [notice.renumbered(places) for notice in notices]
     return columns | {ROW: places, NOTES: notes}
 
 
@@ -164,7 +175,7 @@ def _by_group(prepare: Prepare, group: str, count: int, piece: Readable, span: S
 
 
 def _apply(function: Callable[[Columns], T], columns: Columns) -> T | None:
-    with numbering(columns[ROW]):
+    with renumbering(columns[ROW]):
         return function(_plain(columns)) if len(columns[ROW]) else None
 
 
@@ -172,7 +183,7 @@ def _answer(function: Callable[[Columns], Answer], columns: Columns) -> Answer |
     if (found := _apply(function, columns)) is None:
         return None
     notices = [notice for notes in filter(None, columns[NOTES].tolist()) for notice in notes]
-    notices += [renumbered(notice, columns[ROW]) for notice in found.notices]
+    notices += [notice.renumbered(columns[ROW]) for notice in found.notices]
     return Answer(found.columns | {ROW: columns[ROW]}, notices, found.totals)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.mixture import Mixture
 from deconfuse.tables.observations import Mask, Observations, from_zero
@@ -16,7 +17,7 @@ class Prediction:
     domain: Ints
     probabilities: Floats  # (rows, K)
     expected: Floats  # (rows, outputs or classes): that domain's answer, or each class's probability
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
     @property
     def domain_probability(self) -> Floats:

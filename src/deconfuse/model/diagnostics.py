@@ -1,7 +1,6 @@
 """What a model remembers of its fit: totals and extremes, and no row."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -37,10 +36,7 @@ class Diagnostics:
     starts: list[int] = field(default_factory=lambda: [0, 0])  # how many agreed, and how many were made
     switching_column: str | None = None
     continued: bool = False  # whether the domains came from an earlier model
-
-    @property
-    def interrupted(self) -> bool:
-        return interrupted(self.notices)
+    interrupted: bool = False
 
     def followed_by(self, batch: Self) -> Self:
         """The totals of a stream after one more batch, which may have more domains."""
@@ -65,10 +61,6 @@ class Diagnostics:
             ranges=[_widest(a, b) for a, b in zip(self.ranges + [{}] * new, batch.ranges, strict=True)],
             continued=True,
         )
-
-
-def interrupted(notices: Iterable[str]) -> bool:
-    return any(notice.startswith("Interrupted") for notice in notices)
 
 
 def group_shares(proba: Floats, group: Ints | None, weight: Floats | None) -> Floats:
@@ -106,6 +98,7 @@ def diagnose(
         group_shares=group_shares(proba, group, weight[used]).tolist(),
         ranges=[_ranges(numbers, rows) for rows in members],
         starts=[int(count) for count in solution.starts],
+        interrupted=solution.interrupted,
     )
 
 

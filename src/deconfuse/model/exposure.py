@@ -3,9 +3,10 @@
 import numpy as np
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats
 from deconfuse.experts.families import FAMILIES, FARTHEST
-from deconfuse.tables.columns import Columns, counted, n_rows
+from deconfuse.tables.columns import Columns, n_rows
 from deconfuse.tables.encoding import as_numbers
 from deconfuse.tables.observations import Observations, refuse
 from deconfuse.tables.roles import Roles
@@ -24,18 +25,19 @@ def check_family(family: str, roles: Roles) -> None:
         raise InputError(f"Trials are for family='binomial', and family is {family!r}. Change one of them.")
 
 
-def exposures(columns: Columns, roles: Roles) -> tuple[Columns, list[str]]:
+def exposures(columns: Columns, roles: Roles) -> tuple[Columns, list[Notice]]:
     """The offset and the trials as finite numbers, under their names, whether or not the table has them."""
     n, found, notices = n_rows(columns), {}, []
     for role, name in roles.exposures.items():
+        neutral = NEUTRAL[role]
         if name not in columns:
-            found[name] = np.full(n, NEUTRAL[role])
+            found[name] = np.full(n, neutral)
             continue
         numbers, _ = as_numbers(name, columns[name])
         gaps = np.isnan(numbers)
-        found[name] = numbers = np.where(gaps, NEUTRAL[role], numbers)
+        found[name] = numbers = np.where(gaps, neutral, numbers)
         if gaps.any():
-            notices.append(f"Column {name!r}: {counted(gaps.sum(), 'gap')} read as {NEUTRAL[role]:g}.")
+            notices.append(Notice("Column {!r}: {count} gap{s} read as {:g}.", (name, neutral), gaps.sum()))
         if role == "trials":
             refuse(name, columns[name], (numbers < 1) | (numbers % 1 > 0), "Trials are whole numbers from 1.")
         else:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from deconfuse.core.checks import probability
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.mixture import Mixture
 from deconfuse.model.assignment import Assignment, Prediction, assign, of_domain
@@ -17,13 +18,13 @@ from deconfuse.model.exposure import check_targets, exposures
 from deconfuse.model.options import Options
 from deconfuse.model.storage import Location, read_tree, write_tree
 from deconfuse.tables.classes import Classes
-from deconfuse.tables.columns import Columns, counted, require
+from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
 from deconfuse.tables.observations import Mask, Observations, group_codes, observe
 from deconfuse.tables.roles import Roles
 from deconfuse.training import Factory
 
-Notices = tuple[str, ...]
+Notices = tuple[Notice, ...]
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Model:
         x, notices = self._encode(columns)
         seen = self.observe(columns)
         if self.roles.group is not None and seen.group is None:
-            notices += (f"There is no column {self.roles.group!r}, so each row stands alone.",)
+            notices += (Notice("There is no column {!r}, so each row stands alone.", (self.roles.group,)),)
         return x, replace(seen, notices=notices + seen.notices)
 
     def observe(self, columns: Columns, where: str = "the data") -> Observations:
@@ -131,12 +132,14 @@ class Model:
                 f"A model file holds no code, so it cannot hold a {type(self.options.estimator).__name__}. "
                 "Use joblib.dump(model, path), and load only files that you trust."
             )
+        diagnostics = asdict(self.diagnostics)
         state = {
             "roles": asdict(self.roles),
             "options": self.options.state(),
             "encoder": self.encoder.state(),
             "mixture": self.mixture.state(),
-            "diagnostics": asdict(self.diagnostics),
+            "interrupted": diagnostics.pop("interrupted"),  # release 0.1.0 refuses a new key among them
+            "diagnostics": diagnostics,
             "classes": self.classes and self.classes.labels,
             "front": self.front,
         }
@@ -177,7 +180,8 @@ class Model:
         found = assign(self.mixture, np.concatenate([x, context_x]), both, domain)
         notices += seen.notices
         if uninformed := int((~np.isin(group[:n], group[both.has_target])).sum()):
-            notices += (f"The context has no target for the group of {counted(uninformed, 'row')}.",)
+            kind = "The context has no target for the group of {count} row{s}."
+            notices += (Notice(kind, count=uninformed),)
         return Prediction(found.domain[:n], found.probabilities[:n], found.expected[:n], notices)
 
     def _joint_groups(self, columns: Columns, context: Columns, n: int) -> Ints:
@@ -214,16 +218,18 @@ def numbers_of(encoder: Encoder, x: Floats, names: Iterable[str]) -> dict[str, F
 def load(path: Location, expert: Factory | None = None, device: str = "auto") -> Model:
     state = read_tree(path)
     options = Options.from_state(state["options"], expert, device)
-    mixture = state["mixture"]
+    mixture, diagnostics = state["mixture"], state["diagnostics"]
     if options.uses_networks:
         for part in filter(None, (mixture["experts"], mixture["assigner"])):
             part["state"] |= {"factory": expert, "device": options.device}
+    # The files of release 0.1.0 say so only in words.
+    stopped = state.get("interrupted", any(text.startswith("Interrupted") for text in diagnostics["notices"]))
     return Model(
         roles=Roles(**state["roles"]),
         options=options,
         encoder=replace(Encoder.from_state(state["encoder"]), device=options.device),
         mixture=Mixture.from_state(mixture),
-        diagnostics=Diagnostics(**state["diagnostics"]),
+        diagnostics=Diagnostics(**diagnostics, interrupted=stopped),
         classes=state["classes"] and Classes(state["classes"]),
         front=state["front"],
     )

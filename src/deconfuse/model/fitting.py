@@ -10,6 +10,7 @@ import numpy as np
 
 from deconfuse.core.chunks import Source
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.settings import Progress
 from deconfuse.experts.mixture import Solution
@@ -20,7 +21,7 @@ from deconfuse.model.fitted import Model, Notices, encode, numbers_of
 from deconfuse.model.options import Options
 from deconfuse.model.solving import check_columns, ends_on_all_rows, solve
 from deconfuse.tables.classes import Classes
-from deconfuse.tables.columns import Columns, counted, require
+from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
 from deconfuse.tables.encoding.album import Album
 from deconfuse.tables.encoding.kinds import kind_of
@@ -81,7 +82,7 @@ def conclude(
     x: Floats,
     seen: Observations,
 ) -> Fit:
-    notices = seen.notices + solution.notices + left_out(int((~seen.has_target).sum()))
+    notices = (*seen.notices, *map(Notice.plain, solution.notices), *left_out(seen))
     assignment = assign(solution.mixture, x, replace(seen, notices=notices))
     per = divisor(options.family, roles, numbers_of(encoder, x, roles.exposures.values()))
     rates = assignment if per is None else replace(assignment, expected=assignment.expected / per)
@@ -89,8 +90,9 @@ def conclude(
     return Fit(Model(roles, options, encoder, solution.mixture, diagnostics, classes), assignment)
 
 
-def left_out(n_rows: int) -> Notices:
-    return (f"Left out of the fit: {counted(n_rows, 'row')} without a target.",) if n_rows else ()
+def left_out(seen: Observations) -> Notices:
+    count = int((~seen.has_target).sum())
+    return (Notice("Left out of the fit: {count} row{s} without a target.", count=count),) if count else ()
 
 
 def _rows(encoder: Encoder, roles: Roles, family: str, columns: Columns) -> Rows:

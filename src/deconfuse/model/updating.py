@@ -53,7 +53,7 @@ def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> S
     found = solve(rows, model.encoder, model.roles, options, model.classes and len(model.classes), progress)
     before, after = (mixture.posterior(rows).proba for mixture in (model.mixture, found.mixture))
     mixture = renumbered(found.mixture, matching(before.T @ after).tolist())
-    return Solution(mixture, found.converged, found.n_iter, notices=found.notices)
+    return replace(found, mixture=mixture, selection=[], duplicates=[], starts=(0, 0))
 
 
 def renumbered(mixture: Mixture[Any], order: list[int]) -> Mixture[Any]:

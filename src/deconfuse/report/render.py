@@ -62,7 +62,7 @@ def render(study: Study, explanations: list[Explanation], command: str | None) -
         unsure=row_table(study, unsure, "probability", [f"{p:.0%}" for p in study.certainty[unsure]]),
         n_misfits=int(found.fits_no_domain.sum()),
         misfits=row_table(study, misfits, "score", [f"{s:.1f}" for s in found.outlier_score[misfits]]),
-        notices=found.notices,
+        notices=[str(notice) for notice in found.notices],
         command=command,
         options={k: v for k, v in model.options.state().items() if v not in (None, ())},
         version=__version__,

@@ -19,7 +19,7 @@ from deconfuse.tables.roles import Roles
 Table = list[list[str]]  # the first row is the header
 
 _WIDTH = 100  # fits a usual terminal, and keeps paragraphs readable in a wide one
-_TOLD_ELSEWHERE = ("counts", "means", "notices", "ranges")
+_TOLD_ELSEWHERE = ("counts", "interrupted", "means", "notices", "ranges")
 _HEADINGS = {
     "n_domains": "domains",
     "log_likelihood": "log-likelihood",

@@ -8,7 +8,7 @@ import numpy as np
 
 from deconfuse.analysis.switches import switch_in_words
 from deconfuse.core.settings import MAX_DOMAINS
-from deconfuse.model.diagnostics import Diagnostics, Ranges, interrupted
+from deconfuse.model.diagnostics import Diagnostics, Ranges
 from deconfuse.model.exposure import rate_in_words
 from deconfuse.model.options import Options
 from deconfuse.tables.columns import counted
@@ -77,7 +77,7 @@ def reason(options: Options, diagnostics: Diagnostics) -> str:
         return "The domains and their numbers continue those of an earlier fit."
     if options.candidates == (k,):
         why = "The number of domains was asked for, not found."
-    elif interrupted(diagnostics.notices):
+    elif diagnostics.interrupted:
         why = "The search stopped early, so the number of domains is not final."
     elif options.criterion != "conflict":
         why = f"K = {k} has the lowest {options.criterion.upper()} of the numbers tried."
@@ -149,7 +149,7 @@ def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:
     k, tried = len(diagnostics.shares), () if diagnostics.continued else options.candidates or ()
     if options.criterion != "conflict":
         tried = tuple(row["n_domains"] for row in diagnostics.selection)
-    if not diagnostics.converged and not interrupted(diagnostics.notices):
+    if not diagnostics.converged and not diagnostics.interrupted:
         limit = options.max_iter or diagnostics.n_iter
         yield f"The fit did not converge in {counted(limit, 'iteration')}. Raise max_iter."
     if len(tried) > 1 and k in {tried[0], tried[-1]} - {1, MAX_DOMAINS}:

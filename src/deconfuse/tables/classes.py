@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats
-from deconfuse.tables.columns import counted, listing
+from deconfuse.tables.columns import listing
 from deconfuse.tables.encoding import as_labels, as_numbers
 from deconfuse.tables.encoding.cells import as_text
+from deconfuse.tables.encoding.labels import UNSEEN
 
 MAX_CLASSES = 1_000  # a column with more holds ids or measurements
 
@@ -43,7 +45,7 @@ class Classes:
     def array(self) -> np.ndarray:
         return np.array(self.labels, object if self._are_text else None)
 
-    def codes(self, name: str, values: np.ndarray) -> tuple[Floats, list[str]]:
+    def codes(self, name: str, values: np.ndarray) -> tuple[Floats, list[Notice]]:
         """Each row's code, or NaN for a gap or a label that is not among the classes."""
         given, notices = (as_labels if self._are_text else as_numbers)(name, values)
         key = str.casefold if self._are_text else float
@@ -51,10 +53,9 @@ class Classes:
         found = {v: known.get(key(v), np.nan) for v in set(given.tolist()) if v is not None and v == v}
         codes = np.array([found.get(label, np.nan) for label in given.tolist()], float)
         if unseen := {label for label, code in found.items() if np.isnan(code)}:
-            notices.append(
-                f"Column {name!r}: {listing(sorted(map(as_text, unseen)))} did not occur in training, so "
-                f"the target is read as missing in {counted(sum(v in unseen for v in given), 'row')}."
-            )
+            kind = UNSEEN + "the target is read as missing in {count} row{s}."
+            details = name, listing(sorted(map(as_text, unseen)))
+            notices.append(Notice(kind, details, sum(v in unseen for v in given)))
         return codes, notices
 
     @property

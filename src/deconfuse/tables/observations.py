@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import MAX_DOMAINS
 from deconfuse.tables.classes import Classes
@@ -26,7 +27,7 @@ class Observations:
     group: Ints | None = None
     weight: Floats | None = None  # 0 or more
     known: Ints | None = None  # the same throughout a group
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     n_classes: int | None = None
 
     @cached_property
@@ -104,7 +105,8 @@ def _known(name: str, values: np.ndarray) -> Ints:
 def refuse(name: str, values: np.ndarray, bad: Mask, rule: str) -> None:
     if bad.any():
         row = int(bad.argmax())
-        raise InputError(f"Column {name!r} has {as_text(values[row]) or 'a gap'} in row {row + 1}. {rule}")
+        details = name, as_text(values[row]) or "a gap", rule
+        raise InputError(Notice("Column {!r} has {} in row {row}. {}", details, row=row))
 
 
 def _known_by_group(known: Ints, group: Ints, weight: Floats | None, ids: np.ndarray) -> Ints:

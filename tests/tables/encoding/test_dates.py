@@ -41,7 +41,7 @@ def test_an_order_that_no_cell_shows_is_never_guessed():
 
 def test_an_impossible_date_is_named():
     _, _, (notice,) = read_days("a", np.array(["2024-02-28", "2024-02-30", "2024-03-01"], object))
-    assert "'2024-02-30' in row 2" in notice
+    assert "'2024-02-30' in row 2" in str(notice)
 
 
 def test_iso_dates_mean_the_same_alone_as_among_others():

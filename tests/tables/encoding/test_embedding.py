@@ -71,7 +71,7 @@ def test_images_go_beside_other_columns_and_gaps_are_marked(tiny_backbones):
     assert encoder.sources.tolist() == [0, *[1] * 48, 2]
     assert x[:3, -1].tolist() == [1, 1, 0]
     assert x[0, 1:-1] == pytest.approx(x[2:, 1:-1].mean(axis=0), abs=1e-6)
-    assert "1 image cannot be read, in row 2" in notices[0]
+    assert "1 image cannot be read, in row 2" in str(notices[0])
 
 
 def test_long_and_missing_texts_are_taken(tiny_backbones):
@@ -83,7 +83,7 @@ def test_long_and_missing_texts_are_taken(tiny_backbones):
 def test_comments_beside_numbers_need_no_backbone_and_are_left_out():
     _, x, notices = encode({"price": np.arange(40), "comment": TEXTS}, None)
     assert x.shape == (40, 1)
-    assert "backbone='auto'" in notices[0]
+    assert "backbone='auto'" in str(notices[0])
 
 
 def test_a_cache_that_cannot_be_written_does_not_stop_a_fit(tiny_backbones, cache):

@@ -28,13 +28,13 @@ def test_gaps_are_filled_and_marked_and_categories_get_dummies():
     assert encoder.names == ("size", "size is missing", "shop=north", "shop=south")
     assert encoder.sources.tolist() == [0, 2, 1, 1]
     assert x.tolist() == [[1, 0, 1, 0], [3, 1, 0, 0], [2, 0, 0, 1], [6, 0, 1, 0]]
-    assert notices == ["Column 'size': 1 gap filled with the training average and marked."]
+    assert list(map(str, notices)) == ["Column 'size': 1 gap filled with the training average and marked."]
 
 
 def test_one_row_with_reordered_columns_and_an_unseen_category():
     x, (notice,) = fitted(**TABLE).transform(as_columns({"shop": ["west"], "other": [0], "size": ["4"]}))
     assert x.tolist() == [[4, 0, 0.5, 0.25]]
-    assert "'west'" in notice
+    assert "'west'" in str(notice)
 
 
 def test_row_order_changes_nothing():

@@ -61,9 +61,9 @@ def test_paths_start_at_the_table_and_unreadable_images_are_named_and_counted(tm
     (tmp_path / "table.csv").write_text("file,n\n" + "".join(f"{i}.png,{i}\n" for i in range(6)))
     x, notices = pixels_of({"file": read_table(tmp_path / "table.csv").columns["file"]})
     assert (x[4] == PIXELS[4]).all()
-    assert "2 images cannot be read" in notices[0]
-    assert "1.png" in notices[0]
-    assert "row 6 (no such file: 5.png)" in notices[0]
+    assert "2 images cannot be read" in str(notices[0])
+    assert "1.png" in str(notices[0])
+    assert "row 6 (no such file: 5.png)" in str(notices[0])
 
 
 def test_a_column_of_mostly_missing_files_is_an_error():

@@ -35,8 +35,8 @@ def test_spellings_of_the_same_numbers(cells):
 def test_a_bad_cell_is_named_and_missing(bad):
     numbers, (notice,) = as_numbers("power", texts("1.5", bad, "2.5"))
     np.testing.assert_array_equal(numbers, [1.5, np.nan, 2.5])
-    assert "'power'" in notice
-    assert f"{bad!r} in row 2" in notice
+    assert "'power'" in str(notice)
+    assert f"{bad!r} in row 2" in str(notice)
 
 
 def test_a_comma_that_could_be_either_mark_is_never_guessed():
@@ -64,5 +64,5 @@ def test_a_long_column_names_its_slips_and_reads_its_other_spellings(mark):
     cells = [f"1{mark}5"] * 500
     numbers, (notice,) = as_numbers("a", hinted(texts(*cells, "n/a ", "oops", None), decimal=mark))
     np.testing.assert_array_equal(numbers[-4:], [1.5, np.nan, np.nan, np.nan])
-    assert "1 cell without a number, read as missing: 'oops' in row 502" in notice
+    assert "1 cell without a number, read as missing: 'oops' in row 502" in str(notice)
     assert as_numbers("a", hinted(texts(*cells, "(2)"), decimal=mark))[0][-1] == -2

@@ -28,7 +28,7 @@ def test_subfolders_are_the_labels_of_their_images(tmp_path):
     table = read_table(tmp_path)
     assert table.columns["label"].tolist() == ["cat", "cat", "dog", None]
     assert table.columns["image"][1] == str(tmp_path / "cat/old/b.png")
-    assert "1 file" in table.notices[0]
+    assert "1 file" in str(table.notices[0])
 
 
 def test_text_files_are_read_as_text_however_short(tmp_path):

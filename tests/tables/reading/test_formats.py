@@ -94,13 +94,13 @@ def test_parquet_gaps_and_long_ids_survive(read):
 
 def test_another_code_page_is_noted_and_can_be_named(read):
     data = "город,y\nМосква,1\n".encode("cp1251")  # noqa: RUF001
-    assert "--encoding" in read(data).notices[0]
+    assert "--encoding" in str(read(data).notices[0])
     assert read(data, encoding="cp1251").columns["город"].tolist() == ["Москва"]
 
 
 def test_other_sheets_are_noted_and_can_be_chosen(read):
     data = workbook(long=[["a"], [1], [2]], short=[["b"], [3]])
-    assert "'short', pass --sheet" in read(data).notices[0]
+    assert "'short', pass --sheet" in str(read(data).notices[0])
     assert read(data, sheet="short").columns["b"].tolist() == ["3"]
     with pytest.raises(InputError, match="no sheet 'x'"):
         read(data, sheet="x")

@@ -11,7 +11,7 @@ CLEAN = {"shop": ["a", "b", "c", "d"], "x": ["1", "2", "3", "4"], "y": ["10", "2
 
 def find(text, header_row=None):
     columns, notices = find_table(Grid.of(line.split(",") for line in text.splitlines()), header_row)
-    return {name: values.tolist() for name, values in columns.items()}, " ".join(notices)
+    return {name: values.tolist() for name, values in columns.items()}, " ".join(map(str, notices))
 
 
 @pytest.mark.parametrize(

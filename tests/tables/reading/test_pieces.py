@@ -1,4 +1,5 @@
 import gzip
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -109,7 +110,7 @@ def test_pieces_that_parse_their_numbers_hold_what_the_whole_does(tmp_path, line
     assert columns["id"].tolist() == whole.columns["id"].tolist()
     for read, name in ((as_labels, "shop"), (as_numbers, "x")):
         np.testing.assert_equal(read(name, columns[name]), read(name, whole.columns[name]))
-    assert sorted(notice for table in tables for notice in table.notices) == sorted(whole.notices)
+    assert Counter(notice for table in tables for notice in table.notices) == Counter(whole.notices)
 
 
 @pytest.mark.parametrize("line", ["1,c,2,NA", '1,"c" ,2', '1,"c"d,2'])

@@ -7,7 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from deconfuse.core.errors import InputError
-from deconfuse.tables.columns import counted, hint
+from deconfuse.core.notices import Notice
+from deconfuse.tables.columns import hint
 from deconfuse.tables.encoding import images
 from deconfuse.tables.encoding.cells import MAX_NAMED_CELLS
 from deconfuse.tables.encoding.media import filled
@@ -40,20 +41,18 @@ class Album:
             raise self._unreadable()
         return np.median(shapes, axis=0)[1::-1].astype(int).tolist()
 
-    def notices(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         """Name the images that could not be read. If those are most of them, that is an error."""
         if 2 * len(self.faults) > len(self.rows):
             raise self._unreadable()
-        return [f"{self._named_faults()}. They are read as missing."] if self.faults else []
+        return [self._named_faults("They are read as missing.")] if self.faults else []
 
-    def _named_faults(self) -> str:
-        count = len(self.faults)
-        named = ", ".join(f"row {i + 1} ({self.faults[i]})" for i in sorted(self.faults)[:MAX_NAMED_CELLS])
-        more = f" and {count - MAX_NAMED_CELLS:,} more" if count > MAX_NAMED_CELLS else ""
-        return f"Column {self.name!r}: {counted(count, 'image')} cannot be read, in {named}{more}"
+    def _named_faults(self, sequel: str) -> Notice:
+        first = sorted(self.faults)[:MAX_NAMED_CELLS]
+        named = tuple(Notice("row {row} ({})", (self.faults[i],), row=i) for i in first)
+        kind = "Column {!r}: {count} image{s} cannot be read, in {examples}{more}. {}"
+        return Notice(kind, (self.name, sequel), len(self.faults), examples=named)
 
     def _unreadable(self) -> InputError:
-        return InputError(
-            f"{self._named_faults()}. Check the files: a relative path starts at the table's folder, "
-            "or else at the working one."
-        )
+        way_out = "Check the files: a relative path starts at the table's folder, or else at the working one."
+        return InputError(self._named_faults(way_out))

@@ -3,14 +3,15 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 from deconfuse.core.errors import InputError
-from deconfuse.tables.columns import counted, hint
+from deconfuse.core.notices import Notice
+from deconfuse.tables.columns import hint
 
 # How people, statistics packages, databases and spreadsheets spell a gap.
 GAP_WORDS = frozenset(
@@ -60,7 +61,7 @@ class Cells:
 
     def spread(
         self, name: str, values: np.ndarray, parsed: np.ndarray, kind: str
-    ) -> tuple[np.ndarray, list[str]]:
+    ) -> tuple[np.ndarray, list[Notice]]:
         """Give each row of `values` its parsed value, and name the cells that are not a `kind`.
 
         Too many are an error, unless the rows are only a `piece` of their column.
@@ -68,24 +69,24 @@ class Cells:
         bad = np.flatnonzero((np.isnan(parsed) & self.present)[self.index])
         many = 2 * len(bad) > self.present[self.index].sum() and not hint(values, "piece")
         if many and not self.mostly(~np.isnan(parsed)):
-            raise InputError(
-                f"Column {name!r} must hold {kind}s, but has {_named(values, bad)}. "
-                "Correct it, or use another column."
-            )
+            refusal = "Column {!r} must hold {}s, but has {examples}. Correct it, or use another column."
+            raise InputError(Notice(refusal, (name, kind), examples=_named(values, bad)))
         return parsed[self.index], slips(name, values, bad, kind)
 
 
-def slips(name: str, values: np.ndarray, bad: np.ndarray, kind: str) -> list[str]:
+def slips(name: str, values: np.ndarray, bad: np.ndarray, kind: str) -> list[Notice]:
     """The notice for the rows `bad`, if there are any."""
-    what = f"{counted(len(bad), 'cell')} without a {kind}"
-    return [f"Column {name!r}: {what}, read as missing: {_named(values, bad)}."] if len(bad) else []
+    what = "Column {!r}: {count} cell{s} without a {}, read as missing: {examples}."
+    return [Notice(what, (name, kind), len(bad), examples=_named(values, bad))] if len(bad) else []
 
 
-def _named(values: np.ndarray, rows: np.ndarray) -> str:
+def _named(values: np.ndarray, rows: np.ndarray) -> tuple[Notice, ...]:
     cells = Cells.of(values[rows[:MAX_NAMED_CELLS]])
-    return ", ".join(
-        f"{cells.texts[i][:40]!r} in row {row + 1}" for i, row in zip(cells.index, rows, strict=False)
-    )
+    return tuple(_cell(cells.texts[i][:40], row) for i, row in zip(cells.index, rows, strict=False))
+
+
+def _cell(text: str, row: int | np.integer) -> Notice:
+    return Notice("{!r} in row {row}", (text,), row=int(row))
 
 
 def _all_tidy(texts: list[str]) -> list[str]:
@@ -116,12 +117,12 @@ def best_readings(readings: Mapping[str, np.ndarray]) -> list[str]:
 
 
 def settle(
-    cells: Cells, readings: Mapping[str, np.ndarray], preferred: Sequence[str | None], question: str
+    cells: Cells, readings: Mapping[str, np.ndarray], preferred: Sequence[str | None], question: Notice
 ) -> tuple[np.ndarray, str | None]:
     """Choose among conventions: by the cells' own evidence, then by preference, or else ask.
 
     Returns the reading and its convention, which is None where the choice makes no difference.
-    `question` has a {} for the first text in doubt.
+    `question` gets the first cell in doubt as its example.
     """
     best = best_readings(readings)
     first, last = readings[best[0]], readings[best[-1]]
@@ -133,5 +134,5 @@ def settle(
     for key in preferred:
         if key in best:
             return readings[key], key
-    row = np.argmax(cells.index == differ[0]) + 1
-    raise InputError(question.replace("{}", f"{cells.texts[differ[0]]!r} in row {row}"))
+    doubt = _cell(cells.texts[differ[0]], np.argmax(cells.index == differ[0]))
+    raise InputError(replace(question, examples=(doubt,)))

@@ -10,9 +10,10 @@ from typing import Self
 import numpy as np
 
 from deconfuse.core.errors import InputError
-from deconfuse.tables.columns import counted, listing
+from deconfuse.core.notices import Notice
+from deconfuse.tables.columns import listing
 from deconfuse.tables.encoding.dates import read_days, weekdays
-from deconfuse.tables.encoding.labels import coded_labels
+from deconfuse.tables.encoding.labels import UNSEEN, coded_labels
 from deconfuse.tables.encoding.numbers import read_numbers
 
 MAX_LEVELS = 1_000  # each level is a column of a dense matrix
@@ -26,7 +27,7 @@ MIN_CYCLES = 1.5  # a cycle can be told from a trend only once a good part of it
 class Block:
     x: np.ndarray  # (rows, width)
     gaps: np.ndarray  # (rows,)
-    notices: list[str]
+    notices: list[Notice]
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,8 @@ class CategoryCoder:
         codes = np.array([*(known.get(label.casefold(), np.nan) for label in labels), np.nan])[places]
         gaps = places < 0
         if unseen := sorted(label for label in labels if label.casefold() not in known):
-            notices.append(
-                f"Column {self.name!r}: {listing(unseen)} did not occur in training, so the average "
-                f"category stands in for {counted(np.isnan(codes[~gaps]).sum(), 'row')}."
-            )
+            kind = UNSEEN + "the average category stands in for {count} row{s}."
+            notices.append(Notice(kind, (self.name, listing(unseen)), np.isnan(codes[~gaps]).sum()))
         return Block(_dummies(codes, len(self.levels)), gaps, notices)
 
 
@@ -118,11 +117,11 @@ class UnusedCoder:
         return [[]]
 
     def encode(self, values: np.ndarray) -> Block:
-        notice = (
-            f"Column {self.name!r} is left out: it holds free text, or names images that are not there. "
+        kind = (
+            "Column {!r} is left out: it holds free text, or names images that are not there. "
             "To use it, fit with backbone='auto'."
         )
-        return Block(np.empty((len(values), 0)), np.zeros(len(values), bool), [notice])
+        return Block(np.empty((len(values), 0)), np.zeros(len(values), bool), [Notice(kind, (self.name,))])
 
 
 Coder = NumberCoder | CategoryCoder | DateCoder | UnusedCoder

@@ -9,6 +9,7 @@ from itertools import compress
 
 import numpy as np
 
+from deconfuse.core.notices import Notice
 from deconfuse.tables.columns import hint
 from deconfuse.tables.encoding.cells import NEITHER, Cells, Pair, best_readings, settle
 
@@ -33,7 +34,7 @@ _ISO_LINES = re.compile(r"(?:[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d
 
 def read_days(
     name: str, values: np.ndarray, order: str | None = None
-) -> tuple[np.ndarray, str | None, list[str]]:
+) -> tuple[np.ndarray, str | None, list[Notice]]:
     """Read a column as days with NaN gaps; also the order of day and month that it showed, and notices.
 
     `order` is the one found before, if any. Times with a zone are converted to UTC.
@@ -42,13 +43,12 @@ def read_days(
         seconds = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
         return seconds / SECONDS_PER_DAY, hint(values, "date_order") or order, []
     cells = Cells.of(values)
-    parsed, order = settle(
-        cells,
-        date_readings(cells),
-        [hint(values, "date_order"), order],
-        f"Column {name!r} has {{}}, which may put the day or the month first. "
-        "Pass --date-order dmy or --date-order mdy to the command, or convert the column to dates.",
+    question = (
+        "Column {!r} has {examples}, which may put the day or the month first. "
+        "Pass --date-order dmy or --date-order mdy to the command, or convert the column to dates."
     )
+    preferred = [hint(values, "date_order"), order]
+    parsed, order = settle(cells, date_readings(cells), preferred, Notice(question, (name,)))
     days, notices = cells.spread(name, values, parsed, "date")
     return days, order, notices
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from deconfuse.core.errors import InputError
-from deconfuse.tables.columns import Columns, counted, n_rows, require
+from deconfuse.core.notices import Notice
+from deconfuse.tables.columns import Columns, n_rows, require
 from deconfuse.tables.encoding.backbones import Backbone
 from deconfuse.tables.encoding.coders import CODERS, Block, Coder
 from deconfuse.tables.encoding.embedding import EmbeddingCoder
@@ -59,17 +60,15 @@ class Input:
     def terms(self) -> list[list[str]]:
         return self.coder.terms() + [[f"{self.coder.name} is missing"]] * self.marked
 
-    def encode(self, values: np.ndarray, device: str) -> tuple[np.ndarray, list[str]]:
+    def encode(self, values: np.ndarray, device: str) -> tuple[np.ndarray, list[Notice]]:
         block = _block(self.coder, values, device)
         x, notices = block.x, block.notices
         if self.fill and (unread := np.isnan(x)).any():
             x = np.where(unread, self.fill, x)
         if n_gaps := int(np.count_nonzero(block.gaps)):
-            notices.append(
-                f"Column {self.coder.name!r}: {counted(n_gaps, 'gap')} filled with "
-                f"{'grey' if self.kind == 'pixels' else 'the training average'}"
-                f"{' and marked' if self.marked else ''}."
-            )
+            how = ("grey" if self.kind == "pixels" else "the training average") + " and marked" * self.marked
+            kind = "Column {!r}: {count} gap{s} filled with {}."
+            notices.append(Notice(kind, (self.coder.name, how), n_gaps))
         return (np.column_stack([x, block.gaps]) if self.marked else x), notices
 
 
@@ -116,8 +115,8 @@ class Encoder:
         _check_width(len(encoder.names))
         return encoder
 
-    def transform(self, columns: Columns) -> tuple[np.ndarray, list[str]]:
-        """The finite (rows, d) matrix, and sentences on gaps, bad cells and unseen categories."""
+    def transform(self, columns: Columns) -> tuple[np.ndarray, list[Notice]]:
+        """The finite (rows, d) matrix, and notices of gaps, bad cells and unseen categories."""
         require(columns, self.columns, "the data")
         if self._only_numbers:
             given = [columns[name] for name in self.columns]

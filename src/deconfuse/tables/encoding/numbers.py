@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.tables.columns import hint
 from deconfuse.tables.encoding.cells import USUAL_GAPS, Cells, Pair, settle, slips
 
@@ -37,7 +38,7 @@ _TYPOGRAPHY = str.maketrans(
 _PLAIN = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 
 
-def as_numbers(name: str, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def as_numbers(name: str, values: np.ndarray) -> tuple[np.ndarray, list[Notice]]:
     """Read a column as float64 with NaN gaps. The notices name the cells that hold no number."""
     numbers, _, notices = read_numbers(name, values)
     return numbers, notices
@@ -45,9 +46,9 @@ def as_numbers(name: str, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 def read_numbers(
     name: str, values: np.ndarray, decimal: str | None = None
-) -> tuple[np.ndarray, str | None, list[str]]:
+) -> tuple[np.ndarray, str | None, list[Notice]]:
     """As `as_numbers`, and also the decimal mark found. `decimal` is the one found before, if any."""
-    notices: list[str] = []
+    notices: list[Notice] = []
     preferred = [hint(values, "decimal"), decimal]
     likely = preferred[0] or decimal or "."
     if values.dtype.kind in "fiub":
@@ -59,20 +60,16 @@ def read_numbers(
         cells = Cells.of(values)
         if not preferred[0] and not any("," in text for text in cells.texts):
             preferred.append(".")
-        parsed, decimal = settle(
-            cells,
-            number_readings(cells),
-            preferred,
-            f"Column {name!r} has {{}}, where the mark may set off decimals or thousands. "
-            "Pass --decimal . or --decimal , to the command, or convert the column to numbers.",
+        question = (
+            "Column {!r} has {examples}, where the mark may set off decimals or thousands. "
+            "Pass --decimal . or --decimal , to the command, or convert the column to numbers."
         )
+        parsed, decimal = settle(cells, number_readings(cells), preferred, Notice(question, (name,)))
         numbers, notices = cells.spread(name, values, parsed, "number")
     if (infinite := np.isinf(numbers)).any():
-        row = infinite.argmax()
-        raise InputError(
-            f"Column {name!r} has an infinite value ({numbers[row]}) in row {row + 1}. "
-            "Correct it, or leave the cell empty."
-        )
+        row = int(infinite.argmax())
+        kind = "Column {!r} has an infinite value ({}) in row {row}. Correct it, or leave the cell empty."
+        raise InputError(Notice(kind, (name, numbers[row]), row=row))
     return numbers, decimal, notices
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.tables.columns import hint, hinted
 from deconfuse.tables.encoding.coders import DateCoder, NumberCoder
 from deconfuse.tables.encoding.dates import as_moments, read_days
@@ -14,7 +15,7 @@ from deconfuse.tables.encoding.numbers import read_numbers
 Parser = NumberCoder | DateCoder
 
 
-def parse(coder: Parser, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def parse(coder: Parser, values: np.ndarray) -> tuple[np.ndarray, list[Notice]]:
     """Numbers or datetime64, with their convention as a hint. The notices name the cells that became gaps."""
     if isinstance(coder, NumberCoder):
         numbers, decimal, notices = read_numbers(coder.name, values, coder.decimal)

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.tables.encoding.numbers import has_fractions
 from deconfuse.tables.reading.delimited import SEPARATORS, find_separator, split_rows, whole_rows
 from deconfuse.tables.reading.folders import table_files
@@ -107,7 +108,7 @@ def _text_pieces(whole: Piece, stored: Path) -> list[Piece]:
     text, _ = decode(b"".join(top.splitlines(keepends=True)[:-1]), options.encoding)
     if JSON_OBJECT.match(text):
         return [whole]
-    separator, notices, spans = find_separator(text, options.separator), list[str](), []
+    separator, notices, spans = find_separator(text, options.separator), list[Notice](), []
     for span, places, data in _spans(stored, separator):
         spans.append((span, places))
         if not (options.encoding or notices or data.isascii()):

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 import numpy as np
 
 from deconfuse.core.errors import InputError
-from deconfuse.tables.columns import counted, hinted, listing
+from deconfuse.core.notices import Notice
+from deconfuse.tables.columns import hinted, listing
 from deconfuse.tables.encoding.images import is_image
 from deconfuse.tables.reading.table import Table
 
@@ -66,7 +67,7 @@ def read_folder(folder: Path) -> Table:
     if any(labels):
         columns["label"] = np.array(labels, object)
     others = sorted(map(str, set(files) - set(kept)))
-    notice = f"Left out {counted(len(others), 'file')} of another kind: {listing(others)}."
+    notice = Notice("Left out {count} file{s} of another kind: {}.", (listing(others),), len(others))
     return Table(str(folder), columns, [notice] if others else [])
 
 

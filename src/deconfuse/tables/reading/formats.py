@@ -13,6 +13,7 @@ import numpy as np
 from bs4.dammit import UnicodeDammit
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.tables.columns import Columns, hinted
 from deconfuse.tables.encoding.cells import Cells, best_readings
 from deconfuse.tables.encoding.numbers import number_readings
@@ -96,12 +97,12 @@ def _source(path: Path) -> str:
 def _joined(folder: Path, tables: list[Table]) -> Table:
     filled = [table for table in tables if table.n_rows]
     parts = [table.like(list(filled[0].columns)).columns for table in filled]
-    notices = [f"{table.source}: {notice}" for table in tables for notice in table.notices]
+    notices = [notice.about(table.source) for table in tables for notice in table.notices]
     return Table(str(folder), stacked(parts) if parts else {}, notices)
 
 
 def as_table(
-    path: Path, columns: Columns, notices: list[str], decimal: str | None, options: ReadOptions
+    path: Path, columns: Columns, notices: list[Notice], decimal: str | None, options: ReadOptions
 ) -> Table:
     """Give the columns of text what the file and the options say about them."""
     if len(columns) > MAX_COLUMNS:
@@ -112,7 +113,7 @@ def as_table(
     return Table(_source(path), columns | {name: hinted(v, **hints) for name, v in text.items()}, notices)
 
 
-def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[str], str | None]:
+def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[Notice], str | None]:
     """The columns, notices, and the decimal mark that the format suggests."""
     if format_of(data) == "gzip":
         data = gzip.decompress(data)
@@ -130,7 +131,7 @@ def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[str], str | 
     return columns, notices + more, suggested_decimal(separator)
 
 
-def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
+def decode(data: bytes, encoding: str | None) -> tuple[str, list[Notice]]:
     # A byte-order mark, or else the first of these that fits. Statistical detectors garble short UTF-8 files.
     encodings = [encoding] if encoding else ["utf-8", "cp1252"]
     decoded = UnicodeDammit(data, user_encodings=encodings)
@@ -143,7 +144,7 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
             "Name its encoding with --encoding, or save it as CSV in UTF-8."
         )
     notice = "The file is not Unicode, and is read as Windows-1252. If letters look wrong, pass --encoding."
-    return text, [notice] if used == "cp1252" and not encoding else []
+    return text, [Notice(notice)] if used == "cp1252" and not encoding else []
 
 
 def decimal_mark(columns: Columns) -> str | None:

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
 from deconfuse.tables.columns import Columns, counted, listing
 from deconfuse.tables.encoding.cells import GAP_WORDS, Cells
@@ -64,10 +65,10 @@ class Head:
     names: Row
     shape: Shape
     start: int  # the index of the first row that may be data
-    notices: list[str]
+    notices: list[Notice]
 
 
-def find_table(rows: Grid, header_row: int | None) -> tuple[Columns, list[str]]:
+def find_table(rows: Grid, header_row: int | None) -> tuple[Columns, list[Notice]]:
     """The table's columns as typed, and notices of all that was left out. Rows are numbered from 1."""
     head = find_head(rows, header_row)
     return ({}, []) if head is None else find_body(rows, head)
@@ -85,14 +86,12 @@ def find_head(rows: Grid, header_row: int | None) -> Head | None:
     above = [rows[i] for i in rows.filled[rows.filled < start] if i != header]
     notices = _left_out(above, "above the data (--header-row changes this)")
     if header < 0 and header_row is None:
-        notices.append(
-            "The first row looks like data, so the columns are called x0, x1 and so on. "
-            f"If it holds their names, pass --header-row {start + 1}."
-        )
+        kind = "The first row looks like data, so the columns are called x0, x1 and so on. "
+        notices.append(Notice(kind + "If it holds their names, pass --header-row {}.", (start + 1,)))
     return Head(names, shape, start, notices)
 
 
-def find_body(rows: Grid, head: Head, n_above: int = 0, last: bool = True) -> tuple[Columns, list[str]]:
+def find_body(rows: Grid, head: Head, n_above: int = 0, last: bool = True) -> tuple[Columns, list[Notice]]:
     """The data among the rows of a file that follow its first `n_above`. Only the `last` have a footer."""
     filled = rows.filled[rows.filled >= head.start - n_above]
     alike = np.flatnonzero(rows.column(filled, 0) == "".join(head.names[:1]))
@@ -105,13 +104,18 @@ def find_body(rows: Grid, head: Head, n_above: int = 0, last: bool = True) -> tu
     ]
     body = body[:end]
     if end and (n_empty := body[-1] - body[0] - np.ptp(np.searchsorted(filled, body[[0, -1]]))):
-        notices.append(f"Left out {counted(n_empty, 'empty row')}.")
+        notices.append(Notice("Left out {count} empty row{s}.", count=n_empty))
     columns, more = _columns(rows, body, head.names, n_above)
     return columns, notices + more
 
 
-def _left_out(rows: list[Row], why: str) -> list[str]:
-    return [f"Left out {counted(len(rows), 'row')} {why}: {listing(map(_excerpt, rows))}."] if rows else []
+def _left_out(rows: list[Row], why: str) -> list[Notice]:
+    return _listed("Left out {count} row{s} " + why, [_excerpt(row) for row in rows])
+
+
+def _listed(kind: str, rows: list[str] | list[int]) -> list[Notice]:
+    shown = Notice.plain(listing(rows))
+    return [Notice(kind + ": {examples}.", count=len(rows), examples=(shown,))] if rows else []
 
 
 def _find_header(rows: Grid, filled: list[int], shape: Shape) -> tuple[int, int]:
@@ -181,7 +185,7 @@ def _ends_in_sum(rows: Grid, body: Ints, column: int) -> bool:
     )
 
 
-def _columns(rows: Grid, body: Ints, header: Row, n_above: int) -> tuple[Columns, list[str]]:
+def _columns(rows: Grid, body: Ints, header: Row, n_above: int) -> tuple[Columns, list[Notice]]:
     width = len(header)
     for i in body[rows.widths[body] > width].tolist():
         if _filled(rows[i][width:]):
@@ -194,12 +198,10 @@ def _columns(rows: Grid, body: Ints, header: Row, n_above: int) -> tuple[Columns
     used = _used(header, columns)
     short = (n_above + 1 + body[rows.widths[body] <= max(used, default=-1)]).tolist()
     named, notices = named_columns(header, columns)
-    if short:
-        notices.append(f"{counted(len(short), 'row')} ended early, and got empty cells: {listing(short)}.")
-    return named, notices
+    return named, notices + _listed("{count} row{s} ended early, and got empty cells", short)
 
 
-def named_columns(header: Row, columns: list[np.ndarray]) -> tuple[Columns, list[str]]:
+def named_columns(header: Row, columns: list[np.ndarray]) -> tuple[Columns, list[Notice]]:
     names, notices = distinct_names(header)
     return {names[j]: columns[j] for j in _used(header, columns)}, notices
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from deconfuse.core.notices import Notice
 from deconfuse.tables.columns import Columns, hinted
 from deconfuse.tables.encoding.numbers import plain_numbers
 from deconfuse.tables.reading.delimited import split_rows
@@ -30,10 +31,10 @@ class Piece:
         table = self._read()
         if self.folder is not None:
             table = with_partitions(table, self.path, self.folder)
-            table = replace(table, notices=[f"{table.source}: {notice}" for notice in table.notices])
+            table = replace(table, notices=[notice.about(table.source) for notice in table.notices])
         return table.like(self.names) if self.names and table.n_rows else table
 
-    def count(self) -> tuple[int, list[str]]:
+    def count(self) -> tuple[int, list[Notice]]:
         """Its rows, and the notices of reading them."""
         table = self.read()
         return table.n_rows, table.notices
@@ -51,7 +52,7 @@ class ParquetRows(Piece):
     stored: Path  # the file, or its unpacked copy
     rows: range
 
-    def count(self) -> tuple[int, list[str]]:
+    def count(self) -> tuple[int, list[Notice]]:
         return len(self.rows), []
 
     def _read(self) -> Table:
@@ -65,7 +66,7 @@ class Layout:
 
     separator: str
     head: Head
-    notices: list[str]
+    notices: list[Notice]
     fractions: frozenset[str]  # the columns whose first rows hold plain numbers with a decimal point
 
 
@@ -91,7 +92,7 @@ class TextRows(Piece):
             notices = notices if self.rows.start else self.layout.notices + notices
             return as_table(self.path, columns, notices, None, self.options)
 
-    def _regular(self, text: str) -> tuple[Columns, list[str]] | None:
+    def _regular(self, text: str) -> tuple[Columns, list[Notice]] | None:
         head = self.layout.head
         if not self.numbers or self.last or self.rows.start < max(head.start, 1):
             return None
@@ -100,7 +101,7 @@ class TextRows(Piece):
         columns = regular_columns(text, self.layout.separator, len(self.rows), len(names), places)
         return None if columns is None else named_columns(head.names, columns)
 
-    def _row_by_row(self, text: str) -> tuple[Columns, list[str]]:
+    def _row_by_row(self, text: str) -> tuple[Columns, list[Notice]]:
         rows = split_rows(text, self.layout.separator, self.rows.start)
         return find_body(rows, self.layout.head, self.rows.start, self.last)
 

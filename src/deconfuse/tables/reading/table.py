@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.tables.columns import Columns, as_columns, hinted, listing, n_rows, require
 from deconfuse.tables.encoding.cells import tidy
 
@@ -28,7 +29,7 @@ class Table:
 
     source: str  # the file, as messages call it
     columns: Columns
-    notices: list[str]
+    notices: list[Notice]
 
     @property
     def n_rows(self) -> int:
@@ -77,7 +78,7 @@ def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
     return hinted(cells, **hints) if hints else cells
 
 
-def distinct_names(names: Iterable[str]) -> tuple[list[str], list[str]]:
+def distinct_names(names: Iterable[str]) -> tuple[list[str], list[Notice]]:
     """Name the columns that have no name or a repeated one, with a notice for each repeat."""
     given = [tidy(name) for name in names]
     taken, result, notices = set(given), dict[str, None](), []
@@ -86,6 +87,7 @@ def distinct_names(names: Iterable[str]) -> tuple[list[str], list[str]]:
         while new in result or (new != name and new in taken):
             new += "_2"
         if name and new != name:
-            notices.append(f"More than one column is called {name!r}: column {index + 1} is read as {new!r}.")
+            kind = "More than one column is called {!r}: column {} is read as {!r}."
+            notices.append(Notice(kind, (name, index + 1, new)))
         result[new] = None
     return list(result), notices

@@ -3,12 +3,13 @@
 import io
 
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.tables.columns import listing
 from deconfuse.tables.encoding.cells import as_text
 from deconfuse.tables.reading.grid import Grid
 
 
-def read_sheet(data: bytes, name: str | None) -> tuple[Grid, list[str]]:
+def read_sheet(data: bytes, name: str | None) -> tuple[Grid, list[Notice]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -29,7 +30,8 @@ def read_sheet(data: bytes, name: str | None) -> tuple[Grid, list[str]]:
     if not sheets:
         return Grid.of([]), []
     sheet, *others = sorted(sheets, key=lambda sheet: -sheet.height)
-    notice = f"Read the longest sheet, {sheet.name!r}. For {listing(s.name for s in others)}, pass --sheet."
+    names = sheet.name, listing(other.name for other in others)
+    notice = Notice("Read the longest sheet, {!r}. For {}, pass --sheet.", names)
     rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:  # a cell merged down the side is meant for each of its rows

@@ -1,0 +1,31 @@
+"""Whether a command's DATA is held in memory or streamed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from deconfuse.cli.data import Data, Held
+from deconfuse.cli.inputs import open_table
+from deconfuse.cli.terminal import tell
+from deconfuse.core.errors import InputError
+from deconfuse.tables.reading import ReadOptions
+from deconfuse.tables.reading.cutting import is_large
+
+
+@contextmanager
+def open_data(
+    path: Path, reading: ReadOptions, scheduler: str | None, held_for: str | None = None
+) -> Iterator[Data]:
+    """`held_for` names an option that needs all rows at once."""
+    if held_for and scheduler:
+        raise InputError(f"{held_for} works on one machine. Leave out either it or --scheduler.")
+    large = bool(scheduler) or is_large(path)
+    if large and not held_for:
+        from deconfuse.cli.streaming import streamed  # it imports pandas
+
+        with streamed(path, reading, scheduler) as data:
+            yield data
+        return
+    if large:
+        tell([f"{path} is large, but {held_for} needs all of its rows in memory."])
+    yield Held(open_table(path, reading))
