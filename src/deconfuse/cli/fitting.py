@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from textwrap import fill
-from typing import Any
 
 from deconfuse.analysis.bootstrap import bootstrap
 from deconfuse.analysis.coefficients import coefficients
@@ -95,7 +94,7 @@ def _fit(job: Fitting, to: Destination) -> bool:
         steps["a bootstrap"] = partial(_bootstrap, model, columns, to.bootstrap)
     for what, step in steps.items():
         try:
-            extras = replace(extras, **step())
+            extras = step(extras)
         except KeyboardInterrupt:
             stopped = True
             break
@@ -121,7 +120,7 @@ def _fit(job: Fitting, to: Destination) -> bool:
     return not stopped
 
 
-def _extras(job: Fitting, model: Model, found: Assignment, to: Destination) -> dict[str, Any]:
+def _extras(job: Fitting, model: Model, found: Assignment, to: Destination, extras: Extras) -> Extras:
     table, columns = job.table, job.prepared.columns
     unused = {name: values for name, values in table.columns.items() if name not in columns}
     targets = {name: columns[name] for name in model.roles.target}
@@ -133,14 +132,14 @@ def _extras(job: Fitting, model: Model, found: Assignment, to: Destination) -> d
 
         shown = columns | {name: table.columns[name] for name in columns.keys() & table.columns}  # as typed
         page = render(Study(model, shown, found, job.places), explanations, to.command)
-    return {"explanations": tuple(explanations), "page": page}
+    return replace(extras, explanations=tuple(explanations), page=page)
 
 
-def _bootstrap(model: Model, columns: Columns, n_resamples: int) -> dict[str, Any]:
+def _bootstrap(model: Model, columns: Columns, n_resamples: int, extras: Extras) -> Extras:
     with progress_bar() as progress:
         table, _, notices = bootstrap(model, columns, n_resamples, progress=progress)
     tell(notices)
-    return {"resampled": table}
+    return replace(extras, resampled=table)
 
 
 def _brief(explanation: Explanation) -> dict[str, object]:

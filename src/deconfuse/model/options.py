@@ -204,10 +204,8 @@ class Options:
                 f"solver={self.solver!r} cannot choose the number of domains, and n_domains is "
                 f"{self.n_domains!r}. Give one number, or use solver='search'."
             )
-        networks, way_out = (
-            f"solver={self.solver!r} with networks",
-            "use solver='search' with expert='smooth'",
-        )
+        networks = f"solver={self.solver!r} with networks"
+        way_out = "use solver='search' with expert='smooth'"
         if self.expert == "smooth":
             raise InputError(f"{networks} cannot fit expert='smooth'. Leave it out, or {way_out}.")
         self.refuse_statistics(networks, way_out)
