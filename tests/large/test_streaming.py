@@ -141,10 +141,10 @@ def test_a_bad_cell_outside_the_sample_is_renumbered_once(frame, write_parts, sh
 
 
 def test_a_column_of_words_is_named_by_rows_of_the_whole_table(frame, write_parts, shrink, run):
+    frame["z"] = ["01/02/2024", "25/02/2024"] * 3000
     frame.to_csv("first.csv", index=False)
     run("fit first.csv --target y --ignore g --n-domains 1 --expert linear --no-report --out run")
-    frame["z"] = "oops"
-    frame.loc[:1999, "z"] = ["oops", "1.5"] * 1000
+    frame["z"] = ["01/02/2024"] * 2000 + ["oops"] * 4000
     write_parts(frame, "csv")
     shrink()
     assert "'oops' in row 2001," in run("assign run data", status=2).stderr
