@@ -1,50 +1,38 @@
-"""What the regressor and the classifier share."""
+"""What the regressor and the classifier share: fitting, and what is asked of the fit as a whole."""
 
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from inspect import signature
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.utils import Tags, check_random_state
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state, column_or_1d
 
 from deconfuse.analysis import switches
 from deconfuse.analysis.bootstrap import RESAMPLES, bootstrap
 from deconfuse.analysis.explain import Labels, explain_others
-from deconfuse.core.checks import whole
 from deconfuse.core.errors import InputError
-from deconfuse.core.rows import Floats, Ints
+from deconfuse.estimators.answers import AnswersMixin, warn
 from deconfuse.model import updating
-from deconfuse.model.arguments import (
-    Layout,
-    by_name,
-    free_name,
-    holds_groups,
-    new_exposures,
-    new_inputs,
-    new_targets,
-    one_column,
-    training_table,
-)
-from deconfuse.model.assignment import Assignment, Prediction
+from deconfuse.model.arguments import Layout, by_name, model_of, new_targets, target_table, training_table
+from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import Fit
 from deconfuse.model.options import NAMING, Options
 from deconfuse.model.storage import Location
 from deconfuse.report.summary import Summary, summarise
-from deconfuse.tables.columns import Columns, as_columns, n_rows
+from deconfuse.tables.columns import as_columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class BaseMixture(BaseEstimator):
+class BaseMixture(AnswersMixin, BaseEstimator):
     """What does not depend on the kind of answer. A subclass lists its parameters."""
 
     _kind: ClassVar[str]
@@ -84,9 +72,11 @@ class BaseMixture(BaseEstimator):
         trials : (n,), a number, or the name of a column of X, optional
             For `family="binomial"`. Without it, y is 0 or 1.
         """
+        if self._kind == "classification" and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
         progress = _print_progress if self.verbose else None
         if self.warm_start and hasattr(self, "model_"):
-            model, columns = self._batch(X, y, groups, sample_weight, known_domains, offset, trials)
+            model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
             layout = Layout(**model.front)
             model = updating.with_effort(model, vars(self._options(layout)))
             return self._keep(updating.refit(model, columns, progress), layout)
@@ -102,123 +92,6 @@ class BaseMixture(BaseEstimator):
             return self._finish(model, layout, labels, notices, depth=3)
         columns, roles, layout = training_table(*given)
         return self._keep(switches.fit(columns, roles, self._options(layout), progress), layout)
-
-    def assign(self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None) -> Ints:
-        """(n,) the likeliest domain of each row, given its inputs and its target."""
-        return self._assign(X, y, groups, offset, trials).domain
-
-    def assign_proba(
-        self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None
-    ) -> Floats:
-        """(n, K) each domain's probability, given the inputs and the target."""
-        return self._assign(X, y, groups, offset, trials).probabilities
-
-    def gate_proba(self, X: Any, groups: Any = None) -> Floats:
-        """(n, K) each domain's probability before the target is seen."""
-        model, columns = self._table(X, groups)
-        proba, notices = model.gate_proba(columns)
-        warn(notices)
-        return proba
-
-    def predict_all(self, X: Any, *, offset: Any = None, trials: Any = None) -> np.ndarray:
-        """(n, K), or (n, K, outputs): every domain's answer."""
-        model, columns = self._table(X, None, offset, trials)
-        answers, notices = model.predict_all(columns)
-        warn(notices)
-        return self._answers(answers)
-
-    def predict(
-        self,
-        X: Any,
-        domain: ArrayLike | None = None,
-        groups: Any = None,
-        context: Sequence[Any] | None = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> np.ndarray:
-        """One domain's answer for each row, never a blend: (n,), or (n, outputs).
-
-        Parameters
-        ----------
-        X : array or table of shape (n, features)
-        domain : int or (n,), optional
-            The domain to answer for. By default, the likeliest.
-        groups : (n,), optional
-            Rows that share a domain. Ids are matched with those of `context`, never with those of `fit`.
-        context : (X, y), (X, y, groups) or (X, y, groups, offset, trials), optional
-            Rows with targets, which tell the domain: of all rows, or group by group.
-        offset, trials : optional
-            As in `fit`. Left out, the answer is for an offset of 0 and one trial.
-        """
-        return self._answers(self._predict(X, domain, groups, context, offset, trials).expected)
-
-    def score_samples(
-        self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None
-    ) -> Floats:
-        """(n,) log-likelihood: a group's total is spread over its rows, and a row without y has NaN."""
-        return self._assign(X, y, groups, offset, trials).log_likelihood
-
-    def score(
-        self,
-        X: Any,
-        y: Any,
-        groups: Any = None,
-        sample_weight: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> float:
-        """The mean log-likelihood of the rows that have a target. Higher is better."""
-        found = self._assign(X, y, groups, offset, trials, sample_weight)
-        weight = found.has_target * (1.0 if sample_weight is None else np.ravel(sample_weight))
-        if not weight.any():
-            raise InputError("No row has both a target and some weight. Give at least one that does.")
-        return float(np.average(found.log_likelihood[weight > 0], weights=weight[weight > 0]))
-
-    def outlier_score(
-        self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None
-    ) -> Floats:
-        """(n,) how badly each row fits every domain. Higher is worse."""
-        return self._assign(X, y, groups, offset, trials).outlier_score
-
-    def misfits(
-        self,
-        X: Any,
-        y: Any,
-        groups: Any = None,
-        top: int | None = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> "pd.DataFrame":
-        """The rows that fit no domain, worst first: likely errors in the target.
-
-        Parameters
-        ----------
-        top : int, optional
-            List this many of the worst rows, whether or not they are beyond doubt.
-
-        Returns
-        -------
-        A frame of `row` (its position, from 0), `domain`, `given`, `expected` (that domain's answer),
-        `outlier_score` and `fits_no_domain`.
-        """
-        import pandas as pd
-
-        found = self._assign(X, y, groups, offset, trials)
-        count = found.fits_no_domain.sum() if top is None else min(whole("top", top), found.has_target.sum())
-        rows = np.lexsort((-found.outlier_score, ~found.fits_no_domain))[:count]
-        given = np.column_stack(list(new_targets(y, self.model_.roles, len(found.domain)).values()))[rows]
-        table = {
-            "row": rows,
-            "domain": found.domain[rows],
-            "given": (given[:, 0] if given.shape[1] == 1 else given).tolist(),
-            "expected": self._answers(found.expected[rows]).tolist(),
-            "outlier_score": found.outlier_score[rows],
-            "fits_no_domain": found.fits_no_domain[rows],
-        }
-        return pd.DataFrame(table)
 
     def explain(
         self,
@@ -247,7 +120,7 @@ class BaseMixture(BaseEstimator):
         """
         import pandas as pd
 
-        roles = self.fitted_model().roles
+        roles = model_of(self).roles
         found: Assignment | Labels
         if X is not None:
             found = self._assign(X, y, groups, offset, trials)
@@ -284,7 +157,7 @@ class BaseMixture(BaseEstimator):
         """
         import pandas as pd
 
-        model, columns = self._batch(X, y, groups, sample_weight, known_domains, offset, trials)
+        model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
         progress = _print_progress if self.verbose else None
         table, values, notices = bootstrap(model, columns, n_resamples, level, progress)
         warn(notices)
@@ -298,27 +171,22 @@ class BaseMixture(BaseEstimator):
         """Where each domain has had rows: `domain`, `input`, `low` and `high`, for the inputs of numbers."""
         import pandas as pd
 
-        ranges = enumerate(self.fitted_model().diagnostics.ranges)
+        ranges = enumerate(model_of(self).diagnostics.ranges)
         rows = [(k, name, *ends) for k, own in ranges for name, ends in own.items()]
         return pd.DataFrame(rows, columns=["domain", "input", "low", "high"])
 
     def summary(self) -> Summary:
         """The finding, the domains and how their number was chosen. Print it, or call `to_dict`."""
-        return summarise(self.fitted_model())
+        return summarise(model_of(self))
 
     def save(self, path: Location) -> None:
         """Write a safetensors file that `deconfuse.load` and the command read."""
-        self.fitted_model().save(path)
+        model_of(self).save(path)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
-
-    def _answers(self, values: Floats) -> np.ndarray:
-        """What the experts give, as users get it."""
-        answers = self.model_.answers(values)
-        return answers[..., 0] if answers.shape[-1] == 1 else answers
 
     def _options(self, layout: Layout) -> Options:
         given = {name: value for name, value in vars(self).items() if name in _OPTIONS}
@@ -378,80 +246,8 @@ class BaseMixture(BaseEstimator):
         estimator._adopt(model, layout)
         return estimator
 
-    def fitted_model(self) -> Model:
-        """What the estimator wraps, which works on named columns."""
-        # check_is_fitted builds the tags on each call, which shows in the time to predict one row.
-        if not hasattr(self, "model_"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self.model_
-
-    def _table(
-        self, X: Any, groups: Any = None, offset: Any = None, trials: Any = None
-    ) -> tuple[Model, Columns]:
-        """X and its groups as columns, and the model set to read those groups."""
-        model = self.fitted_model()
-        roles, layout = model.roles, Layout(**model.front)
-        columns = new_inputs(X, layout, roles, type(self).__name__)
-        columns |= new_exposures(X, roles, n_rows(columns), offset, trials)
-        if groups is None:
-            return model.grouped_by(roles.group if holds_groups(layout, roles) else None), columns
-        name = roles.group or free_name("groups", dict(roles.listed()))
-        return model.grouped_by(name), columns | {name: one_column("groups", groups, n_rows(columns))}
-
-    def labelled_table(
-        self, X: Any, y: Any, groups: Any = None, offset: Any = None, trials: Any = None
-    ) -> tuple[Model, Columns]:
-        """The arguments as named columns, and the model set to read them."""
-        model, columns = self._table(X, groups, offset, trials)
-        return model, columns | new_targets(y, model.roles, n_rows(columns))
-
-    def _batch(
-        self, X: Any, y: Any, groups: Any, sample_weight: Any, known_domains: Any, offset: Any, trials: Any
-    ) -> tuple[Model, Columns]:
-        model, columns = self.labelled_table(X, y, groups, offset, trials)
-        given = {"weight": ("sample_weight", sample_weight), "known": ("known_domains", known_domains)}
-        for role, (argument, values) in given.items():
-            if values is not None:
-                name = getattr(model.roles, role) or free_name(argument, dict(model.roles.listed()))
-                named: dict[str, Any] = {role: name}
-                model = replace(model, roles=replace(model.roles, **named))
-                columns[name] = one_column(argument, values, n_rows(columns))
-        return model, columns
-
-    def _assign(
-        self, X: Any, y: Any, groups: Any, offset: Any, trials: Any, sample_weight: Any = None
-    ) -> Assignment:
-        model, columns = self._batch(X, y, groups, sample_weight, None, offset, trials)
-        found = model.assign(columns)
-        warn(found.notices, depth=4)
-        return found
-
-    def _predict(
-        self,
-        X: Any,
-        domain: ArrayLike | None,
-        groups: Any,
-        context: Any,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> Prediction:
-        model, columns = self._table(X, groups, offset, trials)
-        if context is not None:
-            if not isinstance(context, tuple | list) or not 2 <= len(context) <= 5:
-                raise InputError("context must be (X, y) or (X, y, groups): rows whose target is known.")
-            context_model, context = self.labelled_table(*context)
-            model = model if model.roles.group is not None else context_model
-        found = model.predict(columns, domain, context)
-        warn(found.notices, depth=4)
-        return found
-
 
 _OPTIONS = frozenset(option.name for option in fields(Options))
-
-
-def warn(notices: Iterable[object], depth: int = 3) -> None:
-    for notice in notices:
-        warnings.warn(str(notice), UserWarning, stacklevel=depth)
 
 
 def _print_progress(stage: str, done: float) -> None:

@@ -1,12 +1,11 @@
 """The estimator for targets that are labels."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.utils import column_or_1d
 
 from deconfuse.core.rows import Floats
 from deconfuse.estimators.base import BaseMixture
@@ -71,21 +70,6 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
 
     # The mixin's score is accuracy, which a correct model of several tasks would fail.
     score = BaseMixture.score
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        groups: Any = None,
-        sample_weight: Any = None,
-        known_domains: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> Self:
-        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
-            y = column_or_1d(y, warn=True)
-        return super().fit(X, y, groups, sample_weight, known_domains, offset=offset, trials=trials)
 
     def predict_proba(
         self,

@@ -13,7 +13,7 @@ from deconfuse.analysis.coefficients import coefficients
 from deconfuse.core.rows import Floats
 from deconfuse.estimators.base import BaseMixture
 from deconfuse.model import updating
-from deconfuse.model.arguments import Layout, by_name, wider_inputs
+from deconfuse.model.arguments import Layout, by_name, input_table, model_of, target_table, wider_inputs
 from deconfuse.model.assignment import of_domain
 from deconfuse.model.options import Options
 from deconfuse.tables.columns import require
@@ -150,7 +150,7 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         """
         import pandas as pd
 
-        return pd.DataFrame(coefficients(self.fitted_model(), level, part))
+        return pd.DataFrame(coefficients(model_of(self), level, part))
 
     def predict_interval(
         self,
@@ -168,7 +168,7 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         They hold the noise, the doubt about the expert, and the variation between groups.
         """
         chosen = self._predict(X, domain, groups, context, offset, trials).domain
-        model, columns = self._table(X, groups, offset, trials)
+        model, columns = input_table(self, X, groups, offset, trials)
         bounds = of_domain(model.intervals(columns, level), chosen)
         return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
@@ -188,11 +188,11 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         Columns that the model did not have (in an array, the last ones) are needed in X from now on. The
         parameters `gate` and `gate_only` are set to match.
         """
-        inputs, layout = wider_inputs(X, known := Layout(**self.fitted_model().front))
+        inputs, layout = wider_inputs(X, known := Layout(**model_of(self).front))
         names = by_name([columns] if isinstance(columns, str) else columns, list(inputs))
         require(inputs, names, "X")
         old = inputs if known.named else {name: inputs[name] for name in known.columns if name in inputs}
-        model, table = self._batch(old, y, groups, sample_weight, None, offset, trials)
+        model, table = target_table(self, old, y, groups, offset, trials, sample_weight)
         fit = updating.fit_gate(model, {name: inputs[name] for name in names} | table, names)
         self.set_params(gate=fit.model.options.gate, gate_only=fit.model.options.gate_only)
         return self._keep(fit, replace(layout, columns=list(dict.fromkeys([*layout.columns, *names]))))
@@ -216,7 +216,7 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         first = not hasattr(self, "model_")
         if first:
             self.fit(X, y, groups, sample_weight, known_domains, offset=offset, trials=trials)
-        model, columns = self._batch(X, y, groups, sample_weight, known_domains, offset, trials)
+        model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
         if first:
             self._stream = updating.begin_stream(model, columns)
             return self

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.sparse import issparse
+from sklearn.exceptions import NotFittedError
 
 from deconfuse.core.errors import InputError
+from deconfuse.model.fitted import Model
 from deconfuse.tables.columns import Columns, as_columns, counted, n_rows, require
 from deconfuse.tables.encoding.media import medium_of
 from deconfuse.tables.roles import Roles
@@ -21,6 +23,19 @@ class Layout:
     columns: list[str]
     named: bool
     group_column: str | int | None
+
+
+class Estimator(Protocol):
+    """A `MixtureRegressor` or a `MixtureClassifier`, as the layers below them see it."""
+
+    model_: Model
+
+
+def model_of(estimator: Estimator) -> Model:
+    # check_is_fitted builds the tags on each call, which shows in the time to predict one row.
+    if not hasattr(estimator, "model_"):
+        raise NotFittedError(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
+    return estimator.model_
 
 
 def training_table(
@@ -39,12 +54,12 @@ def training_table(
     layout = Layout(list(inputs), _is_named(X), position)
 
     def add(name: str, values: np.ndarray) -> str:
-        name = free_name(name, table)
+        name = _free_name(name, table)
         table[name] = values
         return name
 
     def add_given(name: str, values: Any) -> str | None:
-        return None if values is None else add(name, one_column(name, values, n))
+        return None if values is None else add(name, _one_column(name, values, n))
 
     targets = _beside("y", y, n)
     names = (
@@ -59,7 +74,7 @@ def training_table(
     group = id_columns[0] if id_columns else add_given(_name(groups) or "groups", groups)
     weight, known = add_given("sample_weight", sample_weight), add_given("known_domains", known_domains)
     exposures = [
-        _own_column(role, values, inputs) or add_given(role, for_each_row(values, n))
+        _own_column(role, values, inputs) or add_given(role, _for_each_row(values, n))
         for role, values in (("offset", offset), ("trials", trials))
     ]
     features = tuple(name for name in inputs if name not in (*id_columns, *exposures))
@@ -80,11 +95,48 @@ def wider_inputs(X: Any, layout: Layout) -> tuple[Columns, Layout]:
     inputs = _inputs(X)
     if layout.named and _is_named(X):
         return inputs, layout
-    names = [*layout.columns, *(free_name(n, layout.columns) for n in list(inputs)[len(layout.columns) :])]
+    names = [*layout.columns, *(_free_name(n, layout.columns) for n in list(inputs)[len(layout.columns) :])]
     return dict(zip(names, inputs.values(), strict=False)), replace(layout, columns=names)
 
 
-def new_inputs(X: Any, layout: Layout, roles: Roles, estimator: str) -> Columns:
+def input_table(
+    estimator: Estimator, X: Any, groups: Any = None, offset: Any = None, trials: Any = None
+) -> tuple[Model, Columns]:
+    """The fitted model, set to read these groups, and the arguments as its columns."""
+    model = model_of(estimator)
+    roles, layout = model.roles, Layout(**model.front)
+    columns = _new_inputs(X, layout, roles, type(estimator).__name__)
+    columns |= _new_exposures(X, roles, n_rows(columns), offset, trials)
+    if groups is None:
+        return model.grouped_by(roles.group if _holds_groups(layout, roles) else None), columns
+    name = roles.group or _free_name("groups", dict(roles.listed()))
+    return model.grouped_by(name), columns | {name: _one_column("groups", groups, n_rows(columns))}
+
+
+def target_table(
+    estimator: Estimator,
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    sample_weight: Any = None,
+    known_domains: Any = None,
+) -> tuple[Model, Columns]:
+    """As `input_table`, for rows that have targets."""
+    model, columns = input_table(estimator, X, groups, offset, trials)
+    columns |= new_targets(y, model.roles, n_rows(columns))
+    given = {"weight": ("sample_weight", sample_weight), "known": ("known_domains", known_domains)}
+    for role, (argument, values) in given.items():
+        if values is not None:
+            name = getattr(model.roles, role) or _free_name(argument, dict(model.roles.listed()))
+            named: dict[str, Any] = {role: name}
+            model = replace(model, roles=replace(model.roles, **named))
+            columns[name] = _one_column(argument, values, n_rows(columns))
+    return model, columns
+
+
+def _new_inputs(X: Any, layout: Layout, roles: Roles, estimator: str) -> Columns:
     """The features, and the group column where X holds it: by name, or by place where names are lacking."""
     inputs = _inputs(X)
     if not (layout.named and _is_named(X)):
@@ -96,11 +148,11 @@ def new_inputs(X: Any, layout: Layout, roles: Roles, estimator: str) -> Columns:
         inputs = dict(zip(layout.columns, inputs.values(), strict=True))
     require(inputs, roles.features, "X")
     own = [name for name in roles.exposures.values() if name in layout.columns]
-    wanted = (*roles.features, *own, roles.group if holds_groups(layout, roles) else None)
+    wanted = (*roles.features, *own, roles.group if _holds_groups(layout, roles) else None)
     return {name: inputs[name] for name in wanted if name is not None and name in inputs}
 
 
-def new_exposures(X: Any, roles: Roles, n: int, offset: Any, trials: Any) -> Columns:
+def _new_exposures(X: Any, roles: Roles, n: int, offset: Any, trials: Any) -> Columns:
     """Each is a value for every row, one for all, or the name of a column of X."""
     columns = {}
     for role, values in (("offset", offset), ("trials", trials)):
@@ -111,11 +163,11 @@ def new_exposures(X: Any, roles: Roles, n: int, offset: Any, trials: Any) -> Col
         if isinstance(values, str):
             require(inputs := _inputs(X), [values], "X")
             values = inputs[values]
-        columns[roles.exposures[role]] = one_column(role, for_each_row(values, n), n)
+        columns[roles.exposures[role]] = _one_column(role, _for_each_row(values, n), n)
     return columns
 
 
-def for_each_row(values: Any, n: int) -> Any:
+def _for_each_row(values: Any, n: int) -> Any:
     return np.full(n, values) if isinstance(values, Real) else values
 
 
@@ -131,20 +183,20 @@ def new_targets(y: Any, roles: Roles, n: int) -> Columns:
     return dict(zip(roles.target, targets.values(), strict=True))
 
 
-def holds_groups(layout: Layout, roles: Roles) -> bool:
+def _holds_groups(layout: Layout, roles: Roles) -> bool:
     """Whether the groups came as a column of X."""
     return layout.group_column is not None or roles.group in layout.columns
 
 
-def one_column(argument: str, values: Any, n: int) -> np.ndarray:
+def _one_column(argument: str, values: Any, n: int) -> np.ndarray:
     first, *others = _beside(argument, values, n).values()
     if others:
         raise InputError(f"{argument} has {len(others) + 1} columns. Give one value for each row.")
     return first
 
 
-def free_name(name: str, taken: Collection[str]) -> str:
-    return free_name(f"{name}_", taken) if name in taken else name
+def _free_name(name: str, taken: Collection[str]) -> str:
+    return _free_name(f"{name}_", taken) if name in taken else name
 
 
 def _inputs(X: Any) -> Columns:
@@ -185,7 +237,7 @@ def _id_columns(inputs: Columns, groups: Any, layout: Layout) -> list[str]:
     if column is not None and groups is not None:
         raise InputError(f"Both groups= and group_column={column!r} are given. Give only one.")
     if groups is not None:
-        ids = one_column("groups", groups, n_rows(inputs))
+        ids = _one_column("groups", groups, n_rows(inputs))
         return [c for c in inputs if (c == _name(groups) or ids.dtype == object) and _same(inputs[c], ids)]
     if column is None:
         return []
@@ -206,7 +258,7 @@ def _own_column(role: str, values: Any, inputs: Columns) -> str | None:
         require(inputs, [values], "X")
         return values
     name = _name(values)
-    return name if name in inputs and _same(inputs[name], one_column(role, values, n_rows(inputs))) else None
+    return name if name in inputs and _same(inputs[name], _one_column(role, values, n_rows(inputs))) else None
 
 
 def _name(values: Any) -> str | None:

@@ -1,24 +1,22 @@
 """The plots and the page as users call them, on an estimator and its rows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.axes import Axes
 
 from deconfuse.analysis.explain import Explanation, explain_others
 from deconfuse.core.errors import InputError
 from deconfuse.core.files import whole_file
+from deconfuse.model.arguments import Estimator, model_of, target_table
 from deconfuse.model.storage import Location
 from deconfuse.report import plot
 from deconfuse.report.render import render
 from deconfuse.report.study import Study
 from deconfuse.tables.columns import as_columns, require
 
-if TYPE_CHECKING:
-    from deconfuse.estimators.base import BaseMixture
-
 
 def plot_domains(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -37,7 +35,7 @@ def plot_domains(
     target : str, optional
         Which of several targets to draw. By default, the first.
     """
-    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
+    study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     if study.model.classes is not None:
         plot.labels(ax, study)
     else:
@@ -47,7 +45,7 @@ def plot_domains(
 
 
 def plot_one_model(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -58,14 +56,14 @@ def plot_one_model(
     **exposure: Any,
 ) -> Axes:
     """The data with the average of a regressor's domains, which is what one model would learn."""
-    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
+    study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     index = _target(study, along, target)
     plot.one_model(ax, study, plot.main_axis(study, along, index), index)
     return ax
 
 
 def plot_groups(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -76,13 +74,13 @@ def plot_groups(
     **exposure: Any,
 ) -> Axes:
     """The trajectories of a few groups from each of a regressor's domains."""
-    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
+    study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     plot.groups(ax, study, along, _target(study, along, target))
     return ax
 
 
 def plot_explanation(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -92,7 +90,7 @@ def plot_explanation(
     **exposure: Any,
 ) -> Axes:
     """The domains' shares at each value of the one of `other_columns` that predicts them best."""
-    found, ax = _explained(_study(model, X, y, groups, exposure), other_columns), ax or plot.new_axes()
+    found, ax = _explained(_study(model, X, y, groups, **exposure), other_columns), ax or plot.new_axes()
     if not found:
         raise InputError("There is nothing to explain: it takes two domains, and a column that is not an id.")
     plot.explanation(ax, found[0])
@@ -100,21 +98,21 @@ def plot_explanation(
 
 
 def plot_certainty(
-    model: "BaseMixture", X: Any, y: Any, groups: Any = None, *, ax: Axes | None = None, **exposure: Any
+    model: Estimator, X: Any, y: Any, groups: Any = None, *, ax: Axes | None = None, **exposure: Any
 ) -> Axes:
     """A histogram of the probability of each row's domain."""
-    plot.certainty(ax := ax or plot.new_axes(), _study(model, X, y, groups, exposure))
+    plot.certainty(ax := ax or plot.new_axes(), _study(model, X, y, groups, **exposure))
     return ax
 
 
-def plot_selection(model: "BaseMixture", *, ax: Axes | None = None) -> Axes:
+def plot_selection(model: Estimator, *, ax: Axes | None = None) -> Axes:
     """The score of each number of domains that the fit tried. It needs no data."""
-    plot.selection(ax := ax or plot.new_axes(), model.fitted_model())
+    plot.selection(ax := ax or plot.new_axes(), model_of(model))
     return ax
 
 
 def write_report(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -127,15 +125,17 @@ def write_report(
 
     `other_columns` is a table with the same rows as X, of columns that might explain the domains.
     """
-    study = _study(model, X, y, groups, exposure)
+    study = _study(model, X, y, groups, **exposure)
     explanations = [] if other_columns is None else _explained(study, other_columns)
     page = render(study, explanations, command=None)
     with whole_file(path) as staged:
         staged.write_bytes(page)
 
 
-def _study(estimator: "BaseMixture", X: Any, y: Any, groups: Any, exposure: dict[str, Any]) -> Study:
-    model, columns = estimator.labelled_table(X, y, groups, **exposure)
+def _study(
+    estimator: Estimator, X: Any, y: Any, groups: Any, *, offset: Any = None, trials: Any = None
+) -> Study:
+    model, columns = target_table(estimator, X, y, groups, offset, trials)
     found = model.assign(columns)
     if not found.has_target.any():
         raise InputError("No row has a target, so there is nothing to draw. Give rows with their y.")
