@@ -67,6 +67,33 @@ def test_labels_keep_their_type_through_a_file(labels, form, tmp_path):
     assert type(answers[0]) is type(y[0])
 
 
+@pytest.mark.parametrize("option", [{"gate": "constant"}, {"random_effects": None}, {"n_init": 1}])
+def test_the_options_documented_to_have_no_effect_have_none(model, option):
+    other = MixtureClassifier(expert="linear", **option).fit(X, Y, GROUPS)
+    assert_array_equal(other.assign_proba(X, Y), model.assign_proba(X, Y))
+
+
+@pytest.mark.parametrize(
+    ("option", "argument"),
+    [
+        ({"gate": ["hue"]}, {}),
+        ({"random_effects": "intercept"}, {}),
+        ({}, {"offset": 1}),
+        ({}, {"trials": 2}),
+    ],
+)
+def test_what_only_a_regressor_can_use_is_refused(option, argument):
+    [name] = option | argument
+    with pytest.raises(InputError, match=f"(?i){name}"):
+        MixtureClassifier(**option).fit(X, Y, GROUPS, **argument)
+
+
+def test_a_warning_of_the_fit_points_at_the_caller():
+    with pytest.warns(UserWarning, match="1 row without a target") as caught:
+        one_task().fit(X, [None, *TRUTHS[1:, 0]])
+    assert {warning.filename for warning in caught} == {__file__}
+
+
 def test_a_gap_or_a_new_label_follows_its_group(model):
     y = np.array([None, Y[1], "huge", *Y[3:]], object)
     with pytest.warns(UserWarning, match="'huge' did not occur in training"):

@@ -16,6 +16,7 @@ def load(
 
     Parameters
     ----------
+    path : str or path
     expert : callable, optional
         The factory given to the fit, if the experts are your own torch module.
     device : str

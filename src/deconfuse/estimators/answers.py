@@ -22,24 +22,24 @@ class AnswersMixin:
     model_: Model
 
     def assign(self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None) -> Ints:
-        """(n,) the likeliest domain of each row, given its inputs and its target."""
+        """(n,) the likeliest domain of each row, given its inputs and target. Arguments are as in `fit`."""
         return self._assign(X, y, groups, offset, trials).domain
 
     def assign_proba(
         self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None
     ) -> Floats:
-        """(n, K) each domain's probability, given the inputs and the target."""
+        """(n, K) each domain's probability, given the inputs and target. Arguments are as in `fit`."""
         return self._assign(X, y, groups, offset, trials).probabilities
 
     def gate_proba(self, X: Any, groups: Any = None) -> Floats:
-        """(n, K) each domain's probability before the target is seen."""
+        """(n, K) each domain's probability before the target is seen. Arguments are as in `fit`."""
         model, columns = input_table(self, X, groups)
         proba, notices = model.gate_proba(columns)
         warn(notices)
         return proba
 
     def predict_all(self, X: Any, *, offset: Any = None, trials: Any = None) -> np.ndarray:
-        """(n, K), or (n, K, outputs): every domain's answer."""
+        """(n, K) or (n, K, outputs): every domain's answer. Arguments are as in `predict`."""
         model, columns = input_table(self, X, None, offset, trials)
         answers, notices = model.predict_all(columns)
         warn(notices)
@@ -55,7 +55,7 @@ class AnswersMixin:
         offset: Any = None,
         trials: Any = None,
     ) -> np.ndarray:
-        """One domain's answer for each row, never a blend: (n,), or (n, outputs).
+        """(n,) or (n, outputs): one domain's answer for each row, never a blend.
 
         Parameters
         ----------
@@ -67,14 +67,17 @@ class AnswersMixin:
         context : (X, y), (X, y, groups) or (X, y, groups, offset, trials), optional
             Rows with targets, which tell the domain: of all rows, or group by group.
         offset, trials : optional
-            As in `fit`. Left out, the answer is for an offset of 0 and one trial.
+            As in `fit`, and refused unless the fit had them. By default, an offset of 0 and one trial.
         """
         return self._answers(self._predict(X, domain, groups, context, offset, trials).expected)
 
     def score_samples(
         self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None
     ) -> Floats:
-        """(n,) log-likelihood: a group's total is spread over its rows, and a row without y has NaN."""
+        """(n,) log-likelihoods, NaN without y. A group's total is spread over its rows.
+
+        Arguments are as in `fit`.
+        """
         return self._assign(X, y, groups, offset, trials).log_likelihood
 
     def score(
@@ -87,7 +90,7 @@ class AnswersMixin:
         offset: Any = None,
         trials: Any = None,
     ) -> float:
-        """The mean log-likelihood of the rows that have a target. Higher is better."""
+        """The mean log-likelihood of the rows with a target; higher is better. Arguments are as in `fit`."""
         found = self._assign(X, y, groups, offset, trials, sample_weight)
         weight = found.has_target * (1.0 if sample_weight is None else np.ravel(sample_weight))
         if not weight.any():
@@ -97,7 +100,7 @@ class AnswersMixin:
     def outlier_score(
         self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None
     ) -> Floats:
-        """(n,) how badly each row fits every domain. Higher is worse."""
+        """(n,) how badly each row fits every domain; higher is worse. Arguments are as in `fit`."""
         return self._assign(X, y, groups, offset, trials).outlier_score
 
     def misfits(
@@ -110,7 +113,7 @@ class AnswersMixin:
         offset: Any = None,
         trials: Any = None,
     ) -> "pd.DataFrame":
-        """The rows that fit no domain, worst first: likely errors in the target.
+        """The rows that fit no domain, worst first: likely errors in y. Other arguments are as in `fit`.
 
         Parameters
         ----------
@@ -119,8 +122,8 @@ class AnswersMixin:
 
         Returns
         -------
-        A frame of `row` (its position, from 0), `domain`, `given`, `expected` (that domain's answer),
-        `outlier_score` and `fits_no_domain`.
+        DataFrame of shape (misfits, 6)
+            `row` (from 0), `domain`, `given`, `expected` (by that domain), `outlier_score`, `fits_no_domain`.
         """
         import pandas as pd
 

@@ -68,9 +68,10 @@ class BaseMixture(AnswersMixin, BaseEstimator):
         known_domains : (n,), optional
             The domain's number where it is known, and -1 elsewhere.
         offset : (n,), a number, or the name of a column of X, optional
-            Added to the linear predictor of a family with a link: for counts, the log of the exposure.
+            Added to the linear predictor: for counts, the log of the exposure. Refused unless `family` has a
+            link, so always by a classifier.
         trials : (n,), a number, or the name of a column of X, optional
-            For `family="binomial"`. Without it, y is 0 or 1.
+            Refused unless `family="binomial"`. Without it, y is 0 or 1.
         """
         if self._kind == "classification" and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
@@ -107,16 +108,17 @@ class BaseMixture(AnswersMixin, BaseEstimator):
 
         Parameters
         ----------
-        other_columns : table
+        other_columns : table of shape (n, columns)
             With the rows of the last fit, or with those of X.
-        X, y, groups : optional
-            Rows to assign first, which a loaded model needs. With y, its copies and summands are left out.
+        X, y, groups, offset, trials : optional
+            Rows to assign first, as in `fit`, which a loaded model needs. The copies and summands of y are
+            left out of the ranking. `groups`, `offset` and `trials` are read only beside X.
 
         Returns
         -------
-        A frame of `column`, `skill` (the share of the domains' entropy that it removes), `accuracy`,
-        `baseline` (the accuracy without it), `telling` (beyond chance) and `rule`.
-        It is empty where there is one domain.
+        DataFrame of shape (ranked columns, 6), empty where there is one domain
+            `column`, `skill` (the share of the domains' entropy that it removes), `accuracy`, `baseline` (the
+            accuracy without it), `telling` (beyond chance) and `rule`.
         """
         import pandas as pd
 
@@ -147,13 +149,20 @@ class BaseMixture(AnswersMixin, BaseEstimator):
         level: float = 0.95,
         draws: bool = False,
     ) -> "pd.DataFrame":
-        """Refit on resamples of whole groups of the training data, with the domains matched to this model's.
+        """Refit on resamples of whole groups, and match the domains. Other arguments are as in `fit`.
+
+        Parameters
+        ----------
+        n_resamples : int
+        level : float
+            Of the percentile intervals.
+        draws : bool
+            Whether to list each `resample`'s own `estimate`, in place of errors and intervals.
 
         Returns
         -------
-        The rows of `coefficients()`, or for other than linear experts those of the shares and a straight
-        gate, with the resamples' `std_error` and percentiles `lower` and `upper`. With `draws`, each
-        `resample`'s own `estimate` instead.
+        DataFrame of shape (estimates, 9), or with `draws` (n_resamples * estimates, 7)
+            As from `coefficients`, less `p_value`. Only a linear regressor has more than shares and a gate.
         """
         import pandas as pd
 
@@ -168,7 +177,7 @@ class BaseMixture(AnswersMixin, BaseEstimator):
         return pd.concat(each, ignore_index=True)
 
     def input_ranges(self) -> "pd.DataFrame":
-        """Where each domain has had rows: `domain`, `input`, `low` and `high`, for the inputs of numbers."""
+        """A frame of `domain`, `input`, `low` and `high`: a row for each domain and input of numbers."""
         import pandas as pd
 
         ranges = enumerate(model_of(self).diagnostics.ranges)
@@ -180,7 +189,7 @@ class BaseMixture(AnswersMixin, BaseEstimator):
         return summarise(model_of(self))
 
     def save(self, path: Location) -> None:
-        """Write a safetensors file that `deconfuse.load` and the command read."""
+        """Write a safetensors file at `path`. With scikit-learn experts it refuses: pickle those models."""
         model_of(self).save(path)
 
     def __sklearn_tags__(self) -> Tags:

@@ -18,8 +18,17 @@ from deconfuse.training import Training
 class MixtureClassifier(ClassifierMixin, BaseMixture):
     """Find the tasks hidden in data where the same input has several right labels.
 
-    The parameters are those of `MixtureRegressor`, less `family`, `criterion`, `shared` and `gate_only`.
-    Answers are labels, so `predict_all` gives one label for each task.
+    Answers are labels, so `predict_all` gives one for each task. Other parameters are as in
+    `MixtureRegressor`.
+
+    Parameters
+    ----------
+    gate : "auto" or "constant"
+        No effect: the shares are constant.
+    random_effects : "auto" or None
+        No effect: groups have no levels of their own.
+    n_init : int, optional
+        The number of starts of "osl" and "csl". It has no effect on the search.
 
     Attributes
     ----------
@@ -78,7 +87,7 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         groups: Any = None,
         context: Sequence[Any] | None = None,
     ) -> Floats:
-        """(n, classes) the probabilities of `classes_` in the one domain that `predict` answers for."""
+        """(n, classes) the probabilities of `classes_` in one domain. Arguments are as in `predict`."""
         return self._predict(X, domain, groups, context).expected
 
     def _adopt(self, model: Model, layout: Layout) -> None:

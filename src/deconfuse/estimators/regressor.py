@@ -36,17 +36,20 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         torch module from its number of outputs.
     family : "auto", "gaussian", "student", "poisson", "negative_binomial", "gamma" or "binomial"
         The noise. "auto" is one of the first two, and also lets its spread vary, may model the root or log of
-        y, and allows stray rows. The binomial has a logit link, and the three before it a log link.
+        y, and allows stray rows. The binomial has a logit link, and the three before it a log link. Networks
+        are Gaussian, and only linear and smooth experts take a link.
     gate : "auto", "constant" or list of columns
         Whether the shares may depend on the inputs, or the columns in which their log odds are linear.
+        Networks have constant shares whatever the choice, and refuse columns here and in the next three.
     gate_only : list of columns
         Columns that the gate reads, beside those of `gate`, and that the experts do not see.
     shared : list of columns
-        Columns whose effect is the same in all domains.
+        Columns whose effect is the same in all domains, of linear or smooth experts.
     random_effects : "auto", "intercept", None or list of columns
-        Whether each group has its own level around its domain, and its own slopes in the columns.
+        Whether each group has its own level around its domain, and its own slopes in the columns. Networks
+        read "auto" as None, and refuse "intercept".
     criterion : "conflict", "aic", "bic" or "icl"
-        What chooses the number of domains.
+        What chooses the number of domains. The last three need linear or smooth experts.
     solver : "search", "osl" or "csl"
         The last two are the published methods. They need PyTorch, and an int for `n_domains`.
     group_column : str or int, optional
@@ -54,18 +57,20 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     backbone : str, optional
         A Hugging Face name, a folder or "auto": the pretrained model that embeds images or free text.
     device : "auto", "cpu", "cuda", "cuda:N" or "mps"
-        Where networks and backbones run.
+        Where networks and backbones run. It has no effect on other experts.
     training : Training, optional
-        How networks are built and trained.
+        How networks are built and trained. Other experts refuse it.
     n_init : int, optional
         The number of starts.
     max_iter : int, optional
         The limit on iterations at every stage of the search, or the epochs of networks.
     tol : float, optional
-        The gain in fit below which iterations stop.
+        The gain in fit below which iterations stop. Networks never stop early: for them it is the share of
+        groups that may change domain in the last epoch of a fit that counts as converged.
     random_state : int, RandomState or None
     warm_start : bool
-        Whether `fit` goes on from the fitted model, whose domains keep their numbers.
+        Whether `fit` keeps the fitted model's domains and their numbers. Linear and smooth experts go on from
+        where they are; others are fitted afresh, and then matched.
     verbose : int
         Above 0, print progress to standard error.
 
@@ -140,13 +145,14 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         level : float
             Of the intervals.
         part : "expert", "share" or "gate", optional
-            Only these rows. Smooth experts have the last two.
+            Only these rows. Unless the experts are linear, it must be one of the last two.
 
         Returns
         -------
-        A frame of `part`, `domain`, `target`, `scale`, `term`, `estimate`, `std_error`, `lower`, `upper` and
-        `p_value`. `scale` says what the line gives: the target itself ("identity"), its "root", its "log" or
-        log odds ("logit"). Those of the gate are against domain 0.
+        DataFrame of shape (estimates, 10)
+            `part`, `domain`, `target`, `scale`, `term`, `estimate`, `std_error`, `lower`, `upper`, `p_value`.
+            `scale` says what the line gives: the target itself ("identity"), its "root", its "log" or log
+            odds ("logit"). Those of the gate are against domain 0.
         """
         import pandas as pd
 
@@ -165,7 +171,12 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     ) -> Floats:
         """(n, 2) or (n, outputs, 2): the bounds of y, if the row is in the domain that `predict` answers for.
 
-        They hold the noise, the doubt about the expert, and the variation between groups.
+        It needs linear or smooth experts. Other arguments are as in `predict`, but only pick the domain.
+
+        Parameters
+        ----------
+        level : float
+            The coverage, given the noise, the doubt about the expert, and the variation between groups.
         """
         chosen = self._predict(X, domain, groups, context, offset, trials).domain
         model, columns = input_table(self, X, groups, offset, trials)
@@ -183,10 +194,13 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         offset: Any = None,
         trials: Any = None,
     ) -> Self:
-        """Fit a new gate on these columns of X, with the experts frozen.
+        """Fit a new gate, with the linear or smooth experts frozen. Other arguments are as in `fit`.
 
-        Columns that the model did not have (in an array, the last ones) are needed in X from now on. The
-        parameters `gate` and `gate_only` are set to match.
+        Parameters
+        ----------
+        columns : list of names or positions
+            The columns of X that the gate reads. New ones (in an array, the last) are needed in X from now
+            on. The parameters `gate` and `gate_only` are set to match.
         """
         inputs, layout = wider_inputs(X, known := Layout(**model_of(self).front))
         names = by_name([columns] if isinstance(columns, str) else columns, list(inputs))
@@ -208,10 +222,10 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         offset: Any = None,
         trials: Any = None,
     ) -> Self:
-        """Learn from one more batch, in constant memory. The first call on an unfitted model is `fit`.
+        """Learn from one more batch, in constant memory. Arguments are as in `fit`, which the first call is.
 
-        Domains keep their numbers, and a new one is opened when rows keep fitting none. `labels_` are the
-        batch's.
+        It needs linear or smooth experts. Domains keep their numbers, and a new one is opened when rows keep
+        fitting none. `labels_` are the batch's.
         """
         first = not hasattr(self, "model_")
         if first:

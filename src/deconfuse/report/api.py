@@ -30,10 +30,18 @@ def plot_domains(
 
     Parameters
     ----------
+    model : a fitted MixtureRegressor or MixtureClassifier
+    X : (n, features)
+    y : (n,) or (n, outputs)
+    groups : (n,), optional
     along : str, optional
-        The input on the horizontal axis. By default, the one along which the answers move most.
+        A regressor's input for the horizontal axis. By default, the one along which the answers move most.
     target : str, optional
-        Which of several targets to draw. By default, the first.
+        Which of a regressor's targets to draw. By default, the first.
+    ax : Axes, optional
+        Where to draw, and what is returned. By default, the axes of a new figure.
+    **exposure
+        `offset` and `trials`, if the fit had them.
     """
     study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     if study.model.classes is not None:
@@ -55,7 +63,10 @@ def plot_one_model(
     ax: Axes | None = None,
     **exposure: Any,
 ) -> Axes:
-    """The data with the average of a regressor's domains, which is what one model would learn."""
+    """The data with the average of a regressor's domains, which is what one model would learn.
+
+    Arguments are as in `plot_domains`.
+    """
     study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     index = _target(study, along, target)
     plot.one_model(ax, study, plot.main_axis(study, along, index), index)
@@ -73,7 +84,7 @@ def plot_groups(
     ax: Axes | None = None,
     **exposure: Any,
 ) -> Axes:
-    """The trajectories of a few groups from each of a regressor's domains."""
+    """The trajectories of a few groups in each domain of a regressor. Arguments are as in `plot_domains`."""
     study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     plot.groups(ax, study, along, _target(study, along, target))
     return ax
@@ -89,7 +100,10 @@ def plot_explanation(
     ax: Axes | None = None,
     **exposure: Any,
 ) -> Axes:
-    """The domains' shares at each value of the one of `other_columns` that predicts them best."""
+    """The domains' shares at each value of the column that predicts them best.
+
+    `other_columns` is a table of shape (n, columns) to choose it from. The rest are as in `plot_domains`.
+    """
     found, ax = _explained(_study(model, X, y, groups, **exposure), other_columns), ax or plot.new_axes()
     if not found:
         raise InputError("There is nothing to explain: it takes two domains, and a column that is not an id.")
@@ -100,13 +114,13 @@ def plot_explanation(
 def plot_certainty(
     model: Estimator, X: Any, y: Any, groups: Any = None, *, ax: Axes | None = None, **exposure: Any
 ) -> Axes:
-    """A histogram of the probability of each row's domain."""
+    """A histogram of the probability of each row's domain. Arguments are as in `plot_domains`."""
     plot.certainty(ax := ax or plot.new_axes(), _study(model, X, y, groups, **exposure))
     return ax
 
 
 def plot_selection(model: Estimator, *, ax: Axes | None = None) -> Axes:
-    """The score of each number of domains that the fit tried. It needs no data."""
+    """The score of each number of domains that the fit tried. Arguments are as in `plot_domains`."""
     plot.selection(ax := ax or plot.new_axes(), model_of(model))
     return ax
 
@@ -123,7 +137,7 @@ def write_report(
 ) -> None:
     """Write the page that `deconfuse fit` writes, replacing any file at `path`.
 
-    `other_columns` is a table with the same rows as X, of columns that might explain the domains.
+    `other_columns`, of shape (n, columns), might explain the domains. The rest are as in `plot_domains`.
     """
     study = _study(model, X, y, groups, **exposure)
     explanations = [] if other_columns is None else _explained(study, other_columns)
