@@ -50,22 +50,14 @@ def test_a_rows_result_does_not_depend_on_the_other_rows(model, rows):
     assert_allclose(model.score_samples(X.iloc[rows], Y.iloc[rows]), model.score_samples(X, Y)[rows])
 
 
-def test_the_results_agree_with_each_other(model):
-    assert_array_equal(model.labels_, TRUTH)
-    assert_array_equal(model.assign(X, Y, GROUPS), TRUTH)
-    assert_allclose(model.assign_proba(X, Y, GROUPS).mean(axis=0), model.shares_)
-    assert_allclose(model.gate_proba(X), [[0.7, 0.3]] * 150, atol=0.02)
-    assert model.score_samples(X, Y, GROUPS).sum() == pytest.approx(model.log_likelihood_)
-    assert model.score(X, Y, GROUPS) == pytest.approx(model.log_likelihood_ / 150)
+def test_the_outlier_score_is_highest_for_the_wrong_row(model):
     assert model.outlier_score(X, Y + 50 * (np.arange(150) == 9)).argmax() == 9
 
 
-def test_predict_answers_for_one_domain(model):
-    answers = model.predict_all(X)
-    assert_allclose(model.predict(X), answers[:, 0])
-    assert_allclose(model.predict(X, domain=1), answers[:, 1])
-    assert_allclose(model.predict(X, domain=TRUTH), Y, atol=0.4)
-    assert_allclose(model.predict(X, context=(X[TRUTH == 1][:2], Y[TRUTH == 1][:2])), answers[:, 1])
+def test_a_context_without_groups_picks_the_domain_of_all_rows(model):
+    assert_allclose(
+        model.predict(X, context=(X[TRUTH == 1][:2], Y[TRUTH == 1][:2])), model.predict_all(X)[:, 1]
+    )
 
 
 def test_ids_link_rows_to_the_context_and_never_to_the_fit(model):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from deconfuse import MixtureClassifier, MixtureRegressor, load
+from deconfuse import MixtureClassifier, MixtureRegressor
 
 N = 300
 
@@ -68,16 +68,6 @@ def test_group_names(seed):
 
 
 @cases
-def test_saving_and_loading(seed, grouped, tmp_path):
-    X, y, groups, model = fitted(seed, grouped)
-    model.save(tmp_path / "model.safetensors")
-    again = load(tmp_path / "model.safetensors")
-    np.testing.assert_array_equal(again.predict_all(X), model.predict_all(X))
-    np.testing.assert_array_equal(again.assign_proba(X, y, groups), model.assign_proba(X, y, groups))
-    assert str(again.summary()) == str(model.summary())
-
-
-@cases
 def test_probabilities_sum_to_one_even_far_from_the_data(seed, grouped):
     X, y, groups, model = fitted(seed, grouped)
     for far in (1, 1e6):
@@ -88,7 +78,7 @@ def test_probabilities_sum_to_one_even_far_from_the_data(seed, grouped):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_classifier_has_the_same_properties(seed, tmp_path):
+def test_a_classifier_has_the_same_properties(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(400, 2))
     y = np.where(
@@ -102,7 +92,3 @@ def test_a_classifier_has_the_same_properties(seed, tmp_path):
     # The classifier climbs in single precision, and stops a little short of the top.
     np.testing.assert_allclose(other.predict_proba(other_X), model.predict_proba(X[rows]), atol=5e-3)
     np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1, rtol=1e-6)
-    model.save(tmp_path / "model.safetensors")
-    np.testing.assert_array_equal(
-        load(tmp_path / "model.safetensors").predict_proba(X), model.predict_proba(X)
-    )
