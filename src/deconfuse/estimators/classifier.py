@@ -1,12 +1,11 @@
 """The estimator for targets that are labels."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.utils import column_or_1d
 
 from deconfuse.core.rows import Floats
 from deconfuse.estimators.base import BaseMixture
@@ -19,8 +18,17 @@ from deconfuse.training import Training
 class MixtureClassifier(ClassifierMixin, BaseMixture):
     """Find the tasks hidden in data where the same input has several right labels.
 
-    The parameters are those of `MixtureRegressor`, less `family`, `criterion`, `shared` and `gate_only`.
-    Answers are labels, so `predict_all` gives one label for each task.
+    Answers are labels, so `predict_all` gives one for each task. Other parameters are as in
+    `MixtureRegressor`.
+
+    Parameters
+    ----------
+    gate : "auto" or "constant"
+        No effect: the shares are constant.
+    random_effects : "auto" or None
+        No effect: groups have no levels of their own.
+    n_init : int, optional
+        The number of starts of "osl" and "csl". It has no effect on the search.
 
     Attributes
     ----------
@@ -72,21 +80,6 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
     # The mixin's score is accuracy, which a correct model of several tasks would fail.
     score = BaseMixture.score
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        groups: Any = None,
-        sample_weight: Any = None,
-        known_domains: Any = None,
-        *,
-        offset: Any = None,
-        trials: Any = None,
-    ) -> Self:
-        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
-            y = column_or_1d(y, warn=True)
-        return super().fit(X, y, groups, sample_weight, known_domains, offset=offset, trials=trials)
-
     def predict_proba(
         self,
         X: Any,
@@ -94,7 +87,7 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         groups: Any = None,
         context: Sequence[Any] | None = None,
     ) -> Floats:
-        """(n, classes) the probabilities of `classes_` in the one domain that `predict` answers for."""
+        """(n, classes) the probabilities of `classes_` in one domain. Arguments are as in `predict`."""
         return self._predict(X, domain, groups, context).expected
 
     def _adopt(self, model: Model, layout: Layout) -> None:

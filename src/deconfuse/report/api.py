@@ -1,24 +1,22 @@
 """The plots and the page as users call them, on an estimator and its rows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.axes import Axes
 
 from deconfuse.analysis.explain import Explanation, explain_others
 from deconfuse.core.errors import InputError
 from deconfuse.core.files import whole_file
+from deconfuse.model.arguments import Estimator, model_of, target_table
 from deconfuse.model.storage import Location
 from deconfuse.report import plot
 from deconfuse.report.render import render
 from deconfuse.report.study import Study
 from deconfuse.tables.columns import as_columns, require
 
-if TYPE_CHECKING:
-    from deconfuse.estimators.base import BaseMixture
-
 
 def plot_domains(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -32,12 +30,20 @@ def plot_domains(
 
     Parameters
     ----------
+    model : a fitted MixtureRegressor or MixtureClassifier
+    X : (n, features)
+    y : (n,) or (n, outputs)
+    groups : (n,), optional
     along : str, optional
-        The input on the horizontal axis. By default, the one along which the answers move most.
+        A regressor's input for the horizontal axis. By default, the one along which the answers move most.
     target : str, optional
-        Which of several targets to draw. By default, the first.
+        Which of a regressor's targets to draw. By default, the first.
+    ax : Axes, optional
+        Where to draw, and what is returned. By default, the axes of a new figure.
+    **exposure
+        `offset` and `trials`, if the fit had them.
     """
-    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
+    study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     if study.model.classes is not None:
         plot.labels(ax, study)
     else:
@@ -47,7 +53,7 @@ def plot_domains(
 
 
 def plot_one_model(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -57,15 +63,18 @@ def plot_one_model(
     ax: Axes | None = None,
     **exposure: Any,
 ) -> Axes:
-    """The data with the average of a regressor's domains, which is what one model would learn."""
-    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
+    """The data with the average of a regressor's domains, which is what one model would learn.
+
+    Arguments are as in `plot_domains`.
+    """
+    study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     index = _target(study, along, target)
     plot.one_model(ax, study, plot.main_axis(study, along, index), index)
     return ax
 
 
 def plot_groups(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -75,14 +84,14 @@ def plot_groups(
     ax: Axes | None = None,
     **exposure: Any,
 ) -> Axes:
-    """The trajectories of a few groups from each of a regressor's domains."""
-    study, ax = _study(model, X, y, groups, exposure), ax or plot.new_axes()
+    """The trajectories of a few groups in each domain of a regressor. Arguments are as in `plot_domains`."""
+    study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     plot.groups(ax, study, along, _target(study, along, target))
     return ax
 
 
 def plot_explanation(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -91,8 +100,11 @@ def plot_explanation(
     ax: Axes | None = None,
     **exposure: Any,
 ) -> Axes:
-    """The domains' shares at each value of the one of `other_columns` that predicts them best."""
-    found, ax = _explained(_study(model, X, y, groups, exposure), other_columns), ax or plot.new_axes()
+    """The domains' shares at each value of the column that predicts them best.
+
+    `other_columns` is a table of shape (n, columns) to choose it from. The rest are as in `plot_domains`.
+    """
+    found, ax = _explained(_study(model, X, y, groups, **exposure), other_columns), ax or plot.new_axes()
     if not found:
         raise InputError("There is nothing to explain: it takes two domains, and a column that is not an id.")
     plot.explanation(ax, found[0])
@@ -100,21 +112,21 @@ def plot_explanation(
 
 
 def plot_certainty(
-    model: "BaseMixture", X: Any, y: Any, groups: Any = None, *, ax: Axes | None = None, **exposure: Any
+    model: Estimator, X: Any, y: Any, groups: Any = None, *, ax: Axes | None = None, **exposure: Any
 ) -> Axes:
-    """A histogram of the probability of each row's domain."""
-    plot.certainty(ax := ax or plot.new_axes(), _study(model, X, y, groups, exposure))
+    """A histogram of the probability of each row's domain. Arguments are as in `plot_domains`."""
+    plot.certainty(ax := ax or plot.new_axes(), _study(model, X, y, groups, **exposure))
     return ax
 
 
-def plot_selection(model: "BaseMixture", *, ax: Axes | None = None) -> Axes:
-    """The score of each number of domains that the fit tried. It needs no data."""
-    plot.selection(ax := ax or plot.new_axes(), model.fitted_model())
+def plot_selection(model: Estimator, *, ax: Axes | None = None) -> Axes:
+    """The score of each number of domains that the fit tried. Arguments are as in `plot_domains`."""
+    plot.selection(ax := ax or plot.new_axes(), model_of(model))
     return ax
 
 
 def write_report(
-    model: "BaseMixture",
+    model: Estimator,
     X: Any,
     y: Any,
     groups: Any = None,
@@ -125,17 +137,19 @@ def write_report(
 ) -> None:
     """Write the page that `deconfuse fit` writes, replacing any file at `path`.
 
-    `other_columns` is a table with the same rows as X, of columns that might explain the domains.
+    `other_columns`, of shape (n, columns), might explain the domains. The rest are as in `plot_domains`.
     """
-    study = _study(model, X, y, groups, exposure)
+    study = _study(model, X, y, groups, **exposure)
     explanations = [] if other_columns is None else _explained(study, other_columns)
     page = render(study, explanations, command=None)
     with whole_file(path) as staged:
         staged.write_bytes(page)
 
 
-def _study(estimator: "BaseMixture", X: Any, y: Any, groups: Any, exposure: dict[str, Any]) -> Study:
-    model, columns = estimator.labelled_table(X, y, groups, **exposure)
+def _study(
+    estimator: Estimator, X: Any, y: Any, groups: Any, *, offset: Any = None, trials: Any = None
+) -> Study:
+    model, columns = target_table(estimator, X, y, groups, offset, trials)
     found = model.assign(columns)
     if not found.has_target.any():
         raise InputError("No row has a target, so there is nothing to draw. Give rows with their y.")
