@@ -14,7 +14,7 @@ from sklearn.model_selection import cross_val_score
 from deconfuse import InputError, MixtureClassifier, MixtureRegressor, load, report
 from deconfuse.analysis import bootstrap
 from deconfuse.core.rows import Rows
-from deconfuse.model.arguments import training_table
+from deconfuse.model.arguments import target_table, training_table
 from deconfuse.report.curves import BAND, curves
 from deconfuse.report.study import Study
 
@@ -264,7 +264,7 @@ def test_plots_show_rates_and_pass_over_gate_columns(family, y, given):
 
 def test_the_band_of_a_lone_input_is_the_models_interval():
     estimator = lines().fit(X[["dose"]], Y)
-    model, columns = estimator.labelled_table(X, Y)
+    model, columns = target_table(estimator, X, Y)
     study = Study(model, columns, model.assign(columns))
     found = curves(study, study.inputs()[0], 0)
     bounds = estimator.predict_interval({"dose": found.x[20:-20]}, domain=1, level=BAND)

@@ -6,9 +6,9 @@ from deconfuse import MixtureRegressor
 from deconfuse.core.rows import Rows
 from deconfuse.core.sampling import canonical
 from deconfuse.core.settings import Settings
-from deconfuse.experts.penalised import em
-from deconfuse.experts.penalised.anderson import accelerated_em
-from deconfuse.experts.penalised.start import fit_one
+from deconfuse.experts.irls import em
+from deconfuse.experts.irls.anderson import accelerated_em
+from deconfuse.experts.irls.start import fit_one
 from deconfuse.search.penalised.random_starts import best_start
 
 
@@ -39,7 +39,7 @@ def test_a_jump_that_lowers_the_likelihood_is_taken_back(monkeypatch):
     best = accelerated_em(data, start, 500, 1e-10)
     far = start.with_experts(mean=start.experts.mean.shifted(5))
     monkeypatch.setattr(
-        "deconfuse.experts.penalised.anderson._Trail.onward", lambda trail, at: far if trail.steps else at
+        "deconfuse.experts.irls.anderson._Trail.onward", lambda trail, at: far if trail.steps else at
     )
     heights = [accelerated_em(data, start, steps, 1e-10).log_likelihood[0] for steps in (*range(1, 10), 2000)]
     assert np.diff(heights).min() >= 0

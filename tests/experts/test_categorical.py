@@ -26,7 +26,8 @@ def chunk(x, y):
 def test_a_domain_answers_with_its_own_labels_and_their_strays():
     proba = EXPERTS.predict(chunk([np.log(3)], [0]))[0, ..., 0]
     assert proba == pytest.approx(np.array([[0.3, 0.7, 0], [0, 0, 1]]))
-    assert EXPERTS.describe() == {
+    assert vars(EXPERTS.describe()) == {
+        "noise": None,
         "shape": ["line", "constant"],
         "inputs": [[0], []],
         "classes": [[0, 1], [2]],

@@ -8,8 +8,8 @@ from scipy import optimize, special, stats
 from deconfuse.core.rows import Rows
 from deconfuse.core.sampling import canonical
 from deconfuse.core.settings import Settings
+from deconfuse.experts.irls import em
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised import em
 from deconfuse.search.penalised import learner
 from deconfuse.solvers import refit
 
@@ -150,7 +150,7 @@ def test_random_slopes_are_integrated_out_exactly():
 def test_groups_that_fan_out_are_no_domains(domains, random_effects):
     rows = draw("gaussian", 1200, 6, between=(0.3, 0.4), domains=domains)
     mixture = solve(rows, "gaussian", n_domains=None, expert="smooth", random_effects=random_effects).mixture
-    assert (mixture.n_domains, mixture.describe()["random_slopes"]) == (domains, [0])
+    assert (mixture.n_domains, mixture.experts.describe().noise.random_slopes) == (domains, (0,))
 
 
 def test_a_gate_on_a_new_column_leaves_the_experts_alone():

@@ -48,7 +48,7 @@ def test_interacting_inputs_are_found_among_idle_ones(size):
     y = truth[np.arange(1600), (group % 3 == 0) * 1] + 0.1 * rng.normal(size=1600)
     mixture = solve(x, y, group)[0].mixture
     assert np.mean((mixture.predict_all(x)[..., 0] - truth) ** 2) < 0.002
-    assert mixture.describe()["inputs"] == [[1, 3], [1, 3]]
+    assert mixture.experts.describe().inputs == [[1, 3], [1, 3]]
 
 
 ONE_FUNCTION = {
@@ -140,7 +140,7 @@ def test_a_domain_of_zeros_is_described_as_constant(expert):
     found, posterior = solve(
         x, np.where(np.arange(80) < 64, 0, 5 + x + 0.3 * rng.normal(size=80)), expert=expert
     )
-    assert found.mixture.describe()["shape"] == ["constant", "line"]
+    assert found.mixture.experts.describe().shape == ["constant", "line"]
     assert np.isfinite(posterior.log_likelihood).all()
 
 
@@ -244,7 +244,7 @@ def test_a_skewed_positive_target_is_modelled_on_its_log():
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, 600)
     mixture = solve(x, np.exp(x + 2 * (rng.random(600) < 0.3) + 0.2 * rng.normal(size=600)))[0].mixture
-    assert mixture.describe()["scale"] == "log"
+    assert mixture.experts.describe().noise.scale == "log"
     assert_allclose(mixture.predict_all(GRID)[..., 0], np.exp(GRID + np.array([0.02, 2.02])), rtol=0.12)
 
 

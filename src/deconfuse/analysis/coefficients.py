@@ -85,7 +85,8 @@ def _lines(model: Model, mixture: Mixture) -> Iterator[Estimate]:
         errors = _errors(experts.mean.basis.to_units(), known.mean) * experts.scale.unit
         if experts.dispersed:
             small_sample = list(zip(known.spare, known.inflation, strict=True))
-    names, scale = ["intercept", *model.encoder.names], mixture.describe()["scale"]
+    names, noise = ["intercept", *model.encoder.names], mixture.experts.describe().noise
+    scale = noise.scale if noise else "identity"
     terms = [0, *(i + 1 for i in encoded(model.encoder, model.expert_inputs))]
     for k, t in np.ndindex(intercepts.shape):
         for i in terms:

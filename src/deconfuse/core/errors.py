@@ -14,3 +14,7 @@ class InputError(ValueError):
 
 class MissingExtraError(InputError, ImportError):
     """What was asked for needs a library that is not installed. The message gives the command."""
+
+
+class DivergenceError(InputError):
+    """The training of a network blew up."""

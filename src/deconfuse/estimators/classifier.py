@@ -94,4 +94,6 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         super()._adopt(model, layout)
         assert model.classes is not None
         self.classes_ = model.classes.array
-        self.domain_classes_ = [self.classes_[codes] for codes in model.mixture.describe()["classes"]]
+        self.domain_classes_ = [
+            self.classes_[codes] for codes in model.mixture.experts.describe().classes or []
+        ]

@@ -14,6 +14,7 @@ import numpy as np
 
 from deconfuse.analysis import switches
 from deconfuse.core.errors import InputError
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
 from deconfuse.core.settings import Progress
 from deconfuse.large import fitting
@@ -105,7 +106,7 @@ def _roles(partition: Partition) -> tuple[Roles, Any]:
     return partition.roles, partition.layout
 
 
-def _as_given(table: Table) -> tuple[Columns, list[str]]:
+def _as_given(table: Table) -> tuple[Columns, list[Notice]]:
     return table.columns, []
 
 

@@ -15,7 +15,6 @@ from deconfuse.experiments.splits import GRID, Part, Split
 from deconfuse.experts.networks.assigners import DeconfusingNet, LeastLoss
 from deconfuse.experts.networks.experts import Networks
 from deconfuse.experts.networks.trainer import Trainer
-from deconfuse.model.diagnostics import interrupted
 from deconfuse.solvers import csl, osl
 from deconfuse.training import Recipe, Training
 
@@ -73,7 +72,7 @@ def default(split: Split, seed: int, epochs: int | None = None) -> Fitted:
     model = estimator(random_state=seed, max_iter=epochs)
     with warnings.catch_warnings(action="ignore"):  # the table shows how it did
         model.fit(split.train.x, split.train.y, split.train.groups)
-    if interrupted(model.model_.diagnostics.notices):  # or it would be kept as a finished run
+    if model.model_.diagnostics.interrupted:  # or it would be kept as a finished run
         raise KeyboardInterrupt
 
     def answer(test: Part) -> Arrays:

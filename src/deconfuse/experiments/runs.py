@@ -8,7 +8,7 @@ from time import process_time
 from typing import Any
 
 from deconfuse import __version__
-from deconfuse.core.errors import InputError
+from deconfuse.core.errors import DivergenceError, InputError
 from deconfuse.experiments.description import Experiment, Results, Row, Run
 from deconfuse.experiments.splits import Split
 from deconfuse.model.storage import read_tree, write_tree
@@ -43,9 +43,7 @@ def _run(row: Row, split: Split, seed: int) -> dict[str, Any]:
     start = process_time()
     try:
         fitted = row.method(split, seed)
-    except InputError as error:
-        if not str(error).startswith("Training diverged"):  # which is a result
-            raise
+    except DivergenceError:  # which is a result
         return {"arrays": {}, "seconds": process_time() - start, "answer_seconds": 0.0}
     trained = process_time()
     arrays = fitted.answer(split.test)

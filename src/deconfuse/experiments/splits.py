@@ -115,4 +115,4 @@ def embedded(images: Examples, backbone: str) -> tuple[Examples, list[str]]:
     """The images as a frozen backbone's vectors, and notices of those that could not be read."""
     column = {"image": images.x}
     x, notices = Encoder.fit(column, backbone=backbone).transform(column)
-    return replace(images, x=x.astype(np.float32)), notices
+    return replace(images, x=x.astype(np.float32)), list(map(str, notices))

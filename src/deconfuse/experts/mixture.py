@@ -13,7 +13,12 @@ from deconfuse.experts.penalised.basis import Basis, Inputs
 from deconfuse.experts.penalised.experts import Experts, Residuals, values
 from deconfuse.experts.penalised.surface import Surface
 from deconfuse.experts.penalised.uncertainty import Uncertainty, interval
-from deconfuse.experts.protocol import AnyExperts, Assigner, from_named_state, named_state
+from deconfuse.experts.protocol import (
+    AnyExperts,
+    Assigner,
+    from_named_state,
+    named_state,
+)
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -128,9 +133,6 @@ class Mixture(Generic[E]):
 
     def lines(self: "Mixture[Experts]") -> tuple[Floats, Floats]:
         return self.experts.lines()
-
-    def describe(self) -> dict[str, Any]:
-        return {**self.experts.describe(), "gate": not self.gate.constant}
 
     def surfaces(self: "Mixture[Experts]") -> dict[str, Surface]:
         return {"mean": self.experts.mean, "log_variance": self.experts.log_variance, "gate": self.gate}

@@ -1,8 +1,11 @@
 """What a mixture asks of any kind of experts, and of an assigner, and how both are named in a model file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.errors import InputError
@@ -28,6 +31,32 @@ class Scores(NamedTuple):
     offset: Floats | None = None  # (domains, outputs x effects, rows) the random effects of the row's group
 
 
+@dataclass(frozen=True)
+class Noise:
+    """Of a regressor."""
+
+    spread: list[list[float]]  # (domains, outputs) in the units of y
+    scale: str = "identity"
+    family: str = "gaussian"
+    varying_spread: bool = False
+    random_slopes: Sequence[int] = ()  # encoded columns
+    group_spread: list[list[float]] | None = None  # (outputs, effects) of groups' levels, then of slopes
+
+
+@dataclass(frozen=True)
+class Description:
+    """Lists have an entry for each domain."""
+
+    shape: list[str]  # "constant", "line", "curve" or "network"
+    inputs: list[list[int]]  # the encoded columns that it uses
+    classes: list[list[int]] | None = None  # the codes that a classifier's domain uses
+    noise: Noise | None = None
+
+
+def codes_of(uses: np.ndarray) -> list[list[int]]:
+    return [np.flatnonzero(used).tolist() for used in uses]
+
+
 class Stored(Protocol):
     def state(self) -> dict[str, Any]:
         """JSON values and NumPy arrays, nested freely."""
@@ -45,13 +74,7 @@ class AnyExperts(Stored, Protocol):
     def predict(self, chunk: Chunk, offset: Floats | None = None) -> Floats:
         """(starts, domains, outputs, rows): the mean of y, or each class's probability."""
 
-    def describe(self) -> dict[str, Any]:
-        """For each domain, its `shape` in a word and the encoded `inputs` that it uses.
-
-        Classifiers add `classes`, the codes that each domain uses. Regressors add each domain's `spread` for
-        each output, and the `scale`, `noise`, `varying_spread`, `random_intercept` and
-        `random_slopes` (encoded columns) of all.
-        """
+    def describe(self) -> Description: ...
 
     def evaluate(self, chunk: Chunk) -> Scores: ...
 

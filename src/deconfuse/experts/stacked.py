@@ -11,7 +11,7 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.penalised.experts import Experts
 from deconfuse.experts.penalised.scale import Scale
-from deconfuse.experts.protocol import Scores
+from deconfuse.experts.protocol import Description, Scores
 
 
 class Regressors(Protocol):
@@ -66,9 +66,6 @@ class StackedExperts(Unstored):
     def evaluate(self, chunk: Chunk) -> Scores:
         return self.noise.evaluate(with_answers(chunk, self.regressors.held_out(chunk), self.noise.scale))
 
-    def describe(self) -> dict[str, Any]:
-        return self.noise.describe() | curves(self.regressors.columns, self.order.shape[1])
-
-
-def curves(columns: Ints, n_domains: int) -> dict[str, Any]:
-    return {"shape": ["curve"] * n_domains, "inputs": [columns.tolist()] * n_domains}
+    def describe(self) -> Description:
+        k, columns = self.order.shape[1], self.regressors.columns.tolist()
+        return replace(self.noise.describe(), shape=["curve"] * k, inputs=[columns] * k)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deconfuse.core.chunks import CHUNK_ROWS, Chunk, add_up
+from deconfuse.core.chunks import CHUNK_ROWS, Chunk, T, add_up
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Rows
 from deconfuse.core.sampling import weight_unit
@@ -58,7 +58,7 @@ class Encoded:
     parts: list[Any]
     on_pass: Callable[[], None]
 
-    def map_sum(self, function: Callable[[Chunk], dict[Any, Any]]) -> dict[Any, Any]:
+    def map_sum(self, function: Callable[[Chunk], T]) -> T:
         self.on_pass()
         return add_up(filter(None, self.workers.gather(partial(_sum, function), self.parts)))
 
@@ -124,12 +124,12 @@ def _chunks(rows_of: Callable[[Columns], Rows], unit: float, columns: Columns) -
         return []
     rows = rows if rows.weight is None else replace(rows, weight=rows.weight / unit)
     # Half as long, in double precision: workers on one machine slow each other outside their caches.
-    return [replace(chunk) for chunk in Chunk.of(rows, rows.order_by_group()).split(CHUNK_ROWS // 2)]
+    return [replace(chunk) for chunk in Chunk.grouped(rows).split(CHUNK_ROWS // 2)]
 
 
-def _sum(function: Callable[[Chunk], dict[Any, Any]], chunks: list[Chunk] | None) -> dict[Any, Any]:
+def _sum(function: Callable[[Chunk], T], chunks: list[Chunk] | None) -> T | None:
     # On a copy, since a chunk remembers its designs, and a worker keeps its chunks.
-    return add_up(function(replace(chunk)) for chunk in chunks) if chunks else {}
+    return add_up(function(replace(chunk)) for chunk in chunks) if chunks else None
 
 
 def _assign(model: Model, describe: Callable[[Assignment, Model], Columns], columns: Columns) -> Answer:

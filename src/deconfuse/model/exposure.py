@@ -73,15 +73,12 @@ def check_targets(family: str, columns: Columns, roles: Roles, seen: Observation
         refuse(
             name, columns[name], gaps, f"A row with a target needs its {role}. Fill it in, or drop the row."
         )
+    law, rule, trials = FAMILIES[family], FAMILIES[family].support, np.ones(1)
+    if roles.trials is not None:
+        trials, rule = exposures(columns, roles)[0][roles.trials], f"{rule} ({roles.trials!r})"
+    elif law.has_trials:
+        rule = "0 or 1, unless the trials are given"
     for name, y in zip(roles.target, seen.y.T, strict=True):
-        if family == "gamma":
-            bad, rule = y <= 0, "numbers above 0"
-        else:
-            bad, rule = (y < 0) | (y % 1 > 0), "whole numbers, 0 or more"
-        if family == "binomial" and roles.trials is None:
-            bad, rule = bad | (y > 1), "0 or 1, unless the trials are given"
-        elif family == "binomial":
-            bad |= y > exposures(columns, roles)[0][str(roles.trials)]
-            rule = f"whole numbers from 0 to the row's trials ({roles.trials!r})"
+        bad = ~law.allows(y, trials)
         way_out = "Correct it, or choose another family."
         refuse(name, columns[name], bad & seen.used, f"With family={family!r} it takes {rule}. {way_out}")

@@ -57,7 +57,7 @@ def blend(study: Study, axis: Axis, target: int) -> tuple[Floats, Floats]:
     model, sample = study.model, study.sample
     grid, exact = _grid(study, axis)
     # The gate of groups reads their mean inputs, and says nothing of one value.
-    if exact and not ((model.roles.group or model.options.gate_only) and model.mixture.describe()["gate"]):
+    if exact and not ((model.roles.group or model.options.gate_only) and not model.mixture.gate.constant):
         table = _table(study, axis, grid)
         shares, answers = model.gate_proba(table)[0], model.predict_all(table)[0]
         return grid, (shares * answers[:, :, target]).sum(axis=1)

@@ -5,9 +5,6 @@ from html import escape
 from textwrap import fill
 from typing import Any
 
-import numpy as np
-
-from deconfuse.experts.penalised.experts import Experts
 from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import origins
@@ -99,31 +96,32 @@ class Summary:
 def summarise(model: Model) -> Summary:
     roles, options, encoder, mixture = model.roles, model.options, model.encoder, model.mixture
     diagnostics, classes = model.diagnostics, model.classes
-    sources, form, gate = origins(encoder), mixture.describe(), mixture.gate.basis
+    sources, experts, gate = origins(encoder), mixture.experts.describe(), mixture.gate.basis
     read = {i for term in gate.terms for source, _ in term for i in gate.inputs.columns[source]}
-    form |= {
+    form: dict[str, Any] = {
+        "gate": not mixture.gate.constant,
         "gate_inputs": list(dict.fromkeys(sources[i] for i in sorted(read))),
         "shared": [*options.shared],
     }
-    if "random_slopes" in form:
-        form["random_slopes"] = [encoder.names[i] for i in form["random_slopes"]]
-    if form.get("random_intercept"):  # experts of other kinds keep their effects with their noise
-        form["group_spread"] = _group_spread(getattr(mixture.experts, "noise", mixture.experts))
-    inputs, shapes = form.pop("inputs"), form.pop("shape")
     details: list[dict[str, Any]]
-    if classes is None:
-        details = [
-            {"mean": m, "spread": s} for m, s in zip(diagnostics.means, form.pop("spread"), strict=True)
-        ]
-    else:
-        details = [{"classes": [classes.labels[code] for code in codes]} for codes in form.pop("classes")]
+    if noise := experts.noise:
+        form |= {
+            "scale": noise.scale,
+            "noise": noise.family,
+            "varying_spread": noise.varying_spread,
+            "random_intercept": noise.group_spread is not None,
+            "random_slopes": [encoder.names[i] for i in noise.random_slopes],
+        } | ({"group_spread": noise.group_spread} if noise.group_spread else {})
+        details = [{"mean": m, "spread": s} for m, s in zip(diagnostics.means, noise.spread, strict=True)]
+    elif classes and experts.classes:
+        details = [{"classes": [classes.labels[code] for code in codes]} for codes in experts.classes]
     domains = [
         Domain(
             domain=k,
             share=diagnostics.shares[k],
             n_rows=count,
-            shape=shapes[k] if count else "empty",
-            inputs=list(dict.fromkeys(sources[i] for i in inputs[k])),
+            shape=experts.shape[k] if count else "empty",
+            inputs=list(dict.fromkeys(sources[i] for i in experts.inputs[k])),
             ranges=diagnostics.ranges[k],
             **details[k],
         )
@@ -132,13 +130,6 @@ def summarise(model: Model) -> Summary:
     remarks = wording.remarks(domains, form, roles, options, diagnostics)
     finding, reason = wording.finding(roles, options, diagnostics), wording.reason(options, diagnostics)
     return Summary(finding, remarks, reason, domains, form, roles, diagnostics)
-
-
-def _group_spread(experts: Experts) -> list[list[float]]:
-    """For each target, the standard deviation of the groups' levels, then of each of their slopes."""
-    assert experts.between is not None
-    units = np.r_[1, experts.mean.basis.inputs.unit[list(experts.slopes)]]
-    return (np.sqrt(experts.between[0, 0].diagonal(0, 1, 2)) * experts.scale.unit / units).tolist()
 
 
 def _cell(key: str, value: Any, n_domains: int) -> str:

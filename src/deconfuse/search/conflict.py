@@ -13,9 +13,9 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
-from deconfuse.experts.penalised.em import Run
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import positions, strong_inputs
 from deconfuse.experts.penalised.experts import design
-from deconfuse.experts.penalised.fitter import positions, strong_inputs
 from deconfuse.experts.penalised.scale import has_bound
 from deconfuse.search.patterns import SEPARATIONS, dips, interleaved
 

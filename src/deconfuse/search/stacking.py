@@ -15,14 +15,14 @@ from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import sample
 from deconfuse.core.settings import Progress, Settings
+from deconfuse.experts.irls import noise
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import Fitter, one_hot
+from deconfuse.experts.irls.start import gate_basis, with_gate
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised import noise
 from deconfuse.experts.penalised.basis import Basis, Inputs
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import Experts
-from deconfuse.experts.penalised.fitter import Fitter, one_hot
 from deconfuse.experts.penalised.scale import Scale
-from deconfuse.experts.penalised.start import gate_basis, with_gate
 from deconfuse.experts.penalised.surface import Surface
 from deconfuse.experts.stacked import Regressors, StackedExperts, with_answers
 from deconfuse.search import conflict

@@ -8,9 +8,9 @@ from deconfuse.core.chunks import Source
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Settings
 from deconfuse.core.threads import one_blas_thread
+from deconfuse.experts.irls.finish import Data, finish, with_errors
+from deconfuse.experts.irls.start import gate_basis, with_gate
 from deconfuse.experts.mixture import Mixture, Solution
-from deconfuse.experts.penalised.finish import Data, finish, with_errors
-from deconfuse.experts.penalised.start import gate_basis, with_gate
 from deconfuse.experts.penalised.surface import Surface
 
 

@@ -40,7 +40,7 @@ def accuracy(solution, tasks):
 
 
 def label_sets(solution):
-    return solution.mixture.describe()["classes"]
+    return solution.mixture.experts.describe().classes
 
 
 SEPARATE = [sectors(3, 0), 3 + sectors(4, 1)]
@@ -72,7 +72,7 @@ def test_smooth_experts_find_tasks_that_no_line_can_learn():
     tasks = [1 * (X[:, 0] * X[:, 1] > 0), 2 + (np.hypot(X[:, 2], X[:, 3]) > 1.2)]
     solution = solve(mixed(tasks)[0], expert="smooth")
     assert accuracy(solution, tasks) > 0.88
-    assert solution.mixture.describe()["shape"] == ["curve", "curve"]
+    assert solution.mixture.experts.describe().shape == ["curve", "curve"]
 
 
 def single_tasks():

@@ -62,7 +62,7 @@ def test_a_rare_rater_is_found(monkeypatch):
 def test_a_rare_known_domain_keeps_its_number():
     rows, task = mixed(SEPARATE)
     solution = solve(replace(rows, known=np.where((task == 0) & (np.arange(len(X)) < 10), 0, -1)))
-    assert solution.mixture.describe()["classes"] == [[0, 1], [2, 3]]
+    assert solution.mixture.experts.describe().classes == [[0, 1], [2, 3]]
 
 
 @pytest.mark.parametrize("size", [1, 4, 500])

@@ -9,7 +9,7 @@ import numpy as np
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.penalised.basis import Inputs
-from deconfuse.experts.protocol import Scores
+from deconfuse.experts.protocol import Description, Scores, codes_of
 
 # Waves are spread over this range of frequencies, in radians for each spread of the inputs.
 FREQUENCIES = (0.5, 4.0)
@@ -107,15 +107,11 @@ class CategoricalExperts:
         fall = (log_softmax.max(axis=1) - given).clip(max=FARTHEST)
         return Scores(chunk.total(np.log(np.where(own, proba, self.foreign))), fall)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         inputs = np.flatnonzero(np.isfinite(self.features.unit)).tolist()
-        classes = [np.flatnonzero(used).tolist() for used in self.uses[0]]
-        shape = "curve" if len(self.features.phase) else "line"
-        return {
-            "shape": [shape if len(labels) > 1 else "constant" for labels in classes],
-            "inputs": [inputs if len(labels) > 1 else [] for labels in classes],
-            "classes": classes,
-        }
+        classes, shape = codes_of(self.uses[0]), "curve" if len(self.features.phase) else "line"
+        shapes = [shape if len(labels) > 1 else "constant" for labels in classes]
+        return Description(shapes, [inputs if len(labels) > 1 else [] for labels in classes], classes)
 
     def state(self) -> dict[str, Any]:
         return {**vars(self), "features": dict(vars(self.features))}

@@ -16,7 +16,7 @@ from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.networks.blueprint import Blueprint
 from deconfuse.experts.networks.coding import Coding
 from deconfuse.experts.networks.stack import Stack
-from deconfuse.experts.protocol import Scores
+from deconfuse.experts.protocol import Description, Noise, Scores, codes_of
 
 # The logit of a label that is not a task's own: its probability is 0, and its loss is finite.
 FOREIGN = -1e6
@@ -149,15 +149,13 @@ class NetworkExperts:
         slopes = matrix.reshape(*bias.shape, -1) / coding.x_unit
         return bias + coding.y_center[:, 0] - slopes @ coding.x_center, slopes
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         blueprint, k = self.networks.blueprint, self.spread.shape[1]
         shape = "network" if blueprint.hidden or blueprint.factory else "line"
         inputs = list(range(blueprint.shape[0] if len(blueprint.shape) == 1 else 1))
-        common = {"shape": [shape] * k, "inputs": [inputs] * k}
         if self.networks.coding.n_classes is not None:
-            return common | {"classes": [np.flatnonzero(used).tolist() for used in self.uses[0]]}
-        noise = {"scale": "identity", "noise": "gaussian", "varying_spread": False, "random_intercept": False}
-        return {**common, **noise, "spread": self.spread[0].tolist()}
+            return Description([shape] * k, [inputs] * k, codes_of(self.uses[0]))
+        return Description([shape] * k, [inputs] * k, noise=Noise(self.spread[0].tolist()))
 
     def state(self) -> dict[str, Any]:
         return {**self.networks.state(), "spread": self.spread, "uses": self.uses, "heads": self.heads}

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.devices import CPU, device_for, send
-from deconfuse.core.errors import InputError
+from deconfuse.core.errors import DivergenceError
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import cut
 from deconfuse.core.settings import Progress
@@ -221,7 +221,7 @@ class Trainer:
                 if step > 1
                 else "Nothing had been learned yet, so check the module and the scale of the inputs."
             )
-            raise InputError(f"Training diverged: the loss was {worst:.3g} at step {step}. {cause}")
+            raise DivergenceError(f"Training diverged: the loss was {worst:.3g} at step {step}. {cause}")
 
     def _step(self, index: Ints, rate: float, sharpness: float | None) -> Batch:
         self.n_steps += 1

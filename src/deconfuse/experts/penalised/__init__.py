@@ -1,1 +1,1 @@
-"""Linear and smooth experts, and their fit by EM."""
+"""Linear and smooth experts."""

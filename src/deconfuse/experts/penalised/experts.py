@@ -14,7 +14,7 @@ from deconfuse.experts.penalised.basis import Factors, Inputs
 from deconfuse.experts.penalised.effects import Effects, Groups
 from deconfuse.experts.penalised.scale import Scale, Target
 from deconfuse.experts.penalised.surface import Surface
-from deconfuse.experts.protocol import Scores
+from deconfuse.experts.protocol import Description, Noise, Scores
 
 LOG_VARIANCE_LIMIT = 30.0
 # On a root or log scale the mean of y grows with the variance, which is far from sure at extreme inputs.
@@ -200,7 +200,7 @@ class Experts:
         level, noise = self.mean.coef[0, ..., :1], np.exp(0.5 * self.level[0])
         return (self.scale.mean(level + noise, 0 * noise) - self.scale.mean(level - noise, 0 * noise)) / 2
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         basis, noise = self.mean.basis, np.exp(0.5 * self.level[0])
         sizes = np.sqrt(self.mean.by_term(self.mean.coef[0] ** 2)) / noise
         in_use, curved = (
@@ -210,19 +210,23 @@ class Experts:
         bent = (sizes[..., curved] > BENDING).any(axis=(1, 2)) | (self.scale.kind != "identity")
         used = [[basis.terms[i] for i in np.flatnonzero(on) if i] for on in in_use.any(axis=1)]
         sources = [[source for term in terms for source, _ in term] for terms in used]
-        return {
-            "scale": self.scale.kind,
-            "noise": "gaussian" if self.tails is None else "student",
-            "varying_spread": not self.log_variance.constant,
-            "random_intercept": self.between is not None,
-            "random_slopes": list(self.slopes),
-            "inputs": [np.flatnonzero(np.isin(basis.inputs.sources, some)).tolist() for some in sources],
-            "shape": [
-                ("curve" if bends else "line") if terms else "constant"
-                for terms, bends in zip(used, bent, strict=True)
+        between = None
+        if self.between is not None:
+            units = self.scale.unit / np.r_[1, basis.inputs.unit[list(self.slopes)]]
+            between = (np.sqrt(self.between[0, 0].diagonal(0, 1, 2)) * units).tolist()
+        form = (
+            self.scale.kind,
+            "gaussian" if self.tails is None else "student",
+            not self.log_variance.constant,
+        )
+        return Description(
+            [
+                ("curve" if b else "line") if terms else "constant"
+                for terms, b in zip(used, bent, strict=True)
             ],
-            "spread": self.spread()[..., 0].tolist(),
-        }
+            [np.flatnonzero(np.isin(basis.inputs.sources, some)).tolist() for some in sources],
+            noise=Noise(self.spread()[..., 0].tolist(), *form, self.slopes, between),
+        )
 
     def state(self) -> dict[str, Any]:
         surfaces = {"mean": self.mean.state(), "log_variance": self.log_variance.state()}

@@ -1,7 +1,7 @@
 """Linear and smooth experts for counts, proportions and positive amounts."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from deconfuse.core.rows import Floats
 from deconfuse.experts.families import FAMILIES, Family
 from deconfuse.experts.penalised.experts import Experts, Residuals, values
 from deconfuse.experts.penalised.scale import NODE_WEIGHTS, NODES, Target
+from deconfuse.experts.protocol import Description
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,5 +103,8 @@ class GeneralisedExperts(Experts):
         information = self.law.information(mean, one, dispersion)
         return (information if self.law.link == "logit" else mean) / np.sqrt(information)
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"scale": self.law.link, "noise": self.family}
+    def describe(self) -> Description:
+        plain = super().describe()
+        return replace(
+            plain, noise=plain.noise and replace(plain.noise, scale=self.law.link, family=self.family)
+        )

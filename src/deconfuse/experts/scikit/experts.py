@@ -14,8 +14,8 @@ from deconfuse.core.chunks import Chunk
 from deconfuse.core.folds import FOLDS, hashed_folds
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.categorical.experts import with_strays
-from deconfuse.experts.protocol import Scores
-from deconfuse.experts.stacked import Unstored, curves
+from deconfuse.experts.protocol import Description, Scores, codes_of
+from deconfuse.experts.stacked import Unstored
 
 # The least probability of a label: a forest's zero must not veto a whole group.
 LEAST_PROBA = 1e-4
@@ -76,9 +76,9 @@ class ScikitClassifiers(Unstored):
         given = log_proba[:, chunk.y[0].astype(np.intp), np.arange(len(chunk))]
         return Scores(chunk.total(given), log_proba.max(axis=1) - given)
 
-    def describe(self) -> dict[str, Any]:
-        classes = [np.flatnonzero(used).tolist() for used in self.uses[0]]
-        return {**curves(self.cross_fit.columns, len(classes)), "classes": classes}
+    def describe(self) -> Description:
+        k = self.uses.shape[1]
+        return Description(["curve"] * k, [self.cross_fit.columns.tolist()] * k, codes_of(self.uses[0]))
 
     def _tempered(self, answers: Floats) -> Floats:
         uses = self.uses[0, ..., None]

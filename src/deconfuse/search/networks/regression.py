@@ -14,6 +14,7 @@ from deconfuse.core.chunks import Chunk
 from deconfuse.core.devices import seeded
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import Progress, Settings
+from deconfuse.experts.irls.noise import possible_scales
 from deconfuse.experts.membership import posterior_of
 from deconfuse.experts.mixture import Mixture, Solution, constant_gate
 from deconfuse.experts.networks.conclusion import IDLE_SHARE
@@ -21,7 +22,6 @@ from deconfuse.experts.networks.experts import NetworkExperts
 from deconfuse.experts.networks.holdout import deal, long_enough, part
 from deconfuse.experts.networks.online_em import ROUNDS
 from deconfuse.experts.networks.regression import spread_on, train
-from deconfuse.experts.penalised.noise import possible_scales
 from deconfuse.search import conflict
 from deconfuse.search.driver import search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import Fitter, Record, one_hot
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised.em import Run
-from deconfuse.experts.penalised.fitter import Fitter, Record, one_hot
 from deconfuse.experts.penalised.surface import Surface
 from deconfuse.search import conflict
 from deconfuse.search.penalised.explore import explore

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from deconfuse.experts.penalised import noise
-from deconfuse.experts.penalised.em import Run
-from deconfuse.experts.penalised.fitter import Fitter, better
+from deconfuse.experts.irls import noise
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import Fitter, better
 from deconfuse.search import conflict
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.peel import peel
@@ -86,7 +86,7 @@ def _are_clear_lines(fitter: Fitter, run: Run) -> bool:
     """Straight lines with like noise that all conflict: none is pieced together from others."""
     experts = run.mixture.experts
     level = experts.level[0, :, 0, 0] / 2
-    straight = set(experts.describe()["shape"]) <= {"line", "constant"}
+    straight = set(experts.describe().shape) <= {"line", "constant"}
     even = len(level) > 1 and np.ptp(level) < np.log(NOISY)
     return straight and even and all(pair.conflict for pair in conflict.pairs(fitter.data, run))
 

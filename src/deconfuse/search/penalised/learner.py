@@ -11,13 +11,13 @@ from deconfuse.core.chunks import Source
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.core.threads import one_blas_thread
+from deconfuse.experts.irls import noise
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.finish import Data, finish, with_errors
+from deconfuse.experts.irls.fitter import Fitter, better
+from deconfuse.experts.irls.start import fit_one, with_gate
 from deconfuse.experts.mixture import Solution
-from deconfuse.experts.penalised import noise
-from deconfuse.experts.penalised.em import Run
-from deconfuse.experts.penalised.finish import Data, finish, with_errors
-from deconfuse.experts.penalised.fitter import Fitter, better
 from deconfuse.experts.penalised.scale import has_bound
-from deconfuse.experts.penalised.start import fit_one, with_gate
 from deconfuse.search import conflict
 from deconfuse.search.driver import search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves

@@ -6,12 +6,12 @@ import numpy as np
 
 from deconfuse.core.numbering import without
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls import em
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import CLEAR, ROUGH, Fitter, better, grafted, one_hot, pooled
+from deconfuse.experts.irls.m_step import STRAY
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised import em
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import design
-from deconfuse.experts.penalised.fitter import CLEAR, ROUGH, Fitter, better, grafted, one_hot, pooled
-from deconfuse.experts.penalised.m_step import STRAY
 
 # The share of a domain's groups, those that it fits worst, from which one kind of split starts.
 WORST = 0.15

@@ -14,11 +14,11 @@ import numpy as np
 
 from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Ints
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import Fitter, pooled, positions, strong_inputs
 from deconfuse.experts.membership import odds
 from deconfuse.experts.penalised.basis import Basis, Inputs, Term
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import factors
-from deconfuse.experts.penalised.fitter import Fitter, pooled, positions, strong_inputs
 from deconfuse.experts.penalised.splines import BANDS
 from deconfuse.experts.penalised.surface import gram, inverse_root
 from deconfuse.search.penalised.rethread import ungrouped

@@ -8,12 +8,12 @@ from itertools import islice
 import numpy as np
 
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls import em
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import Fitter, one_hot
 from deconfuse.experts.membership import bayes
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised import em
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import design
-from deconfuse.experts.penalised.fitter import Fitter, one_hot
 from deconfuse.experts.penalised.surface import (
     INTERCEPT_PRECISION,
     OFF,

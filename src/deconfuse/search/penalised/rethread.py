@@ -8,10 +8,10 @@ from scipy.spatial import cKDTree
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import Fitter, grafted, pooled, positions, strong_inputs
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import design
-from deconfuse.experts.penalised.fitter import Fitter, grafted, pooled, positions, strong_inputs
 
 # Regions are traced on this many rows, each linked to this many neighbours.
 LANDMARKS, NEIGHBOURS = 400, 10

@@ -6,9 +6,9 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls.statistics import Derivatives, Statistics
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import design
-from deconfuse.experts.penalised.statistics import Derivatives, Statistics
 from deconfuse.experts.penalised.surface import Surface, gram
 
 

@@ -16,12 +16,12 @@ from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.sampling import drawn, weight_unit
 from deconfuse.core.settings import Settings
 from deconfuse.core.threads import one_blas_thread
+from deconfuse.experts.irls.fitter import one_hot
+from deconfuse.experts.irls.information import uncertainty
+from deconfuse.experts.irls.m_step import update
+from deconfuse.experts.irls.statistics import Statistics, collect, statistics
 from deconfuse.experts.mixture import OUTLYING, Expectation, Mixture, Solution
 from deconfuse.experts.penalised.experts import Experts
-from deconfuse.experts.penalised.fitter import one_hot
-from deconfuse.experts.penalised.information import uncertainty
-from deconfuse.experts.penalised.m_step import update
-from deconfuse.experts.penalised.statistics import Statistics, collect, statistics
 from deconfuse.solvers.stream.alarm import onset
 from deconfuse.solvers.stream.archive import Archive
 from deconfuse.solvers.stream.pool import KEPT_ROWS, LONG, RECENT_ROWS, Pool

@@ -8,11 +8,11 @@ from deconfuse.core.chunks import Chunk
 from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import MAX_DOMAINS, Settings
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import Fitter
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.basis import Term
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import factors
-from deconfuse.experts.penalised.fitter import Fitter
 from deconfuse.experts.penalised.splines import MARGIN
 from deconfuse.experts.penalised.surface import Surface
 from deconfuse.search.penalised import learner

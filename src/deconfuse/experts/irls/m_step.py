@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import digamma, polygamma
 
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls.statistics import Derivatives, Statistics
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import Experts
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
-from deconfuse.experts.penalised.statistics import Derivatives, Statistics
 from deconfuse.experts.penalised.surface import INTERCEPT_PRECISION, Step, Surface
 
 # Below 2 degrees of freedom one expert's tails can swallow a whole domain; above 100 they are Gaussian.

@@ -10,13 +10,13 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.sampling import canonical, discounted, pooled_rows, whole
 from deconfuse.core.settings import Settings
+from deconfuse.experts.irls import em
+from deconfuse.experts.irls.anderson import accelerated_em, converges_fast
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.information import uncertainty
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised import em
-from deconfuse.experts.penalised.anderson import accelerated_em, converges_fast
 from deconfuse.experts.penalised.basis import NARROW, Inputs
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import design
-from deconfuse.experts.penalised.information import uncertainty
 
 # Above this many rows, all but the last passes work on a pool, whose size depends on the expert.
 MANY_ROWS = 30_000

@@ -7,11 +7,11 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls.statistics import slopes
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.basis import Term
 from deconfuse.experts.penalised.experts import factors
 from deconfuse.experts.penalised.splines import BANDS
-from deconfuse.experts.penalised.statistics import slopes
 from deconfuse.experts.penalised.surface import Surface
 
 # The most inputs in one term, and the most columns, of each surface. A pass costs the square of the columns.

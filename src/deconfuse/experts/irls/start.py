@@ -10,12 +10,12 @@ from deconfuse.core.rows import Ints
 from deconfuse.core.sampling import ranked, sample
 from deconfuse.core.settings import Settings
 from deconfuse.experts.families import FAMILIES
+from deconfuse.experts.irls import noise
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import Fitter, one_hot
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised import noise
 from deconfuse.experts.penalised.basis import Basis, Inputs, Term
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import Experts
-from deconfuse.experts.penalised.fitter import Fitter, one_hot
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.experts.penalised.surface import Surface
 

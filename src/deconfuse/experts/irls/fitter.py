@@ -8,12 +8,12 @@ import numpy as np
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.core.settings import Settings
+from deconfuse.experts.irls import em, terms
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.finish import Data, finish
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised import em, terms
 from deconfuse.experts.penalised.basis import Inputs
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import design, factors
-from deconfuse.experts.penalised.finish import Data, finish
 from deconfuse.experts.penalised.scale import Scale
 from deconfuse.experts.penalised.surface import Surface, inverse_root
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk, Source
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls import em
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.m_step import LONGEST_LOG_STEP, TAILS
+from deconfuse.experts.irls.statistics import Statistics
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised import em
-from deconfuse.experts.penalised.em import Run
-from deconfuse.experts.penalised.m_step import LONGEST_LOG_STEP, TAILS
-from deconfuse.experts.penalised.statistics import Statistics
 from deconfuse.experts.penalised.surface import inverse_root
 
 # The steps from which the next point is extrapolated. Older ones were taken where EM behaved differently.

@@ -7,9 +7,9 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls.statistics import Statistics, slopes
 from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised.experts import design
-from deconfuse.experts.penalised.statistics import Statistics, slopes
 from deconfuse.experts.penalised.surface import VANISHING, inverse_root
 from deconfuse.experts.penalised.uncertainty import Uncertainty
 

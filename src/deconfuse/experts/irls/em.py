@@ -8,9 +8,9 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk, Source
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls.m_step import Update, update
+from deconfuse.experts.irls.statistics import Statistics, collect, statistics
 from deconfuse.experts.mixture import Expectation, Mixture
-from deconfuse.experts.penalised.m_step import Update, update
-from deconfuse.experts.penalised.statistics import Statistics, collect, statistics
 
 
 @dataclass(frozen=True)

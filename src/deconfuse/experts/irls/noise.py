@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from deconfuse.experts.families import FAMILIES
+from deconfuse.experts.irls import terms
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import Fitter
 from deconfuse.experts.mixture import OUTLYING
-from deconfuse.experts.penalised import terms
-from deconfuse.experts.penalised.em import Run
 from deconfuse.experts.penalised.experts import factors
-from deconfuse.experts.penalised.fitter import Fitter
 from deconfuse.experts.penalised.scale import KINDS, Scale
 
 FIRST_TAILS = 6.0
