@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from deconfuse import InputError
+from deconfuse import DivergenceError
 from deconfuse.experiments import claims, measures, splits
 from deconfuse.experiments.description import Experiment, Fitted, Row, Run
 from deconfuse.experiments.runs import run_all
@@ -15,7 +15,7 @@ from deconfuse.experiments.tables import page
 def off_by(split, seed, error, calls):
     calls(seed)
     if error == np.inf:
-        raise InputError("Training diverged: the loss was inf.")
+        raise DivergenceError("Training diverged: the loss was inf.")
     return Fitted(lambda test: {"answers": test.truths + error})
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from deconfuse.core.numbering import numbering, without
+from deconfuse.core.numbering import numbering
 from deconfuse.core.rows import Rows
 from deconfuse.core.settings import Settings
 from deconfuse.experts.families import FAMILIES, Poisson
@@ -75,7 +75,7 @@ def test_a_toy_family_gets_its_number_of_domains(count, monkeypatch):
     domain = (GROUP % 3 == 0) * (count - 1)
     y = np.random.default_rng(count).geometric(1 / (1 + np.exp(1 + X[:, 0] / 2 + 3 * domain))) - 1.0
     rows = Rows(X, y[:, None], GROUP)
-    mixture = penalised.fit(rows, np.arange(1), Settings(family="geometric")).mixture
+    mixture = penalised.fit(rows, np.arange(1), Settings(family="geometric", random_effects=None)).mixture
     assert mixture.n_domains == count
     assert (mixture.posterior(rows).domain == domain).all()
 
@@ -84,8 +84,3 @@ def test_known_domains_keep_their_numbers_and_the_others_go_by_share_and_then_by
     rows, ties = np.array([1.0, 5, 9, 5]), np.array([0, 2, 0, 1])
     assert numbering(rows, ties, None).tolist() == [2, 3, 1, 0]
     assert numbering(rows, ties, np.array([-1, 2])).tolist() == [3, 1, 2, 0]
-
-
-def test_removing_a_domain_moves_no_known_one():
-    assert without(5, 3, n_known=3) == [0, 1, 2, 4]
-    assert without(5, 0, n_known=3) == [4, 1, 2, 3]

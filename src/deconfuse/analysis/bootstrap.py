@@ -13,7 +13,7 @@ from deconfuse.core.settings import Progress
 from deconfuse.model.diagnostics import group_shares
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import check_fittable
-from deconfuse.model.updating import renumbered, solve_again
+from deconfuse.model.updating import solve_again
 from deconfuse.tables.columns import Columns
 
 # Leaves five draws beyond each end of a 95% interval, and knows a standard error to 5%.
@@ -43,7 +43,7 @@ def bootstrap(
         if found.interrupted:
             raise KeyboardInterrupt
         # Even from the fitted start, two close domains can trade places.
-        mixture = renumbered(found.mixture, matching(proba.T @ found.mixture.posterior(rows).proba).tolist())
+        mixture = found.numbered(matching(proba.T @ found.mixture.posterior(rows).proba)).mixture
         shares = group_shares(mixture.posterior(drawn).proba, drawn.group, drawn.weight)
         draws.append([row.estimate for row in estimates(model, mixture, shares)])
         unsettled += not found.converged

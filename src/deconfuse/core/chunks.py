@@ -56,17 +56,8 @@ class Chunk:
 
     @property
     def n_known(self) -> int:
-        """One more than the highest known domain: the least number of domains."""
+        """Domains below this number are the user's."""
         return 0 if self.known is None else int(self.known.max()) + 1
-
-    @cached_property
-    def pinned(self) -> set[int]:
-        """The domains that some group is known to have."""
-        return set() if self.known is None else set(np.unique(self.known).tolist()) - {-1}
-
-    def mergeable(self, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-        """The pairs of domains that are not both known, each with the one that would stay first."""
-        return [(b, a) if b in self.pinned else (a, b) for a, b in pairs if not {a, b} <= self.pinned]
 
     @cached_property
     def starts(self) -> Ints:

@@ -17,15 +17,6 @@ def numbering(rows: Floats, ties: np.ndarray, known: Ints | None) -> Ints:
     return numbers
 
 
-def without(count: int, gone: int, n_known: int) -> list[int]:
-    """All domains but one. The last fills a gap among the first `n_known`, whose numbers must not move."""
-    order = list(range(count))
-    if gone < n_known:
-        order[gone], gone = order[-1], -1
-    del order[gone]
-    return order
-
-
 def pairs_in(order: Ints, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
     """Pairs of domains under the numbers that they get in this order, sorted."""
     number = order.argsort().tolist()

@@ -14,6 +14,7 @@ class Settings:
     """Columns are those of the encoded x, by number."""
 
     n_domains: tuple[int, ...] | None = None  # None is automatic; one value is exactly that many
+    least_domains: int = 1  # of an automatic number
     expert: str = "smooth"  # or "linear"
     family: str = "auto"  # or "gaussian", "student", or one of `experts.families.FAMILIES`
     gate: str | tuple[int, ...] = "auto"  # or "constant", or the columns that predict membership
@@ -30,4 +31,4 @@ class Settings:
 
     def allowed(self, n_known: int) -> tuple[int, ...]:
         """The numbers of domains to choose from, rising."""
-        return self.n_domains or tuple(range(max(n_known, 1), MAX_DOMAINS + 1))
+        return self.n_domains or tuple(range(max(n_known, self.least_domains), MAX_DOMAINS + 1))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from deconfuse.core.chunks import CHUNK_ROWS, Chunk, map_chunks
+from deconfuse.core.numbering import pairs_in
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.experts.membership import bayes, odds
 from deconfuse.experts.penalised.basis import Basis, Inputs
@@ -176,6 +177,13 @@ class Solution:
     @property
     def interrupted(self) -> bool:
         return INTERRUPTED in self.notices
+
+    def numbered(self, order: Ints) -> "Solution":
+        """With the domains in this order."""
+        old = self.mixture
+        assigner, known = old.assigner and old.assigner.renumbered(order.tolist()), old.uncertainty
+        mixture = replace(old.domains(order), assigner=assigner, uncertainty=known and known.domains(order))
+        return replace(self, mixture=mixture, duplicates=pairs_in(order, self.duplicates))
 
     def uninterrupted(self) -> "Solution":
         """For a fit that is only a part of the work: Ctrl-C was meant to stop the whole."""

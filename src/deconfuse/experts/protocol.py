@@ -85,6 +85,8 @@ class Assigner(Stored, Protocol):
     def log_odds(self, experts: Any, chunk: Chunk) -> Floats:
         """(domains, groups), up to a constant for each group."""
 
+    def renumbered(self, order: list[int]) -> Self: ...
+
 
 def named_state(part: Stored) -> dict[str, Any]:
     kinds = {home: kind for kind, home in KINDS.items()}

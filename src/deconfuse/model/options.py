@@ -10,13 +10,12 @@ from typing import Any, Self
 from deconfuse.core.checks import check_choice, number, whole
 from deconfuse.core.errors import InputError
 from deconfuse.core.settings import MAX_DOMAINS, Settings
-from deconfuse.experts.families import FAMILIES
 from deconfuse.training import Factory, Recipe, Training
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "kind": ("auto", "regression", "classification"),
     "expert": ("auto", "linear", "smooth", "network"),
-    "family": ("auto", "gaussian", "student", *FAMILIES),
+    "family": ("auto", "gaussian", "student", "poisson", "negative_binomial", "gamma", "binomial"),
     "gate": ("auto", "constant"),
     "random_effects": ("auto", "intercept", None),
     "solver": ("search", "osl", "csl"),

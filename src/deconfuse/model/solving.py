@@ -1,13 +1,16 @@
 """From options that name columns to the solver that they ask for."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
-from deconfuse.core.chunks import Source
+import numpy as np
+
+from deconfuse.core.chunks import Chunk, Source, T
 from deconfuse.core.errors import InputError
-from deconfuse.core.rows import Rows
+from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.core.threads import one_blas_thread
 from deconfuse.experts.mixture import Solution
@@ -15,6 +18,7 @@ from deconfuse.model.options import Options
 from deconfuse.tables.columns import require
 from deconfuse.tables.encoding import Encoder
 from deconfuse.tables.roles import Roles
+from deconfuse.training import Recipe
 
 
 def solver(name: str) -> Any:
@@ -43,10 +47,46 @@ def solve(
         return _fit(f"solvers.{options.solver}", rows, recipe, progress)
     if progress:
         progress("Making a first fit", 0.0)
-    settings = settings_of(options, encoder, roles, highest_known)
+    settings = replace(
+        settings_of(options, encoder, roles, highest_known), least_domains=max(highest_known + 1, 1)
+    )
+    search = partial(_search, encoder.sources, options, settings, recipe, n_classes, progress)
+    numbers = np.setdiff1d([] if rows.known is None else rows.known, -1).astype(np.intp)
+    if len(numbers) > highest_known:
+        return search(rows, everything)
+    # The search takes the known domains to be the first ones.
+    found = search(_compact(numbers, rows), everything and _Compact(everything, numbers))
+    others = np.setdiff1d(np.arange(found.mixture.n_domains), numbers)
+    return found.numbered(np.concatenate([numbers, others]).argsort())
+
+
+def _compact(numbers: Ints, data: Any) -> Any:
+    return replace(data, known=np.where(data.known < 0, -1, numbers.searchsorted(data.known)))
+
+
+@dataclass(frozen=True)
+class _Compact:
+    source: Source
+    numbers: Ints
+
+    def map_sum(self, function: Callable[[Chunk], T]) -> T:
+        numbers = self.numbers  # the source itself must not travel to the workers
+        return self.source.map_sum(lambda chunk: function(_compact(numbers, chunk)))
+
+
+def _search(
+    sources: Ints,
+    options: Options,
+    settings: Settings,
+    recipe: Recipe,
+    n_classes: int | None,
+    progress: Progress | None,
+    rows: Rows,
+    everything: Source | None,
+) -> Solution:
     if options.estimator is not None:
-        return _fit("search.scikit", rows, options.estimator, settings, progress, n_classes, encoder.sources)
-    given = rows, encoder.sources, settings, progress
+        return _fit("search.scikit", rows, options.estimator, settings, progress, n_classes, sources)
+    given = rows, sources, settings, progress
     if options.uses_networks:
         return _fit(
             "search.networks.classification" if n_classes else "search.networks.regression",

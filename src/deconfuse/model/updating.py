@@ -10,7 +10,7 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.settings import Progress, Settings
-from deconfuse.experts.mixture import Mixture, Solution
+from deconfuse.experts.mixture import Solution
 from deconfuse.experts.penalised.experts import Experts
 from deconfuse.model.assignment import assign
 from deconfuse.model.fitted import Model
@@ -52,13 +52,7 @@ def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> S
     options = replace(model.options, n_domains=model.n_domains)
     found = solve(rows, model.encoder, model.roles, options, model.classes and len(model.classes), progress)
     before, after = (mixture.posterior(rows).proba for mixture in (model.mixture, found.mixture))
-    mixture = renumbered(found.mixture, matching(before.T @ after).tolist())
-    return replace(found, mixture=mixture, selection=[], duplicates=[], starts=(0, 0))
-
-
-def renumbered(mixture: Mixture[Any], order: list[int]) -> Mixture[Any]:
-    assigner: Any = mixture.assigner
-    return replace(mixture.domains(order), assigner=assigner and assigner.renumbered(order))
+    return replace(found, selection=[], duplicates=[]).numbered(matching(before.T @ after))
 
 
 def fit_gate(model: Model, columns: Columns, names: Sequence[str]) -> Fit:

@@ -54,7 +54,7 @@ def pairs(data: Chunk, run: Run) -> list[Pair]:
 
 def agreeing(data: Chunk, run: Run) -> list[tuple[int, int]]:
     """The pairs that do not conflict, the nearest first. Known domains are never merged with each other."""
-    return data.mergeable((pair.a, pair.b) for pair in pairs(data, run) if not pair.conflict)
+    return [(pair.a, pair.b) for pair in pairs(data, run) if not pair.conflict and pair.b >= data.n_known]
 
 
 def count_beyond_detail(data: Chunk, run: Run) -> int:

@@ -1,10 +1,11 @@
 """The one search for every kind of expert: grow, merge, choose, finish and number."""
 
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from deconfuse.core.numbering import numbering, pairs_in
+from deconfuse.core.numbering import numbering
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import MAX_DOMAINS, Progress
 from deconfuse.experts.mixture import INTERRUPTED, Solution
@@ -26,8 +27,8 @@ def search(learner: Learner[T], progress: Progress | None = None) -> Solution:
     except KeyboardInterrupt:
         if (final := learner.so_far(state.choice() if state.candidates else None)) is None:
             raise
-        mixture = final.mixture.domains(_order(final, learner.rows))
-        return Solution(mixture, False, final.n_iter, notices=(INTERRUPTED, *final.notices))
+        found = Solution(final.mixture, False, final.n_iter, notices=(INTERRUPTED, *final.notices))
+        return found.numbered(_order(final, learner.rows))
 
 
 class Search(Generic[T]):
@@ -56,13 +57,10 @@ class Search(Generic[T]):
         if settings.criterion != "conflict":
             chosen = table[min(selection, key=lambda row: getattr(row, settings.criterion)).n_domains]
         final = finals[chosen.n_domains]
-        order = _order(final, learner.rows)
-        mixture, duplicates = (
-            (final.numbered or final.mixture.domains)(order),
-            pairs_in(order, chosen.agreeing),
+        details = [vars(row) for row in selection], chosen.agreeing, final.notices, final.starts
+        return Solution(final.mixture, final.converged, final.n_iter, *details).numbered(
+            _order(final, learner.rows)
         )
-        rows = [vars(row) for row in selection]
-        return Solution(mixture, final.converged, final.n_iter, rows, duplicates, final.notices, final.starts)
 
     def offer(self, candidate: Candidate[T]) -> Candidate[T]:
         self.candidates.append(candidate)
@@ -77,7 +75,9 @@ class Search(Generic[T]):
         while candidate.n_domains > min(self.allowed) and (
             candidate.agreeing or candidate.n_domains not in self.allowed
         ):
-            candidate = self.offer(self.learner.merge(candidate))
+            merged = self.learner.merge(candidate)
+            # With too few experts for the functions, they may overlap, but they are no duplicates.
+            candidate = self.offer(merged if candidate.agreeing else replace(merged, agreeing=[]))
         return candidate
 
     def grow(self, candidate: Candidate[T], most: int) -> None:

@@ -1,15 +1,14 @@
 """What a kind of expert gives the search."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.core.numbering import without
-from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.settings import MAX_DOMAINS, Progress, Settings
 from deconfuse.experts.mixture import Mixture
 
@@ -47,7 +46,6 @@ class Final:
     notices: tuple[str, ...] = ()
     totals: tuple[float, float] | None = None  # the log-likelihood of all rows, and the number of parameters
     starts: tuple[int, int] = (0, 0)  # how many starts reached this fit, and how many were made
-    numbered: Callable[[Ints], Mixture[Any]] | None = None  # where reordering the domains is not enough
 
 
 class Moves(Protocol[T]):
@@ -102,7 +100,7 @@ class Learner(ABC, Generic[T]):
         a, b = (candidate.agreeing or [(candidate.n_domains - 2, candidate.n_domains - 1)])[0]
         joined = candidate.responsibilities.copy()
         joined[a] += joined[b]
-        return self.fit(joined[without(len(joined), b, self.n_known)])
+        return self.fit(np.delete(joined, b, axis=0))
 
     def refine(self, candidate: Candidate[T]) -> Candidate[T]:
         """Work that only the leading candidate is worth."""

@@ -76,7 +76,7 @@ class RegressorLearner(StackedLearner):
 
     def fit(self, responsibilities: Floats) -> Candidate[Stacked]:
         found = super().fit(responsibilities)
-        pairs = self.data.mergeable(combinations(range(found.n_domains), 2))
+        pairs = [p for p in combinations(range(found.n_domains), 2) if p[1] >= self.n_known]
         more = [
             p for p in pairs if p not in found.agreeing and (self._narrow(found, *p) or self._told(found, *p))
         ]
@@ -113,8 +113,6 @@ class RegressorLearner(StackedLearner):
 
 class ClassifierLearner(LabelLearner):
     """Softmax experts find the tasks, and the estimator then learns each."""
-
-    search_share = 0.4
 
     def __init__(self, rows: Rows, sources: Ints, settings: Settings, n_classes: int, estimator: Any) -> None:
         super().__init__(rows, sources, settings, n_classes)

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from deconfuse.core.chunks import Source
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Settings
@@ -31,6 +29,4 @@ def fit_gate(rows: Rows, sources: Ints, mixture: Mixture, settings: Settings) ->
 def _continue(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...]) -> Solution:
     with one_blas_thread():
         run = finish(data, mixture, settings, frozen)
-        return Solution(
-            with_errors(data, run, settings, np.arange(mixture.n_domains)), run.converged, run.n_iter
-        )
+        return Solution(with_errors(data, run, settings), run.converged, run.n_iter)

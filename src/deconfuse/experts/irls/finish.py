@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfuse.core.chunks import CHUNK_ROWS, Chunk, InMemory, Source
 from deconfuse.core.errors import InputError
-from deconfuse.core.rows import Ints, Rows
+from deconfuse.core.rows import Rows
 from deconfuse.core.sampling import canonical, discounted, pooled_rows, whole
 from deconfuse.core.settings import Settings
 from deconfuse.experts.irls import em
@@ -115,14 +115,12 @@ def _well_spread(pool: Chunk, mixture: Mixture) -> bool:
     return bool(np.linalg.eigvalsh(columns.T @ columns)[0] > SINGLE_VARIANCE * len(pool))
 
 
-def with_errors(data: Data, run: Run, settings: Settings, order: Ints) -> Mixture:
-    """The mixture with its domains in this order, and its uncertainty, which depends on which comes first."""
+def with_errors(data: Data, run: Run, settings: Settings) -> Mixture:
     if not np.isfinite(run.score):
         raise InputError(
             "The fit broke down numerically. Try expert='linear', a named family, or fewer inputs."
         )
-    mixture, smooth = run.mixture.domains(order), _penalised(data, run.mixture, settings)
-    totals = run.totals.domains(order)
+    mixture, smooth = run.mixture, _penalised(data, run.mixture, settings)
     pool = data.discounted if smooth else data.pool
-    known = uncertainty(pool, mixture, totals, run.freedom[0, order], smooth)
+    known = uncertainty(pool, mixture, run.totals, run.freedom[0], smooth)
     return replace(mixture, uncertainty=known)

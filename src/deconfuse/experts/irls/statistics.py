@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.core.rows import Floats, Ints
+from deconfuse.core.rows import Floats
 from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised.effects import Effects, Groups
 from deconfuse.experts.penalised.experts import design
@@ -40,14 +40,6 @@ class Statistics(_Additive):
     gate: Derivatives | None
     tails: Floats | None  # (starts, domains, outputs, 1) the data's pull on the degrees of freedom
     between: Floats | None  # (2, starts, 1, outputs, effects, effects) the effects' squares and variances
-
-    def domains(self, order: Ints) -> "Statistics":
-        parts = self.mean, self.log_variance, self.gate
-        mean, spread, gate = (p and Derivatives(p.gram[:, order], p.gradient[:, order]) for p in parts)
-        assert mean is not None
-        counts, tails = (self.groups[:, order], self.rows[:, order]), self.tails
-        tails = None if tails is None else tails[:, order]
-        return Statistics(self.log_likelihood, *counts, mean, spread, gate, tails, self.between)
 
 
 def collect(mixture: Mixture, chunk: Chunk, curved: bool = True) -> Statistics:

@@ -37,13 +37,13 @@ def conclude(trainer: Trainer, assigner: LeastLoss | DeconfusingNet) -> Solution
         counts = np.array([np.bincount(episodes.y[0].astype(int), m, answers.shape[1]) for m in member])
         experts = replace(experts, uses=(counts > USES * counts.sum(axis=0))[None])
 
-    order = numbering(shares, answers[:, 0].mean(axis=1), episodes.known).tolist()
-    mixture = Mixture(experts, constant_gate(shares.clip(IDLE_SHARE))).domains(order)
-    assigner = replace(assigner, idle=np.flatnonzero(shares == 0).tolist()).renumbered(order)
+    assigner = replace(assigner, idle=np.flatnonzero(shares == 0).tolist())
+    mixture = Mixture(experts, constant_gate(shares.clip(IDLE_SHARE)), assigner)
     moved = np.mean(chosen != trainer.choices[0].cpu().numpy())
     notices = (INTERRUPTED,) * trainer.interrupted
     converged = has_converged(trainer, float(moved)) and not notices
-    return Solution(replace(mixture, assigner=assigner), converged, trainer.epochs_done, notices=notices)
+    order = numbering(shares, answers[:, 0].mean(axis=1), episodes.known)
+    return Solution(mixture, converged, trainer.epochs_done, notices=notices).numbered(order)
 
 
 def has_converged(trainer: Trainer, moved: float) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.core.rows import Floats
+from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.penalised.experts import Experts, design
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 
@@ -23,6 +23,13 @@ class Uncertainty:
     shares: Floats  # (domains,) standard errors
     spare: Floats  # (domains,) rows less coefficients: the degrees of freedom of a t interval
     inflation: Floats  # (domains,) what removes the bias of a maximum-likelihood variance
+
+    def domains(self, order: Ints) -> "Uncertainty":
+        gate = self.gate[order][:, :, order]
+        gate = gate - gate[:1] - gate[:, :, :1] + gate[:1, :, :1]
+        return Uncertainty(
+            self.mean[order], gate, self.shares[order], self.spare[order], self.inflation[order]
+        )
 
 
 def interval(experts: Experts, known: Uncertainty, chunk: Chunk, level: float) -> Floats:

@@ -100,7 +100,7 @@ class LabelLearner(Learner[Trial]):
 
     def _candidate(self, trial: Trial) -> Candidate[Trial]:
         score = self.cv.score(trial) * float(self.data.copies.sum())
-        agreeing = self.data.mergeable(splits.agreeing(self.cv, trial))
+        agreeing = [pair for pair in splits.agreeing(self.cv, trial) if pair[1] >= self.n_known]
         return Candidate(trial, trial.members, score, score, 0, agreeing)
 
 

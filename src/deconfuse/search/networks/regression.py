@@ -98,9 +98,9 @@ class RegressorLearner(Learner[Trained]):
         return Final(*em.conclude(experts), em.trainer.epochs_done)
 
     def so_far(self, candidate: Candidate[Trained] | None) -> Final | None:
-        return (
-            Final(candidate.fit.mixture, candidate.responsibilities @ self.data.mass) if candidate else None
-        )
+        if candidate is None:
+            return None
+        return Final(candidate.fit.mixture, candidate.fit.mixture.posterior(self.rows).proba.sum(axis=0))
 
     def _trained(self, count: int, length: float = 1, guide: Floats | None = None) -> Trained:
         data, start = self.data, None if guide is None else guide[~self.held]

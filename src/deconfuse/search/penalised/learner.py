@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -137,13 +136,12 @@ class PenalisedLearner(Learner[Fitted]):
         # Curves are finished on discounted weights, and the figures are of the rows as given.
         factor = 1 if whole.everything is not None else whole.pool.copies.sum() / run.rows.sum()
         return Final(
-            run.mixture,
+            with_errors(whole, run, fitter.settings),
             factor * run.rows[0],
             run.converged and not fitter.record.cut_short,
             run.n_iter,
             totals=(factor * run.log_likelihood[0], run.n_parameters[0]),
             starts=fitter.agreement(candidate.n_domains),
-            numbered=partial(with_errors, whole, run, fitter.settings),
         )
 
     def so_far(self, candidate: Penalised | None) -> Final:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from deconfuse.core.numbering import without
 from deconfuse.core.rows import Floats
 from deconfuse.experts.irls import em
 from deconfuse.experts.irls.em import Run
@@ -120,16 +119,16 @@ def anneal_noise(fitter: Fitter, run: Run) -> Run:
 def drop(fitter: Fitter, run: Run) -> Run:
     """The best fit without one of the domains."""
     count = run.mixture.n_domains
-    others = [without(count, gone, fitter.n_known) for gone in range(count) if gone not in fitter.data.pinned]
+    others = [[k for k in range(count) if k != gone] for gone in range(fitter.n_known, count)]
     return fitter.race(pooled(run.mixture).starts([0] * len(others)).domains(np.array(others)), 6)
 
 
 def merge(fitter: Fitter, run: Run, first: int, second: int) -> Run:
-    """Make one domain of two, under the first one's number."""
+    """Make one domain of two, under the lower number."""
     small, large = sorted((first, second), key=lambda k: run.rows[0, k])
     proba, order = run.proba.copy(), np.arange(run.mixture.n_domains)
     proba[:, first] += proba[:, second]
-    kept, order[first] = without(len(order), second, fitter.n_known), large
+    kept, order[first] = order != second, large
     proba, mixture = proba[:, kept], pooled(run.mixture).domains(order[kept])
     # The larger one either stays as it is and lets the other's rows find their place, or takes them on.
     staying = fitter.restart(mixture, proba, run.inlier[0] * (1 - fitter.data.to_rows(run.proba[0, small])))
