@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from deconfuse import DivergenceError
+from deconfuse.core.errors import DivergenceError
 from deconfuse.experiments import claims, measures, splits
 from deconfuse.experiments.description import Experiment, Fitted, Row, Run
 from deconfuse.experiments.runs import run_all

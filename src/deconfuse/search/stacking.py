@@ -114,7 +114,7 @@ class StackedLearner(Learner[Stacked]):
             regressors, answers = self.train(data, proba, stack.tame.min(axis=0) > 0)
             fitter, run = stack.weigh(answers, proba)
             gain = np.inf if best is None else run.score - best[0].score
-            # Regressors that learned from their own final rows are right, and not just corrected by the stack.
+            # Regressors that learned from their own final rows are right without the stack's correction.
             settled = at_rest(proba, run.proba[0])
             best = (run, fitter, regressors, answers) if best is None or gain > 0 or settled else best
             if converged := settled or bool(gain < GAIN * data.copies.sum()):

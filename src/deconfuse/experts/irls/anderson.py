@@ -18,7 +18,7 @@ from deconfuse.experts.penalised.surface import inverse_root
 HISTORY = 7
 # About what a row tells of the log of Student's degrees of freedom.
 TAILS_INFORMATION = 0.05
-# EM is brisk where the doubt about the domains takes less than this much of the information on any share.
+# EM converges fast where the doubt about the domains takes less than this much of the information on any share.
 MISSING = 0.5
 # Elsewhere a small gain can precede a large one, so this many together must be small.
 LULL = 4
@@ -50,7 +50,7 @@ def accelerated_em(
 ) -> Run:
     """For one start without penalties. A short cut that lowers the likelihood is taken back.
 
-    With `brisk`, passes share the means' curvature, and the last gain is foreseen and not waited for.
+    With `fast`, passes share the means' curvature, and the last gain is foreseen and not waited for.
     """
     last, n_iter, converged, coming = em.step(data, mixture, False, frozen), 1, False, 0.0
     trail, gains, limit = _Trail(mixture, last), deque([np.inf], LULL), tol * last.n_rows

@@ -1,4 +1,4 @@
-"""The episodes of a course, kept on its device, and the few of them that make one step.
+"""The episodes to train on, kept on the device, and the few of them that make one step.
 
 The host draws the episodes and knows their sizes, so nothing here waits for an answer from a GPU.
 """

@@ -1,4 +1,4 @@
-"""The end of a course: trained networks become a mixture like any other."""
+"""The end of training: trained networks become a mixture like any other."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""EM during a course: which domain each episode belongs to, first as told and then by Bayes' rule."""
+"""EM during training: which domain each episode belongs to, first as told and then by Bayes' rule."""
 
 import numpy as np
 from torch import Tensor

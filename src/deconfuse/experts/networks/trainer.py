@@ -196,7 +196,7 @@ class Trainer:
         self._refuse_diverged(self.n_steps, np.abs(values).max())
 
     def at_rest(self, optimiser: Optimiser | None = None, blueprint: Blueprint | None = None) -> Networks:
-        """The experts, or other networks of the course, as they are now."""
+        """The experts, or other networks of the trainer, as they are now."""
         stack = (optimiser or self.experts).stack
         return Networks.of(stack, blueprint or self.blueprint, self.coding, self.recipe.device)
 

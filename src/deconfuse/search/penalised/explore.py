@@ -166,7 +166,7 @@ def _improve(fitter: Fitter, run: Run, most: int) -> Run:
         before, threaded = run, rethread(fitter, run)
         if threaded is not run:
             run = fitter.note(fitter.settle(threaded.mixture, rounds=2), "re-thread")
-        run = better(run, fitter.note(moves.anneal_noise(fitter, run), "melt"))
+        run = better(run, fitter.note(moves.anneal_noise(fitter, run), "anneal"))
         smallest = sorted(np.argsort(run.rows[0])[:2])
         if run.mixture.n_domains > 2 and smallest[1] >= fitter.n_known:
             run = better(run, fitter.note(moves.merge(fitter, run, *smallest), "join"))

@@ -16,7 +16,7 @@ from deconfuse.experts.penalised.experts import design
 WORST = 0.15
 # A small domain with this many times the noise of a large one is scatter, which would only spoil that one.
 DIFFUSE = 4.0
-# The factors by which melting widens the noise, one for each step.
+# The factors by which annealing widens the noise, one for each step.
 ANNEALING = (6, 4, 3, 2, 1.5)
 # Below this many rows the likelihood has many maxima, and starts cost little.
 FEW_ROWS = 300
