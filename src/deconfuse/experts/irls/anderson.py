@@ -18,7 +18,7 @@ from deconfuse.experts.penalised.surface import inverse_root
 HISTORY = 7
 # About what a row tells of the log of Student's degrees of freedom.
 TAILS_INFORMATION = 0.05
-# EM converges fast where the doubt about the domains takes less than this much of the information on any share.
+# EM converges fast where the doubt about the domains takes under this much of the information on a share.
 MISSING = 0.5
 # Elsewhere a small gain can precede a large one, so this many together must be small.
 LULL = 4

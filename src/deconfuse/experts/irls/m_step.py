@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import digamma, polygamma
 
+from deconfuse.experts.irls import shape
 from deconfuse.core.rows import Floats
 from deconfuse.experts.irls.statistics import Derivatives, Statistics
 from deconfuse.experts.mixture import Mixture
@@ -45,7 +46,10 @@ class Update(NamedTuple):
 
 def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) -> Update:
     experts, domains = mixture.experts, mixture.n_domains
-    mean = experts.mean.step(totals.mean.gram, totals.mean.gradient, tune, penalised)
+    if experts.mean.proportional and penalised:
+        mean = shape.step(experts.mean, totals.mean, tune)
+    else:
+        mean = experts.mean.step(totals.mean.gram, totals.mean.gradient, tune, penalised)
     if np.isfinite(experts.LONGEST_STEP):
         mean = _bounded(mean, experts.mean, experts.LONGEST_STEP)
     freedom, outputs = mean.freedom.sum(axis=(2, 3)), mean.cost.shape[2]
@@ -58,7 +62,8 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
         else:
             spread = _spread(experts, noise, totals.mean, mean, tune, penalised)
         changes["log_variance"], cost = spread.surface, cost + spread.cost.sum(axis=2)
-        count = count + domains * outputs + spread.freedom[..., 1:].sum(axis=(1, 2, 3))
+        levels = 1 if penalised and spread.surface.proportional else domains
+        count = count + levels * outputs + spread.freedom[..., 1:].sum(axis=(1, 2, 3))
         inliers = 2 * noise.gram[..., 0, 0]
         if not spread.surface.constant:
             sums = noise.gram[..., 0, :]
@@ -120,7 +125,11 @@ def _spread(
     squares = np.maximum(squares - gain, 0.02 * squares)
     level, spare = experts.level[..., 0], np.maximum(count - mean.freedom.sum(axis=-1), 0)
     usual = _usual(level, count)
-    if penalised:
+    if penalised and experts.log_variance.proportional:
+        total, rows = ((a + 1e-9).sum(axis=1, keepdims=True) for a in (squares * np.exp(level), spare))
+        shift = (np.log(total / rows.clip(1)) - level).clip(np.log(1e-6))
+        step = step._replace(cost=step.cost - 0.5 * np.log1p(count / (2 * INTERCEPT_PRECISION)) * (1 - 1 / count.shape[1]))
+    elif penalised:
         # A nearly empty expert borrows one row's worth of noise from the others, or it would collapse.
         borrowed = np.maximum(1 - spare / ENOUGH_ROWS, 1e-6)
         shift = np.log(np.maximum((squares + borrowed * np.exp(usual - level)) / (spare + borrowed), 1e-6))

@@ -38,6 +38,7 @@ class Surface:
     basis: Basis
     coef: Floats  # (..., basis.size)
     precision: Floats  # (..., terms)
+    proportional: bool = False  # whether a fit holds all domains to one shape, up to a level and a factor
 
     @classmethod
     def zeros(cls, basis: Basis, shape: tuple[int, ...]) -> "Surface":
@@ -55,12 +56,12 @@ class Surface:
         return flat.reshape(*self.coef.shape[:-1], len(design))
 
     def map(self, change: Callable[[Floats], Floats]) -> "Surface":
-        return Surface(self.basis, change(self.coef), change(self.precision))
+        return Surface(self.basis, change(self.coef), change(self.precision), self.proportional)
 
     def shifted(self, by: Floats | float) -> "Surface":
         coef = self.coef.copy()
         coef[..., 0] += by
-        return Surface(self.basis, coef, self.precision)
+        return replace(self, coef=coef)
 
     def on(self, terms: tuple[Term, ...], precision: Floats | float = 1.0) -> "Surface":
         """The same functions on other terms. New terms start at zero, with the given precision."""
@@ -72,7 +73,7 @@ class Surface:
                 start, to, width = self.basis.starts[old[term]], basis.starts[i], basis.widths[i]
                 moved.coef[..., to : to + width] = self.coef[..., start : start + width]
                 moved.precision[..., i] = self.precision[..., old[term]]
-        return moved
+        return replace(moved, proportional=self.proportional)
 
     def state(self) -> dict[str, Any]:
         basis, inputs = self.basis, self.basis.inputs
@@ -143,7 +144,7 @@ class Surface:
                 precision[..., ladder] = _ordered(freedom[..., ladder], squares[..., ladder])
             precision = precision.clip(least, most)
             precision[..., 0] = INTERCEPT_PRECISION
-        return Step(Surface(self.basis, coef, precision), cost, counted)
+        return Step(Surface(self.basis, coef, precision, self.proportional), cost, counted)
 
 
 def _ordered(freedom: Floats, squares: Floats) -> Floats:
@@ -166,6 +167,10 @@ def _tie(coef: Floats, root: Floats, tied: Ints) -> tuple[Floats, Floats]:
     coef = coef + (covariance @ precision @ (common - own))[..., 0]
     coef[..., tied] = common[..., 0]
     return coef, np.diagonal(precision, axis1=-2, axis2=-1)
+
+
+def times(matrices: Floats, vectors: Floats) -> Floats:
+    return (matrices @ vectors[..., None])[..., 0]
 
 
 def inverse_root(matrices: Floats) -> Floats:
