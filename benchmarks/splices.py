@@ -28,7 +28,9 @@ LEAST_ORACLE = 0.8
 
 def answers(x, y, own):
     """A ridge fit to some rows, with each of those answered by the others."""
-    columns = make_pipeline(StandardScaler(), make_union(StandardScaler(), SplineTransformer(4))).fit_transform(x)
+    columns = make_pipeline(
+        StandardScaler(), make_union(StandardScaler(), SplineTransformer(4))
+    ).fit_transform(x)
     ridge = RidgeCV(np.logspace(-2, 3, 6), store_cv_results=True, scoring="neg_mean_squared_error")
     found = ridge.fit(columns[own], y[own]).predict(columns)
     found[own] = ridge.cv_results_[:, ((ridge.cv_results_ - y[own, None]) ** 2).sum(axis=0).argmin()]
@@ -41,7 +43,9 @@ def oracle(x, y, domain, group):
     for own in domain == np.unique(domain)[:, None]:
         residual = y - answers(x, y, own)
         spread = residual[own].std() + 1e-9
-        scores.append(np.bincount(group, -0.5 * (residual / spread) ** 2 - np.log(spread)) + np.log(own.mean()))
+        scores.append(
+            np.bincount(group, -0.5 * (residual / spread) ** 2 - np.log(spread)) + np.log(own.mean())
+        )
     return adjusted_rand_score(domain, np.argmax(scores, axis=0)[group])
 
 
@@ -80,7 +84,10 @@ def table_of(data, rng, whole):
     if not EXPLAINED[0] < 1 - np.var(y - fitted) / y.var() < EXPLAINED[1] or not has_one_mode(y - fitted):
         return None
     size = rng.integers(3, 7) if rng.random() < 0.4 else 1
-    group, splice = np.arange(n) // size, "none" if whole else rng.choice(SPLICES, p=[0.3, 0.3, 0.2, 0.05, 0.15])
+    group, splice = (
+        np.arange(n) // size,
+        "none" if whole else rng.choice(SPLICES, p=[0.3, 0.3, 0.2, 0.05, 0.15]),
+    )
     y, domain = spliced(splice, y, fitted, other, group[-1] + 1, group, rng)
     score = np.nan if whole else oracle(x, y, domain, group)
     if score < LEAST_ORACLE:

@@ -86,20 +86,87 @@ NOISES = {
     "constant in group": lambda rng, f, x, g: (
         f + 0.5 * rng.normal(size=len(f))[g] + 0.2 * rng.normal(size=len(f))
     ),
+    "skewed levels and slopes": lambda rng, f, x, g: (
+        f
+        + (rng.exponential(size=(len(f), 2))[g] * np.c_[0.5 * x[:, 0], x[:, 0] ** 0]).sum(1)
+        + 0.3 * rng.normal(size=len(f))
+    ),
+    "floor": lambda rng, f, x, g: np.maximum(f + 0.8 * rng.normal(size=len(f)), np.quantile(f, 0.3)),
+    "answer codes": lambda rng, f, x, g: np.array([0, 1, 2, 3, 7, 12.0])[
+        np.digitize((f - f.mean()) / f.std() + rng.normal(size=len(f)), [0.3, 0.7, 0.9, 1.2, 1.8])
+    ],
+    "proportional": lambda rng, f, x, g: np.exp(0.5 * f + 0.4 * rng.normal(size=len(f))),
 }
-GROUPED = ("levels", "slopes", "constant in group")
+GROUPED = ("levels", "slopes", "constant in group", "skewed levels and slopes")
+SIZES = (40, 60, 100, 200, 500, 1000, 3000)
 
 
-def one_function(seed):
+def one_function(seed, sizes=SIZES):
     """Each noise in turn, around each shape in turn, at random sizes."""
     rng = np.random.default_rng(seed)
     noise, shape = list(NOISES)[seed % len(NOISES)], list(SHAPES)[seed % len(SHAPES)]
-    n, size = rng.choice([200, 500, 1000, 3000]), rng.choice([3, 5, 10, 20])
+    n = rng.choice(sizes)
+    size = rng.choice([size for size in (3, 5, 10, 20) if n >= 8 * size])
     x, groups = rng.uniform(-2, 2, (n, rng.integers(1, 4))), np.arange(n) // size
     if noise == "constant in group":
         x = x[groups]
     y = NOISES[noise](rng, SHAPES[shape](x), x, groups)
     return Task(x, y, groups if noise in GROUPED or rng.random() < 0.2 else None), f"{shape}, {noise}"
+
+
+def several_functions(seed, sizes=SIZES):
+    """2 to 4 functions, 3 to 8 deviations apart, under the same noises. Groups may vary around them."""
+    rng = np.random.default_rng(seed)
+    n, count = rng.choice(sizes), rng.choice([2, 2, 3, 4])
+    count, size = min(count, max(n // 40, 2)), rng.choice([1, 1, 1, 2, 4, 8] if n >= 100 else [1, 1, 2, 4])
+    x, groups = rng.uniform(-2, 2, (n, rng.integers(1, 4))), np.arange(n) // size
+    noise = rng.choice(
+        ["gaussian", "gaussian", "skewed", "heavy", "uniform", "outliers", *GROUPED[:2] * int(size > 2)]
+    )
+    error = NOISES[noise](rng, np.zeros(n), x, groups)
+    error /= np.ptp(np.quantile(error, [0.05, 0.95])) / 3.3
+    shares = 0.6 * rng.dirichlet(np.ones(count)) + 0.4 / count
+    rare = n >= 200 and size == 1 and seed % 2
+    shares[-1] = rng.uniform(10, 25) / n if rare else shares[-1]
+    leaning = np.exp(rng.choice([0, 0, 1]) * np.outer(x[groups * size, 0], np.linspace(0, 1, count))) * shares
+    domains = (
+        (leaning / leaning.sum(axis=1, keepdims=True)).cumsum(axis=1) < rng.random(n)[groups, None]
+    ).sum(1)
+    common = rng.uniform(0.5, 3) * list(SHAPES.values())[rng.integers(2)](x)
+    differences = {
+        "offset": lambda k: k + 0 * common,
+        "slope": lambda k: k * (x[:, 0] + rng.uniform(-1, 3)),
+        "crossing": lambda k: k * (x[:, 0] + rng.uniform(-1, 1)),
+        "curve": lambda k: (k > 0) * 1.5 * (lambda w: w / w.std())(_waves(rng, 1)(x[:, :1])) + 0.7 * k,
+    }
+    difference = list(differences.values())[seed // 2 % 4]
+    truth = common[:, None] + rng.uniform(3.2, 8) * (1 + rare * rng.uniform(0.5, 3)) * np.column_stack(
+        [difference(k) for k in range(count)]
+    )
+    if seed % 7 == 0:  # a sensor that is stuck
+        truth[:, -1], error = np.quantile(truth[:, 0], 0.1) - 2, error * (domains < count - 1)
+    return Task(x, truth[np.arange(n), domains] + error, groups if size > 1 else None, domains, x, truth)
+
+
+def latent_classes(seed):
+    """Subjects who vary in level and slope, around 1 to 4 straight or bent courses. Some give counts."""
+    rng = np.random.default_rng(seed)
+    subjects, times, count = rng.choice([16, 30, 60, 150]), rng.choice([4, 6, 10]), rng.choice([1, 1, 2, 3, 3])
+    count, groups = min(count, subjects // 8), np.repeat(np.arange(subjects), times)
+    t = np.tile(np.linspace(-1, 1, times), subjects)
+    domains = rng.choice(count, subjects, p=0.4 * rng.dirichlet(np.ones(count)) + 0.6 / count)[groups]
+    draw = rng.choice([rng.normal, rng.normal, rng.exponential])
+    effects = draw(size=(subjects, 2))[groups] * rng.uniform(0, 1.2, 2)
+    error = effects[:, 0] + effects[:, 1] * t + rng.normal(size=len(t))
+    # Neighbouring classes lie 3.5 to 7 deviations of a subject's own line apart.
+    angle, doubt = rng.uniform(0, np.pi), np.sqrt(effects.var(axis=0) + np.array([1, 2.5]) / times)
+    step = rng.uniform(3.5, 7) * doubt * [np.cos(angle), np.sin(angle)]
+    common = rng.normal() * t + rng.choice([0, 1.5]) * t**2
+    truth = common[:, None] + np.outer(step[0] + step[1] * t, np.arange(count))
+    y = truth[np.arange(len(t)), domains] + error
+    if seed % 4 == 0:
+        y = rng.poisson(np.exp(1.5 + 0.35 * (y - y.mean()))) * (rng.random(len(y)) > rng.choice([0, 0.2]))
+    return Task(t[:, None], y.astype(float), groups, domains)
 
 
 def errors(task, predictions):

@@ -75,7 +75,7 @@ def test_a_toy_family_gets_its_number_of_domains(count, monkeypatch):
     domain = (GROUP % 3 == 0) * (count - 1)
     y = np.random.default_rng(count).geometric(1 / (1 + np.exp(1 + X[:, 0] / 2 + 3 * domain))) - 1.0
     rows = Rows(X, y[:, None], GROUP)
-    mixture = penalised.fit(rows, np.arange(1), Settings(family="geometric", random_effects=None)).mixture
+    mixture = penalised.fit(rows, np.arange(1), Settings(family="geometric")).mixture
     assert mixture.n_domains == count
     assert (mixture.posterior(rows).domain == domain).all()
 

@@ -12,6 +12,7 @@ from deconfuse.core.rows import Floats, Ints, Rows
 LEAST_GROUPS = 200
 # A sample keeps this many groups of each known domain, however rare they are.
 KNOWN_GROUPS = 20
+GOLDEN = (5**0.5 - 1) / 2
 
 
 def canonical(rows: Rows) -> Chunk:
@@ -72,6 +73,10 @@ def pooled_rows(rows: Rows, size: int) -> Rows:
     if rows.known is not None:
         chance = np.maximum(chance, 10 * KNOWN_GROUPS / np.bincount(rows.known + 1)[rows.known + 1])
     lot = key - np.floor(key)
+    if len(np.unique(drawn := lot[lot < chance])) < 0.99 * len(drawn) or len(drawn) < size / 2:
+        # Equal rows draw the same lot, so each further copy moves on by the golden ratio.
+        order = np.argsort(lot)
+        lot[order] = (lot[order] + (np.arange(count) - lot[order].searchsorted(lot[order])) * GOLDEN) % 1
     keep = lot < chance
     if rows.group is not None:
         of_group = np.maximum(chance, LEAST_GROUPS / (rows.group.max() + 1)).clip(max=1)

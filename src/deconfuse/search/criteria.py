@@ -8,6 +8,7 @@ from scipy.special import entr
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.search.learner import Candidate, Final
+from deconfuse.search.verdict import Finding
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,15 @@ class Criteria:
     icl: float
     entropy: float
     conflicting: bool
+    probability: float
+    doubt: str  # why its domains may not be distinct, if they probably are not
 
 
-def criteria(sample: Chunk, candidate: Candidate[Any], anchor: Candidate[Any], final: Final) -> Criteria:
+def criteria(
+    sample: Chunk, found: Finding[Any], probability: float, anchor: Candidate[Any], final: Final
+) -> Criteria:
     """For all rows, on which `anchor` became `final`. The candidate lies as far from it as on the sample."""
+    candidate = found.candidate
     rows, proba = final.rows.sum(), candidate.responsibilities.astype(float)
     factor = rows / sample.copies.sum()
     height, count = final.totals or (factor * anchor.log_likelihood, anchor.n_parameters)
@@ -44,5 +50,7 @@ def criteria(sample: Chunk, candidate: Candidate[Any], anchor: Candidate[Any], f
         bic=float(bic),
         icl=float(bic - 2 * factor * np.log(proba.max(axis=0)) @ sample.weight),
         entropy=float(1 - doubt / np.log(max(candidate.n_domains, 2))),
-        conflicting=not candidate.agreeing,
+        conflicting=found.distinct,
+        probability=probability,
+        doubt="" if found.distinct else found.doubt,
     )

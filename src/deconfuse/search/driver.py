@@ -1,6 +1,6 @@
 """The one search for every kind of expert: grow, merge, choose, finish and number."""
 
-from dataclasses import replace
+from functools import cache
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -12,11 +12,16 @@ from deconfuse.experts.mixture import INTERRUPTED, Solution
 from deconfuse.search import verdict
 from deconfuse.search.criteria import criteria
 from deconfuse.search.learner import Candidate, Final, Learner
+from deconfuse.search.verdict import Finding
 
 T = TypeVar("T")
 
 # An information criterion chooses among up to this many domains more than conflict.
 BEYOND = 3
+
+
+# A number of domains with this probability is reported, and is the runner-up if no other has more.
+PLAUSIBLE = 0.1
 
 
 def search(learner: Learner[T], progress: Progress | None = None) -> Solution:
@@ -27,8 +32,12 @@ def search(learner: Learner[T], progress: Progress | None = None) -> Solution:
     except KeyboardInterrupt:
         if (final := learner.so_far(state.choice() if state.candidates else None)) is None:
             raise
-        found = Solution(final.mixture, False, final.n_iter, notices=(INTERRUPTED, *final.notices))
-        return found.numbered(_order(final, learner.rows))
+        order = _order(final, learner.rows)
+        # Where more domains are asked for than were reached, the smallest is there several times.
+        order = np.pad(order, (0, max(min(learner.allowed) - len(order), 0)), mode="edge")
+        return Solution(
+            final.mixture.domains(order), False, final.n_iter, notices=(INTERRUPTED, *final.notices)
+        )
 
 
 class Search(Generic[T]):
@@ -37,97 +46,113 @@ class Search(Generic[T]):
     def __init__(self, learner: Learner[T]) -> None:
         self.learner, self.allowed = learner, learner.allowed
         self.candidates: list[Candidate[T]] = []
+        self._judge = cache(self._judged)
 
     def run(self, report: Progress) -> Solution:
         learner, settings, share = self.learner, self.learner.settings, self.learner.search_share
         report("Searching for the domains", 0.1 * share)
         learner.explore(self)
         report("Choosing their number", 0.75 * share)
-        chosen = self._decide()
-        table = self._table(chosen)
+        table = self.table()
+        chances = verdict.probabilities(self.findings(), table)
+        count = max(chances, key=chances.__getitem__)
         report("Fitting all rows", share)
         compared = learner.tabulates and (settings.n_domains is not None or settings.criterion != "conflict")
         finals = {
-            k: learner.finish(candidate, lambda stage, done: report(stage, share + (1 - share) * done))
-            for k, candidate in table.items()
-            if compared or candidate is chosen
+            k: learner.finish(found.candidate, lambda stage, done: report(stage, share + (1 - share) * done))
+            for k, found in table.items()
+            if compared or k == count
         }
-        anchors = {k: k if k in finals else chosen.n_domains for k in table}
-        selection = [criteria(learner.data, table[k], table[a], finals[a]) for k, a in anchors.items()]
+        anchors = {k: k if k in finals else count for k in table}
+        rows = [
+            criteria(learner.data, table[k], chances[k], table[a].candidate, finals[a])
+            for k, a in anchors.items()
+        ]
         if settings.criterion != "conflict":
-            chosen = table[min(selection, key=lambda row: getattr(row, settings.criterion)).n_domains]
-        final = finals[chosen.n_domains]
-        details = [vars(row) for row in selection], chosen.agreeing, final.notices, final.starts
-        return Solution(final.mixture, final.converged, final.n_iter, *details).numbered(
-            _order(final, learner.rows)
-        )
+            count = min(rows, key=lambda row: getattr(row, settings.criterion)).n_domains
+        final = finals[count]
+        # With too few experts for the functions, they may overlap, but they are no duplicates.
+        duplicates = table[count].agreeing if self.lead()[0].n_domains <= count else []
+        details = [vars(row) for row in rows], duplicates, final.notices, final.starts
+        solution = Solution(final.mixture, final.converged, final.n_iter, *details)
+        return solution.numbered(_order(final, learner.rows))
 
     def offer(self, candidate: Candidate[T]) -> Candidate[T]:
         self.candidates.append(candidate)
         return candidate
 
+    def findings(self) -> dict[int, Finding[T]]:
+        return verdict.findings(self.candidates, self._judge)
+
+    def lead(self, allowed: tuple[int, ...] | None = None) -> tuple[Candidate[T], float]:
+        """The likeliest candidate, of any number of domains or of some, and its probability."""
+        found = self.findings()
+        chances = verdict.probabilities(found, allowed or found)
+        count = max(chances, key=chances.__getitem__)
+        return found[count].candidate, chances[count]
+
     def choice(self) -> Candidate[T]:
-        return verdict.choose(self.candidates, self.learner)
+        return self.lead(self.allowed)[0]
 
     def descend(self, candidate: Candidate[T]) -> Candidate[T]:
-        """Offer it, and merge its domains until all conflict and their number is allowed."""
-        self.offer(candidate)
-        while candidate.n_domains > min(self.allowed) and (
-            candidate.agreeing or candidate.n_domains not in self.allowed
+        """Offer it, and merge its domains until they are distinct and their number is allowed."""
+        found = self._finding(self.offer(candidate))
+        while (count := found.candidate.n_domains) > min(self.allowed) and not (
+            found.distinct and count in self.allowed
         ):
-            merged = self.learner.merge(candidate)
-            # With too few experts for the functions, they may overlap, but they are no duplicates.
-            candidate = self.offer(merged if candidate.agreeing else replace(merged, agreeing=[]))
-        return candidate
+            found = self._merge(found)
+        return found.candidate
 
     def grow(self, candidate: Candidate[T], most: int) -> None:
         """Split while that finds new functions, or until the number of domains is one that is allowed."""
         failed = False
         while candidate.n_domains < min(most, max(self.learner.most, min(self.allowed))):
-            fewer, candidate = candidate, self._split(candidate)
-            if not candidate.agreeing and self.learner.improves(candidate, fewer):
+            fewer, candidate = candidate, self.offer(self.learner.split(candidate))
+            if self._finding(candidate).distinct:
                 failed = False
             elif candidate.n_domains in self.allowed:
                 if failed or not self.learner.patient(candidate, fewer):
                     break
                 failed = True
 
-    def _split(self, candidate: Candidate[T]) -> Candidate[T]:
-        found = sorted(map(self.offer, self.learner.splits(candidate)), key=verdict.rank)
-        return next((c for c in found if not c.agreeing and self.learner.improves(c, candidate)), found[0])
-
-    def _decide(self) -> Candidate[T]:
-        """Refine and grow the leading candidate, until the lead stays with one that has had both."""
-        while (chosen := self.choice()).n_domains < min(self.allowed):
-            self._split(chosen)
-        refined: list[Candidate[T]] = []
-        grown: list[Candidate[T]] = []
-        while (chosen := self.choice()) not in grown:
-            if chosen in refined:
-                grown.append(chosen)
+    def table(self) -> dict[int, Finding[T]]:
+        """The findings to report, once the choice has had its neighbours for rivals."""
+        learner, settings, done = self.learner, self.learner.settings, set[int]()
+        while (chosen := self.choice()).n_domains not in done:
+            count, found = chosen.n_domains, self.findings()
+            done.add(count)
+            if not learner.tabulates or count + 1 not in found:
                 self.grow(chosen, max(self.allowed))
-            elif any(other.n_domains == chosen.n_domains for other in refined):
-                refined.append(chosen)
-            else:
-                better = self.learner.refine(chosen)
-                self.candidates = [c for c in self.candidates if c.n_domains != chosen.n_domains]
-                refined.append(self.offer(better))
-        return chosen
+            if learner.tabulates:
+                self._fill(found[count])
+        found = self.findings()
+        chances = verdict.probabilities(found, self.allowed)
+        most = chosen.n_domains + (1 if settings.criterion == "conflict" else BEYOND)
+        short = learner.tabulates and settings.n_domains is None
+        return {k: found[k] for k in chances if not short or k <= most or chances[k] >= PLAUSIBLE}
 
-    def _table(self, chosen: Candidate[T]) -> dict[int, Candidate[T]]:
-        """The best candidate for each number of domains that is reported, rising."""
-        learner, settings = self.learner, self.learner.settings
-        table = {c.n_domains: c for c in [*sorted(self.candidates, key=verdict.rank)[::-1], chosen]}
-        if not learner.tabulates:
-            return dict(sorted(table.items()))
-        most = min(chosen.n_domains + (1 if settings.criterion == "conflict" else BEYOND), MAX_DOMAINS)
-        wanted = settings.n_domains or range(min(self.allowed), most + 1)
-        for k in range(chosen.n_domains - 1, min(wanted) - 1, -1):
-            table[k] = learner.merge(table[k + 1])
-        for k in range(chosen.n_domains + 1, max(wanted) + 1):
-            if k > chosen.n_domains + 1 or k not in table:
-                table[k] = self._split(table[k - 1])
-        return {k: table[k] for k in wanted}
+    def _fill(self, chosen: Finding[T]) -> None:
+        """A candidate for each number of domains that is to be reported. Those to be compared get a new try."""
+        settings, count = self.learner.settings, chosen.candidate.n_domains
+        compared = settings.n_domains is not None or settings.criterion != "conflict"
+        for k in range(count - 1, min(self.allowed) - 1, -1):
+            if compared or k not in self.findings():
+                self._merge(self.findings()[k + 1])
+        for k in range(count, max(settings.n_domains or [min(count + BEYOND * compared, MAX_DOMAINS)])):
+            self.offer(self.learner.split(self.findings()[k].candidate))
+
+    def _merge(self, found: Finding[T]) -> Finding[T]:
+        return self._finding(self.offer(self.learner.merge(found.candidate, found.agreeing)))
+
+    def _finding(self, candidate: Candidate[T]) -> Finding[T]:
+        fewer = [c for c in self.candidates if c.n_domains < candidate.n_domains]
+        return verdict.findings([*fewer, candidate], self._judge)[candidate.n_domains]
+
+    def _judged(self, candidate: Candidate[T], fewer: Candidate[T] | None) -> Finding[T]:
+        if candidate.log_odds is not None:
+            return Finding(candidate, candidate.log_odds, "small gain")
+        gain = self.learner.gain(candidate, fewer) if fewer else verdict.AMPLE
+        return Finding(candidate, *verdict.weakest(candidate.pairs, gain))
 
 
 def _order(final: Final, rows: Rows) -> Ints:

@@ -1,8 +1,8 @@
 """What a kind of expert gives the search."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -14,8 +14,19 @@ from deconfuse.experts.mixture import Mixture
 
 T = TypeVar("T")
 
-# The log evidence by which one more domain must win: odds of about 20 to 1.
-CLEAR = 3.0
+
+# What the verdict weighs, by name.
+Statistics = Mapping[str, float]
+
+
+@dataclass(frozen=True, order=True)
+class Pair:
+    """Two domains of a candidate."""
+
+    distance: float  # by which the nearest are merged first
+    a: int
+    b: int
+    statistics: Statistics = field(compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +38,8 @@ class Candidate(Generic[T]):
     log_likelihood: float  # on held-out rows, where the experts have no evidence of their own
     evidence: float  # less the cost of what was fitted to the rows that it is taken on
     n_parameters: float  # of that
-    agreeing: list[tuple[int, int]]  # the pairs of domains that do not conflict, the nearest first
-    vouched: bool = False  # whether other evidence shows these domains, such as the label graph
+    pairs: list[Pair]  # but for those of two known domains
+    log_odds: float | None = None  # that its domains are distinct, where other evidence has settled that
 
     @property
     def n_domains(self) -> int:
@@ -59,7 +70,7 @@ class Moves(Protocol[T]):
 
     def grow(self, candidate: Candidate[T], most: int) -> None: ...
 
-    def choice(self) -> Candidate[T]: ...
+    def lead(self) -> tuple[Candidate[T], float]: ...
 
 
 class Learner(ABC, Generic[T]):
@@ -78,8 +89,8 @@ class Learner(ABC, Generic[T]):
         """Fit domains that start from these probabilities (domains, groups)."""
 
     @abstractmethod
-    def splits(self, candidate: Candidate[T]) -> Iterable[Candidate[T]]:
-        """At least one candidate with one more domain."""
+    def split(self, candidate: Candidate[T]) -> Candidate[T]:
+        """The best that is found with one more domain."""
 
     @abstractmethod
     def finish(self, candidate: Candidate[T], report: Progress) -> Final: ...
@@ -95,20 +106,21 @@ class Learner(ABC, Generic[T]):
         start = start if known is None else np.where(known < 0, start, known == np.arange(count)[:, None])
         search.offer(self.fit(start / start.sum(axis=0)))
 
-    def merge(self, candidate: Candidate[T]) -> Candidate[T]:
-        """One domain fewer: the nearest two as one, or else the last two."""
-        a, b = (candidate.agreeing or [(candidate.n_domains - 2, candidate.n_domains - 1)])[0]
+    def merge(self, candidate: Candidate[T], agreeing: list[tuple[int, int]]) -> Candidate[T]:
+        """One domain fewer: the first pair that agrees as one, or else the nearest."""
+        a, b = (agreeing or [(pair.a, pair.b) for pair in sorted(candidate.pairs)])[0]
         joined = candidate.responsibilities.copy()
         joined[a] += joined[b]
         return self.fit(np.delete(joined, b, axis=0))
 
-    def refine(self, candidate: Candidate[T]) -> Candidate[T]:
-        """Work that only the leading candidate is worth."""
-        return candidate
-
-    def improves(self, more: Candidate[T], fewer: Candidate[T]) -> bool:
-        return more.evidence > fewer.evidence + CLEAR * (more.n_domains - fewer.n_domains)
+    def gain(self, more: Candidate[T], fewer: Candidate[T]) -> Statistics:
+        return gain_of(more.evidence - fewer.evidence, self.data)
 
     def patient(self, more: Candidate[T], fewer: Candidate[T]) -> bool:
         """Whether to split once more after a split that found no new function."""
         return False
+
+
+def gain_of(evidence: float, data: Chunk) -> Statistics:
+    """The statistics of a rise in log evidence. The arcsinh is a log that also takes a fall."""
+    return {"gain": np.arcsinh(evidence / 3), "gain_per_group": np.arcsinh(5 * evidence / data.weight.sum())}

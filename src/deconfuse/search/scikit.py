@@ -1,7 +1,6 @@
 """The learners of a scikit-learn estimator, which is always scored on rows that it has not seen."""
 
 from dataclasses import replace
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -20,17 +19,10 @@ from deconfuse.experts.scikit.experts import CrossFit, ScikitClassifiers
 from deconfuse.search.driver import search
 from deconfuse.search.labels.learner import LabelLearner
 from deconfuse.search.learner import Candidate, Final, Moves
-from deconfuse.search.patterns import SEPARATIONS
 from deconfuse.search.penalised import learner as penalised
 from deconfuse.search.stacking import ROUNDS, Stacked, StackedLearner, at_rest
 
 UNTRAINED = "The estimator had not been trained yet, so the experts are smooth ones."
-# Two experts are one function if one expert for both picks the wrong one on less than this share of the
-# smaller one's rows. Trees miss some rows beside every step, so it is above the search's own `OVERLAP`.
-MISPLACED = 0.3
-# Trees also part beside every step, by putting it in two places. So experts whose conflict smooth ones do
-# not see must lie clearly apart on this share of the rows.
-BROAD = 0.4
 # The shares of stray labels that are tried on the held-out answers.
 STRAYS = (0.001, 0.01, 0.03, 0.1, 0.3)
 
@@ -58,7 +50,7 @@ class RegressorLearner(StackedLearner):
     def __init__(self, rows: Rows, sources: Ints, settings: Settings, estimator: Any) -> None:
         super().__init__(rows, sources, settings, in_own_order(rows))
         self.estimator, self.guide = estimator, penalised.fit(rows, sources, settings)
-        self.tried: list[Candidate[Stacked]] = []
+        self.trained = False
 
     def train(self, data: Chunk, responsibilities: Floats, usable: np.ndarray) -> tuple[CrossFit, Floats]:
         folds = data.remember("folds", lambda: Folds.of(data, self.estimator, self.settings))
@@ -69,46 +61,17 @@ class RegressorLearner(StackedLearner):
         guide = self.guide.mixture.responsibilities(self.data)
         if not self.n_known:
             super().explore(search)
-        if len(guide) > 1 or self.n_known:
-            count = search.descend(self.fit(guide)).n_domains
-            if not self.n_known:  # the guide may have cut one rough function into several flat ones
-                search.grow(search.candidates[0], count)
-
-    def fit(self, responsibilities: Floats) -> Candidate[Stacked]:
-        found = super().fit(responsibilities)
-        pairs = [p for p in combinations(range(found.n_domains), 2) if p[1] >= self.n_known]
-        more = [
-            p for p in pairs if p not in found.agreeing and (self._narrow(found, *p) or self._told(found, *p))
-        ]
-        self.tried.append(replace(found, agreeing=found.agreeing + more))
-        return self.tried[-1]
+        guided = self.fit(guide) if len(guide) > 1 or self.n_known else None
+        self.trained = True
+        if guided and (count := search.descend(guided).n_domains) and not self.n_known:
+            search.grow(search.candidates[0], count)  # the guide may have cut a rough function into flat ones
 
     def so_far(self, candidate: Candidate[Stacked] | None) -> Final | None:
         guide = self.guide.mixture
-        if any(tried.n_domains == guide.n_domains for tried in self.tried):
+        if self.trained:
             return super().so_far(candidate)
         rows = self.data.to_rows(guide.responsibilities(self.data)) @ self.data.copies
         return Final(guide, rows, notices=(UNTRAINED,))
-
-    def _narrow(self, found: Candidate[Stacked], a: int, b: int) -> bool:
-        data, spread = self.data, found.fit.run.mixture.experts.spread()[[a, b]].mean(axis=0)
-        gap = (np.abs(found.fit.answers[b] - found.fit.answers[a]) / spread).max(axis=0)
-        apart = gap * np.sqrt(data.to_rows(data.mass)) > SEPARATIONS[0]
-        return found.n_domains > self.guide.mixture.n_domains and bool(apart.mean() < BROAD)
-
-    def _told(self, found: Candidate[Stacked], a: int, b: int) -> bool:
-        """Whether a coarser fit has one expert for both, which knows from x which of them applies."""
-        data, proba, (first, second) = self.data, found.responsibilities[[a, b]], found.fit.answers[[a, b]]
-        share = data.to_rows(proba) * data.copies * np.abs(second - first).sum(axis=0)
-        for coarser in (other for other in self.tried if other.n_domains < found.n_domains):
-            home, other_home = (proba @ coarser.responsibilities.T).argmax(axis=1)
-            leaning = ((coarser.fit.answers[home] - (first + second) / 2) * (second - first)).sum(axis=0)
-            if (
-                home == other_home
-                and np.where(leaning > 0, *share).sum() < MISPLACED * share.sum(axis=1).min()
-            ):
-                return True
-        return False
 
 
 class ClassifierLearner(LabelLearner):

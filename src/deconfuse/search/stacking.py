@@ -1,10 +1,9 @@
 """The learner of any regressor: its held-out answers become the inputs of linear experts.
 
-So the noise, the gate, the groups' effects and the conflict test are those of linear experts.
+So the noise, the gate, the groups' effects and the verdict are those of linear experts.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,11 +12,11 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints, Rows
-from deconfuse.core.sampling import sample
+from deconfuse.core.sampling import discounted, sample
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
-from deconfuse.experts.irls.fitter import Fitter, one_hot
+from deconfuse.experts.irls.fitter import CLEAR, Fitter, one_hot
 from deconfuse.experts.irls.start import gate_basis, with_gate
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.basis import Basis, Inputs
@@ -25,9 +24,9 @@ from deconfuse.experts.penalised.experts import Experts
 from deconfuse.experts.penalised.scale import Scale
 from deconfuse.experts.penalised.surface import Surface
 from deconfuse.experts.stacked import Regressors, StackedExperts, with_answers
-from deconfuse.search import conflict
+from deconfuse.search import separation
 from deconfuse.search.bisection import halves
-from deconfuse.search.learner import Candidate, Final, Learner
+from deconfuse.search.learner import Candidate, Final, Learner, Pair
 
 # Domains are sought on about this many rows, since every round fits the regressors afresh.
 SAMPLE_ROWS = 8000
@@ -64,7 +63,7 @@ class StackedLearner(Learner[Stacked]):
     def __init__(self, rows: Rows, sources: Ints, settings: Settings, table: Chunk | None = None) -> None:
         super().__init__(rows, settings)
         self.table = table or Chunk.grouped(rows)
-        some = sample(self.table, SAMPLE_ROWS, np.random.default_rng(settings.seed))
+        some = sample(discounted(self.table), SAMPLE_ROWS, np.random.default_rng(settings.seed))
         self.data = replace(some, dtype=np.float64)
         self.stack = Stack(self.data, sources, settings, noise.possible_scales(self.table.y, settings.family))
 
@@ -73,12 +72,12 @@ class StackedLearner(Learner[Stacked]):
         """Regressors fitted to the usable rows, and their held-out answers (domains, outputs, rows)."""
 
     def fit(self, responsibilities: Floats) -> Candidate[Stacked]:
-        found, agreeing = self._alternate(self.stack, responsibilities, ROUNDS)
+        found, pairs = self._alternate(self.stack, responsibilities, ROUNDS)
         run = found.run
         figures = float(run.log_likelihood[0]), run.score, float(run.n_parameters[0])
-        return Candidate(found, run.proba[0], *figures, agreeing)
+        return Candidate(found, run.proba[0], *figures, pairs)
 
-    def splits(self, candidate: Candidate[Stacked]) -> Iterator[Candidate[Stacked]]:
+    def split(self, candidate: Candidate[Stacked]) -> Candidate[Stacked]:
         """Cut the domain whose rows lie farthest from their expert."""
         data, scale = self.data, candidate.fit.run.mixture.experts.scale
         of_rows = data.to_rows(label := candidate.responsibilities.argmax(axis=0))
@@ -91,23 +90,24 @@ class StackedLearner(Learner[Stacked]):
         if data.known is not None and (pinned := data.known[own] >= 0).any():
             side = (side ^ (side[pinned].mean() > 0.5)) & ~pinned
         label[own[side]] = candidate.n_domains
-        yield self.fit(one_hot(label, candidate.n_domains + 1))
+        return self.fit(one_hot(label, candidate.n_domains + 1))
 
     def patient(self, more: Candidate[Stacked], fewer: Candidate[Stacked]) -> bool:
         """Two experts may gain on three functions and not yet conflict."""
-        return self.improves(more, fewer)
+        return more.evidence > fewer.evidence + CLEAR
 
     def finish(self, candidate: Candidate[Stacked], report: Progress) -> Final:
         found, table = candidate.fit, self.table
         if len(self.data) < len(table):
             start = found.mixture.responsibilities(table)
-            found = self._alternate(replace(self.stack, data=table), start, LAST_ROUNDS)[0]
-        return Final(found.mixture, found.run.rows[0], candidate.fit.converged, candidate.fit.n_rounds)
+            found = self._alternate(replace(self.stack, data=discounted(table)), start, LAST_ROUNDS)[0]
+        rows = found.run.rows[0] * table.copies.sum() / found.run.rows.sum()
+        return Final(found.mixture, rows, candidate.fit.converged, candidate.fit.n_rounds)
 
     def so_far(self, candidate: Candidate[Stacked] | None) -> Final | None:
         return Final(candidate.fit.mixture, candidate.fit.run.rows[0]) if candidate else None
 
-    def _alternate(self, stack: "Stack", proba: Floats, rounds: int) -> tuple[Stacked, list[tuple[int, int]]]:
+    def _alternate(self, stack: "Stack", proba: Floats, rounds: int) -> tuple[Stacked, list[Pair]]:
         """EM: fit the regressors to the responsibilities, and the noise around their answers."""
         data, best = stack.data, None
         for done in range(1, min(rounds, self.settings.max_iter) + 1):  # noqa: B007
@@ -123,7 +123,7 @@ class StackedLearner(Learner[Stacked]):
         assert best is not None
         run, fitter, regressors, answers = best
         run = stack.enriched(fitter, run)
-        return Stacked(regressors, answers, run, converged, done), conflict.agreeing(fitter.data, run)
+        return Stacked(regressors, answers, run, converged, done), separation.pairs(fitter, run)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,26 +1,99 @@
-"""The verdict: how many domains the candidates show."""
+"""The verdict: the probability of each number of domains.
 
-from collections.abc import Sequence
-from typing import TypeVar
+A candidate's domains are distinct if every pair of them meets every condition below. A condition is a logistic
+model on a few statistics, and the weakest gives the candidate's odds. The number of domains is the largest
+whose candidate is distinct. docs/method.md explains the statistics.
+"""
 
-from deconfuse.search.learner import Candidate, Learner
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from scipy.special import expit
+
+from deconfuse.search.learner import Candidate, Pair, Statistics
 
 T = TypeVar("T")
 
+# For each kind of target, each doubt with the weights of the condition that dispels it.
+Conditions = Mapping[str, Mapping[str, float]]
+# Fitted by benchmarks/verdict.py.
+NUMBERS: Conditions = {
+    "small gain": {"constant": -5.5, "gain": 1.0, "gain_per_group": 0.5, "d50": 3.0, "minor": 2.0, "dip": 1.0},
+    "no gap": {"constant": -1.5, "ratio": 3.0, "dip": 1.0},
+    "inputs tell": {"constant": 5.0, "zone2": 2.0},
+    "only detail": {"constant": 0.0, "detail": 8.0},
+}
+STEEPNESS = 4.0
+LABELS: Conditions = {
+    "small gain": {"constant": -6.0, "deviations": 2.0},
+    "slight gain": {"constant": 0.0, "effect": 4.0},
+    "no conflict": {"constant": 0.0, "disagreement": 4.0},
+    "inputs tell": {"constant": 0.0, "hiddenness": 4.0},
+}
+# What a candidate is taken to gain where only its pairs are in question.
+AMPLE = {"gain": 3.0, "gain_per_group": 1.0, "deviations": 9.0, "effect": 9.0, "hiddenness": 9.0}
+# No verdict is surer than this: the search may have missed a domain, or the model may not suit the data.
+SUREST = 0.99
 
-def rank(candidate: Candidate[T]) -> tuple[int, bool, float]:
-    """Fewer domains first, and among as many the best."""
-    return candidate.n_domains, not candidate.vouched, -candidate.evidence
+
+@dataclass(frozen=True)
+class Finding(Generic[T]):
+    """The best candidate with one number of domains."""
+
+    candidate: Candidate[T]
+    log_odds: float  # that its domains are distinct
+    doubt: str  # its weakest condition
+
+    @property
+    def distinct(self) -> bool:
+        return self.log_odds > 0
+
+    @property
+    def agreeing(self) -> list[tuple[int, int]]:
+        """The pairs that may be one domain, the nearest first."""
+        pairs = self.candidate.pairs
+        return [] if self.distinct else agreeing(pairs) or [(p.a, p.b) for p in sorted(pairs)[:1]]
 
 
-def choose(candidates: Sequence[Candidate[T]], learner: Learner[T]) -> Candidate[T]:
-    """The most domains that all conflict and improve on fewer, of the numbers that are allowed."""
-    ranked = sorted(candidates, key=rank)
-    most = [candidate for candidate in ranked if candidate.n_domains == ranked[-1].n_domains]
-    chosen, *others = [c for c in ranked if c.n_domains in learner.allowed] or most
-    for more in others:
-        if more.n_domains > chosen.n_domains and (
-            more.vouched or (not more.agreeing and learner.improves(more, chosen))
-        ):
-            chosen = more
-    return chosen
+def weakest(pairs: Iterable[Pair], gain: Statistics) -> tuple[float, str]:
+    found = [(np.inf, "")]
+    for pair in pairs:
+        known = {"constant": 1.0, **gain, **pair.statistics}
+        for doubt, weights in (LABELS if "disagreement" in known else NUMBERS).items():
+            found.append((sum(weight * known[name] for name, weight in weights.items()), doubt))
+    return min(found)
+
+
+def agreeing(pairs: Iterable[Pair]) -> list[tuple[int, int]]:
+    """The pairs that no gain would show to be distinct, the nearest first."""
+    return [(pair.a, pair.b) for pair in sorted(pairs) if weakest([pair], AMPLE)[0] < 0]
+
+
+def findings(
+    candidates: Iterable[Candidate[T]], judge: Callable[[Candidate[T], Candidate[T] | None], Finding[T]]
+) -> dict[int, Finding[T]]:
+    """For each number of domains, rising: its distinct candidate with the highest evidence, or else any.
+
+    Each is judged against the best finding with fewer.
+    """
+    found: dict[int, Finding[T]] = {}
+    for count, rivals in groupby(sorted(candidates, key=lambda c: c.n_domains), lambda c: c.n_domains):
+        fewer = max((f.candidate for f in found.values()), key=lambda c: c.evidence, default=None)
+        judged = (judge(candidate, fewer) for candidate in rivals)
+        found[count] = max(judged, key=lambda f: (f.distinct, f.candidate.evidence))
+    return found
+
+
+def probabilities(found: Mapping[int, Finding[Any]], allowed: Iterable[int]) -> dict[int, float]:
+    """That a number of domains is distinct, and no larger one. One that is not allowed counts for the next below."""
+    numbers = [count for count in allowed if count in found] or [max(found)]
+    result, left = dict.fromkeys(numbers, 0.0), 1.0
+    for count in sorted(found, reverse=True):
+        share = left * (1 if count <= numbers[0] else float(expit(found[count].log_odds)))
+        result[max((k for k in numbers if k <= count), default=numbers[0])] += share
+        left -= share
+    spare = (1 - SUREST) / max(len(result) - 1, 1)
+    return {k: p * SUREST + (1 - p) * spare if len(result) > 1 else 1.0 for k, p in result.items()}

@@ -25,8 +25,6 @@ CLEAR = 3.0
 LONG = 12
 # After this many multiplications, about ten seconds' worth, moves that only refine a fit are left out.
 WORK = 4e11
-# Steps enough to see roughly where a fit lies.
-BRIEF_STEPS = 3
 # An input matters to a fit when it carries this share of what the strongest one does.
 MATTERS = 0.04
 # Lines can bend where the inputs explain this share of the square of one of them.
@@ -53,9 +51,7 @@ class Fitter:
     revised: tuple[str, ...]  # the surfaces whose terms may change
     scales: list[Scale]  # that the target may be modelled on
     fine_scales: list[Scale]  # the same, with the precision of the data themselves
-    frozen: tuple[str, ...] = ()  # the parts, "gate" or "experts", that stay as they are
     searching: bool = True  # whether the domains are still being sought
-    brief: bool = False  # whether fits only have to show roughly where they lie
     sampled: bool = False  # whether `data` are only a part of the rows
     record: Record = field(default_factory=Record)
 
@@ -98,15 +94,14 @@ class Fitter:
         free["gate"] = self.settings.gate == "auto"
         return replace(self, revised=tuple(name for name in free if free[name]))
 
-    def freezing(self, part: str) -> "Fitter":
-        return replace(self, frozen=(part,), revised=tuple(name for name in self.revised if name != part))
-
     def scale_like(self, mixture: Mixture) -> Scale:
         return next(scale for scale in self.scales if scale.kind == mixture.experts.scale.kind)
 
+    def fine_scale(self, mixture: Mixture) -> Scale:
+        return next(scale for scale in self.fine_scales if scale.kind == mixture.experts.scale.kind)
+
     def run(self, mixture: Mixture, steps: int) -> Run:
-        steps = min(steps, BRIEF_STEPS) if self.brief else steps
-        run = em.run(self.data, mixture, min(steps, self.settings.max_iter), ROUGH, frozen=self.frozen)
+        run = em.run(self.data, mixture, min(steps, self.settings.max_iter), ROUGH)
         (starts, domains), size = run.rows.shape, mixture.experts.mean.basis.size
         self.record.work += (
             run.n_iter * starts * (len(self.data) * (size**2 + 300 * domains) + 10 * domains * size**3)
@@ -116,9 +111,7 @@ class Fitter:
 
     def maximise(self, mixture: Mixture) -> Run:
         """As the last fit of lines does."""
-        if self.brief:
-            return self.run(mixture, BRIEF_STEPS)
-        return finish(Data(replace(self.data, dtype=np.float64), None), mixture, self.settings, self.frozen)
+        return finish(Data(replace(self.data, dtype=np.float64), None), mixture, self.settings)
 
     def note(self, run: Run, move: str) -> Run:
         """Keep the best fit, in case the user interrupts, and log the move."""

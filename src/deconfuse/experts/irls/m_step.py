@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import digamma, polygamma
 
-from deconfuse.experts.irls import shape
 from deconfuse.core.rows import Floats
+from deconfuse.experts.irls import shape
 from deconfuse.experts.irls.statistics import Derivatives, Statistics
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import Experts
@@ -128,7 +128,9 @@ def _spread(
     if penalised and experts.log_variance.proportional:
         total, rows = ((a + 1e-9).sum(axis=1, keepdims=True) for a in (squares * np.exp(level), spare))
         shift = (np.log(total / rows.clip(1)) - level).clip(np.log(1e-6))
-        step = step._replace(cost=step.cost - 0.5 * np.log1p(count / (2 * INTERCEPT_PRECISION)) * (1 - 1 / count.shape[1]))
+        step = step._replace(
+            cost=step.cost - 0.5 * np.log1p(count / (2 * INTERCEPT_PRECISION)) * (1 - 1 / count.shape[1])
+        )
     elif penalised:
         # A nearly empty expert borrows one row's worth of noise from the others, or it would collapse.
         borrowed = np.maximum(1 - spare / ENOUGH_ROWS, 1e-6)

@@ -8,7 +8,7 @@ from deconfuse.experts.families import FAMILIES
 from deconfuse.experts.irls import terms
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import Fitter
-from deconfuse.experts.mixture import OUTLYING
+from deconfuse.experts.mixture import OUTLYING, Mixture
 from deconfuse.experts.penalised.experts import factors
 from deconfuse.experts.penalised.scale import KINDS, Scale
 
@@ -55,7 +55,7 @@ def blurred(scales: list[Scale], single: Run) -> list[Scale]:
 def sharpen(fitter: Fitter, run: Run) -> Run:
     """Go back to the precision of the data, unless rows would then misfit because no curve is exact."""
     mixture, experts = run.mixture, run.mixture.experts
-    fine = next(scale for scale in fitter.fine_scales if scale.kind == experts.scale.kind)
+    fine = fitter.fine_scale(mixture)
     exact = fitter.settings.family not in FAMILIES and (experts.spread() < experts.scale.step / 2).any()
     if fitter.settings.expert == "linear" or not exact:
         return replace(run, mixture=mixture.with_experts(scale=fine))
@@ -111,6 +111,17 @@ def choose_slopes(fitter: Fitter, run: Run, least: float = SLOPE_GAIN) -> Run:
             break
         run = tried
     return run
+
+
+def choose_effects(fitter: Fitter, run: Run, like: Mixture) -> Run:
+    """For a fit that was made without random effects: those that gain, or those that `like` was asked for."""
+    slopes, free = like.experts.slopes, fitter.settings.random_effects == "auto"
+    if like.experts.between is None or (free and not slopes):
+        return choose_intercepts(fitter, run)
+    slight = np.exp(run.mixture.experts.level.mean()) / 4 * np.eye(len(slopes) + 1)
+    between = np.tile(slight, (1, 1, len(fitter.data.y), 1, 1))
+    run = fitter.run(run.mixture.with_experts(between=between, slopes=slopes), 10)
+    return choose_slopes(fitter, run)
 
 
 def _fanning(fitter: Fitter, run: Run, least: float) -> int | None:

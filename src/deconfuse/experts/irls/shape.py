@@ -43,4 +43,6 @@ def step(mean: Surface, found: Derivatives, tune: bool) -> Step:
     freedom = common.freedom * share
     freedom[..., :1] = 1 + determined
     precision = common.surface.precision.repeat(coef.shape[1], axis=1)
-    return Step(Surface(mean.basis, coef, precision, True), common.cost * share[..., 0] + own[..., 0] / 2, freedom)
+    return Step(
+        Surface(mean.basis, coef, precision, True), common.cost * share[..., 0] + own[..., 0] / 2, freedom
+    )

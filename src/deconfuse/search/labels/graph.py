@@ -59,11 +59,18 @@ class Proposal(NamedTuple):
     dependence: float  # the largest share of one task's answers that those of the others explain
 
     @property
-    def accepted(self) -> bool:
-        apart = self.source == "groups" or self.dependence < max(
-            MOST_DEPENDENCE, DEPENDENCE_BY_SKILL * self.skill
+    def margin(self) -> float:
+        """The log of the factor by which it passes its weakest test."""
+        related = max(MOST_DEPENDENCE, DEPENDENCE_BY_SKILL * self.skill)
+        return min(
+            log_ratio(self.skill, LEAST_SKILL),
+            log_ratio(MOST_FORETOLD[self.source] * self.skill, self.foretold),
+            np.inf if self.source == "groups" else log_ratio(related, self.dependence),
         )
-        return apart and self.skill > LEAST_SKILL and self.foretold < MOST_FORETOLD[self.source] * self.skill
+
+    @property
+    def accepted(self) -> bool:
+        return self.margin > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +132,10 @@ def label_graph(
     proposals.sort(key=lambda proposal: (len(proposal.uses), proposal.source == "groups", -proposal.foretold))
     accepted = [proposal.uses for proposal in proposals if proposal.accepted]
     return LabelGraph(affinity, proposals, accepted[-1] if accepted else mass[None] > 0, grouped)
+
+
+def log_ratio(value: float, limit: float) -> float:
+    return float(np.log(max(value, TINY) / max(limit, TINY)))
 
 
 def foretold(forecast: Floats, members: Floats, weights: Floats) -> float:

@@ -1,6 +1,5 @@
 """Softmax experts: divide the labels by their graph, then split what groups show to differ."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +13,10 @@ from deconfuse.experts.categorical.experts import Features
 from deconfuse.experts.categorical.finish import finish, mixture_of, rough_mixture
 from deconfuse.experts.categorical.validation import CrossValidation, Trial
 from deconfuse.experts.mixture import Solution
+from deconfuse.search import verdict
 from deconfuse.search.driver import search
 from deconfuse.search.labels import splits, starts
-from deconfuse.search.learner import Candidate, Final, Learner, Moves
+from deconfuse.search.learner import Candidate, Final, Learner, Moves, Statistics
 
 WAVES = 768  # more gain little on tables, and their principal axes take long to find
 # Two tasks of equal share that always disagree leave one model half right. Above this there is no such pair.
@@ -48,6 +48,7 @@ class LabelLearner(Learner[Trial]):
         self.data = self.choices[-1].leading(self.n_classes)
         self.cv = CrossValidation(self.data, settings.max_iter, settings.seed, sampled=self.size < len(table))
         self.single, graph = starts.survey(self.cv, self.n_classes)
+        self.margins = {len(p.uses): p.margin for p in sorted(graph.proposals, key=lambda p: p.margin)}
         self._offer(search, self.single)
         self._offer(search, first := starts.first_domains(self.cv, self.single, graph, self.allowed))
         self.grouped = graph.grouped and table.sizes is not None
@@ -60,12 +61,14 @@ class LabelLearner(Learner[Trial]):
         uses = self.single.uses.repeat(len(responsibilities), axis=0)
         return self._candidate(splits.trimmed(self.cv, self.cv.fit(uses, responsibilities)))
 
-    def splits(self, candidate: Candidate[Trial]) -> Iterator[Candidate[Trial]]:
-        forced = candidate.n_domains not in self.allowed
-        return map(self._candidate, splits.splits(self.cv, candidate.fit, forced, self.rng))
+    def split(self, candidate: Candidate[Trial]) -> Candidate[Trial]:
+        trials = splits.splits(self.cv, candidate.fit, candidate.n_domains not in self.allowed, self.rng)
+        found = sorted(map(self._candidate, trials), key=lambda more: -more.evidence)
+        sound = (more for more in found if verdict.weakest(more.pairs, self.gain(more, candidate))[0] > 0)
+        return next(sound, found[0]) if len(found) > 1 else found[0]
 
-    def improves(self, more: Candidate[Trial], fewer: Candidate[Trial]) -> bool:
-        return splits.improves(self.cv, more.fit, fewer.fit, self.single)
+    def gain(self, more: Candidate[Trial], fewer: Candidate[Trial]) -> Statistics:
+        return splits.gain(self.cv, more.fit, fewer.fit, self.single)
 
     def finish(self, candidate: Candidate[Trial], report: Progress) -> Final:
         cv, table, trial = self.cv, self.table, candidate.fit
@@ -85,7 +88,10 @@ class LabelLearner(Learner[Trial]):
     def _offer(self, search: Moves[Trial], first: Trial) -> None:
         """Start afresh from these domains, beside one classifier where that is a possible finding."""
         rival = [self._candidate(self.single)] if first is not self.single and not self.n_known else []
-        search.candidates[:] = [*rival, replace(self._candidate(first), vouched=True)]
+        # The graph has no say on domains that were known or asked for.
+        margin = self.margins.get(first.n_domains, 0) if rival else 0
+        log_odds = verdict.STEEPNESS * margin if margin > 0 else np.inf
+        search.candidates[:] = [*rival, replace(self._candidate(first), log_odds=log_odds)]
 
     def _look_again(self, first: Trial) -> Trial:
         """Move to a new sample, with more of the groups that fit badly: a rare domain is among these."""
@@ -100,8 +106,7 @@ class LabelLearner(Learner[Trial]):
 
     def _candidate(self, trial: Trial) -> Candidate[Trial]:
         score = self.cv.score(trial) * float(self.data.copies.sum())
-        agreeing = [pair for pair in splits.agreeing(self.cv, trial) if pair[1] >= self.n_known]
-        return Candidate(trial, trial.members, score, score, 0, agreeing)
+        return Candidate(trial, trial.members, score, score, 0, splits.pairs(self.cv, trial))
 
 
 def _notices(cv: CrossValidation, trial: Trial, single: Trial) -> tuple[str, ...]:

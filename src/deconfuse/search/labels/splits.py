@@ -12,11 +12,10 @@ from deconfuse.core.rows import Floats
 from deconfuse.experts.categorical.heads import labels_of
 from deconfuse.experts.categorical.validation import PENALTY_STEP, CrossValidation, Trial
 from deconfuse.search.labels import graph
+from deconfuse.search.learner import Pair, Statistics
 
 # A domain is cut by its labels alone, by the broad shape of its answers, and then by all columns.
 CUT_WIDTHS = (1, 16)
-# One more domain must gain this many standard errors on held-out rows, being the best of several tries.
-LEAST_DEVIATIONS = 3.0
 # A split also gains a little just by being tuned again. So it must gain this much for each held-out row, or
 # this much for each row of its smallest domain.
 LEAST_GAIN_OF_ALL, LEAST_GAIN_OF_SMALLEST = 0.02, 0.5
@@ -46,22 +45,26 @@ def splits(cv: CrossValidation, trial: Trial, forced: bool, rng: np.random.Gener
         yield trimmed(cv, best) if forced or cv.score(best) > cv.score(trial) else best
 
 
-def improves(cv: CrossValidation, more: Trial, fewer: Trial, single: Trial) -> bool:
-    """Whether a split predicts held-out rows better, and not by cutting the inputs into regions."""
-    if not _gains(cv, more, fewer) or _follows_inputs(cv, more, single):
-        return False
-    if not cv.sampled or more.n_domains > fewer.n_domains + 1 or (more.penalty[:-1] >= fewer.penalty).all():
-        return True
-    # On the one fold of a sample, tuning can stop early. What the split gains by going on is not its own.
-    return _gains(cv, more, cv.fit(fewer.uses, fewer.members, more.penalty[:-1], tune=False))
+def gain(cv: CrossValidation, more: Trial, fewer: Trial, single: Trial) -> Statistics:
+    """How much better a split predicts held-out rows, and how far it is from cutting the inputs into regions."""
+    found = _gain(cv, more, fewer)
+    retuned = (
+        cv.sampled and more.n_domains == fewer.n_domains + 1 and (more.penalty[:-1] < fewer.penalty).any()
+    )
+    if retuned and found["effect"] > 0:
+        # On the one fold of a sample, tuning can stop early. What the split gains by going on is not its own.
+        again = _gain(cv, more, cv.fit(fewer.uses, fewer.members, more.penalty[:-1], tune=False))
+        found = {name: min(value, again[name]) for name, value in found.items()}
+    return found | {"hiddenness": _hiddenness(cv, more, single)}
 
 
-def _gains(cv: CrossValidation, more: Trial, fewer: Trial) -> bool:
+def _gain(cv: CrossValidation, more: Trial, fewer: Trial) -> dict[str, float]:
     gains, rows = (more.scores - fewer.scores) * cv.data.weight, cv.weights(more).sum(axis=1)
     least = min(LEAST_GAIN_OF_ALL * rows.sum(), LEAST_GAIN_OF_SMALLEST * rows.min())
     # In a sample, a few groups with large weights would hide that all the others gain too.
     each = more.scores - fewer.scores if cv.sampled else gains
-    return bool(gains.sum() > least and each.sum() > LEAST_DEVIATIONS * each.std() * np.sqrt(len(each)))
+    deviations = float(each.sum() / (each.std() * np.sqrt(len(each)) + graph.TINY))
+    return {"deviations": deviations, "effect": graph.log_ratio(gains.sum(), least)}
 
 
 def _halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.random.Generator) -> Floats:
@@ -106,18 +109,20 @@ def trimmed(cv: CrossValidation, trial: Trial) -> Trial:
     return cv.fit(uses, trial.members, trial.penalty * PENALTY_STEP)
 
 
-def agreeing(cv: CrossValidation, trial: Trial) -> list[tuple[int, int]]:
-    """The pairs of domains that do not conflict, the most alike first."""
+def pairs(cv: CrossValidation, trial: Trial) -> list[Pair]:
     rows, tops = np.arange(trial.proba.shape[2]), trial.proba.argmax(axis=1)
     # [a, b]: by how much domain a prefers its own answer to that of b.
     margins = np.array([proba.max(axis=0) - proba[tops, rows] for proba in trial.proba])
     contested = np.average(margins * margins.swapaxes(0, 1), axis=2, weights=cv.data.copies[cv.held])
-    pairs = sorted(combinations(range(trial.n_domains), 2), key=lambda pair: contested[pair])
-    return [pair for pair in pairs if contested[pair] < LEAST_CONTESTED]
+    return [
+        Pair(contested[a, b], a, b, {"disagreement": graph.log_ratio(contested[a, b], LEAST_CONTESTED)})
+        for a, b in combinations(range(trial.n_domains), 2)
+        if b >= cv.data.n_known
+    ]
 
 
-def _follows_inputs(cv: CrossValidation, trial: Trial, single: Trial) -> bool:
-    """Whether the domains are merely regions of the inputs, as when each group holds only a few classes."""
+def _hiddenness(cv: CrossValidation, trial: Trial, single: Trial) -> float:
+    """Below 0 where the domains are merely regions of the inputs, as when each group holds a few classes."""
     data, held = cv.data, cv.held
     labels, weights, members = cv.labels, data.copies[held], data.to_rows(trial.members)[:, held]
     joint = trial.shares[:, None, None] * trial.proba
@@ -127,4 +132,4 @@ def _follows_inputs(cv: CrossValidation, trial: Trial, single: Trial) -> bool:
         [graph.entropies(p, labels, weights * m) for p, m in zip(given, members, strict=True)], axis=0
     )
     skill = (entropy - left) / (entropy + graph.TINY)
-    return graph.foretold(forecast, members, weights) >= graph.MOST_FORETOLD["groups"] * skill
+    return graph.log_ratio(graph.MOST_FORETOLD["groups"] * skill, graph.foretold(forecast, members, weights))

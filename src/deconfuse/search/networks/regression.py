@@ -4,16 +4,17 @@ Smooth experts make the first proposal. Annealed networks challenge it on held-o
 domains, fewer and more. The winner's domains are then learned from all rows.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.devices import seeded
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import Progress, Settings
+from deconfuse.experts.irls.fitter import CLEAR
 from deconfuse.experts.irls.noise import possible_scales
 from deconfuse.experts.membership import posterior_of
 from deconfuse.experts.mixture import Mixture, Solution, constant_gate
@@ -22,15 +23,12 @@ from deconfuse.experts.networks.experts import NetworkExperts
 from deconfuse.experts.networks.holdout import deal, long_enough, part
 from deconfuse.experts.networks.online_em import ROUNDS
 from deconfuse.experts.networks.regression import spread_on, train
-from deconfuse.search import conflict
+from deconfuse.search import separation
 from deconfuse.search.driver import search
-from deconfuse.search.learner import Candidate, Final, Learner, Moves
+from deconfuse.search.learner import Candidate, Final, Learner, Moves, Statistics, gain_of
 from deconfuse.search.penalised import learner as penalised
 from deconfuse.search.stacking import Stack
 from deconfuse.training import Recipe
-
-# A challenger must gain this many standard errors on the held-out groups, being the best of several.
-LEAST_DEVIATIONS = 3.0
 
 
 class Trained(NamedTuple):
@@ -62,28 +60,33 @@ class RegressorLearner(Learner[Trained]):
         first, _ = long_enough(
             lambda length: self._trained(count, length, self.guide), lambda t: t.scores.sum()
         )
-        best = search.offer(self._candidate(first, self.smooth.duplicates if self.smooth else []))
-        for fewer in reversed([k for k in self.allowed if k <= count and self.smooth and count > 1]):
-            rival = self._candidate(self._trained(fewer), [])
-            if self.improves(rival, best):
+        if self.smooth is None or count == 1:
+            search.offer(self._candidate(first))
+            return
+        # The smooth experts' verdict rests on all rows, so it stands unless fewer networks do clearly better.
+        chance = sum(row["probability"] for row in self.smooth.selection if row["n_domains"] >= count)
+        log_odds = -np.inf if self.smooth.duplicates else float(logit(min(chance, 1)))
+        best = search.offer(replace(self._candidate(first), log_odds=log_odds))
+        for fewer in reversed([k for k in self.allowed if k <= count]):
+            rival = self._candidate(self._trained(fewer))
+            if self._evidence(rival, best) > CLEAR:
                 search.candidates[:] = [
-                    replace(c, vouched=False) for c in search.candidates if c.n_domains > fewer
+                    replace(c, log_odds=None) for c in search.candidates if c.n_domains > fewer
                 ]
-                best = search.offer(rival)
+                best = search.offer(replace(rival, log_odds=log_odds))
             elif fewer < count:
-                search.offer(replace(rival, vouched=False))
+                search.offer(rival)
                 break
 
     def fit(self, responsibilities: Floats) -> Candidate[Trained]:
         """From nothing: these are of the held-out groups, which the networks must not learn from."""
         return self._candidate(self._trained(len(responsibilities)))
 
-    def splits(self, candidate: Candidate[Trained]) -> Iterator[Candidate[Trained]]:
-        yield self._candidate(self._trained(candidate.n_domains + 1))
+    def split(self, candidate: Candidate[Trained]) -> Candidate[Trained]:
+        return self._candidate(self._trained(candidate.n_domains + 1))
 
-    def improves(self, more: Candidate[Trained], fewer: Candidate[Trained]) -> bool:
-        gains = more.fit.scores - fewer.fit.scores
-        return bool(gains.sum() > LEAST_DEVIATIONS * gains.std() * np.sqrt(len(gains)))
+    def gain(self, more: Candidate[Trained], fewer: Candidate[Trained]) -> Statistics:
+        return gain_of(self._evidence(more, fewer), self.data)
 
     def patient(self, more: Candidate[Trained], fewer: Candidate[Trained]) -> bool:
         """Two networks may gain nothing on three functions."""
@@ -112,17 +115,19 @@ class RegressorLearner(Learner[Trained]):
         gate = constant_gate(em.counts.clip(IDLE_SHARE) / em.counts.sum())
         return Trained(Mixture(experts, gate), scores * data.weight, length, guide)
 
-    def _candidate(self, found: Trained, agreeing: list[tuple[int, int]] | None = None) -> Candidate[Trained]:
-        """With `agreeing`, the number of domains is not in question."""
+    def _evidence(self, more: Candidate[Trained], fewer: Candidate[Trained]) -> float:
+        """The held-out gain, or less if that is within the luck of training: its likelihood ratio against none."""
+        gains = more.fit.scores - fewer.fit.scores
+        return float(min(gains.sum(), gains.sum() ** 2 / (2 * len(gains) * gains.var() + 1e-12)))
+
+    def _candidate(self, found: Trained) -> Candidate[Trained]:
         proba, score = found.mixture.responsibilities(self.data), float(found.scores.sum())
-        vouched = agreeing is not None
-        if agreeing is None:
-            answers = found.mixture.experts.predict(self.data)[0]
-            data = replace(self.data, x=answers.reshape(-1, len(self.data)).T)
-            stack = Stack(data, np.arange(data.x.shape[1]), self.settings, possible_scales(data.y, "auto"))
-            fitter, run = stack.weigh(answers, proba)
-            agreeing = conflict.agreeing(fitter.data, stack.enriched(fitter, run))
-        return Candidate(found, proba, score, score, found.mixture.experts.spread.size, agreeing, vouched)
+        answers = found.mixture.experts.predict(self.data)[0]
+        data = replace(self.data, x=answers.reshape(-1, len(self.data)).T)
+        stack = Stack(data, np.arange(data.x.shape[1]), self.settings, possible_scales(data.y, "auto"))
+        fitter, run = stack.weigh(answers, proba)
+        pairs = separation.pairs(fitter, stack.enriched(fitter, run))
+        return Candidate(found, proba, score, score, found.mixture.experts.spread.size, pairs)
 
 
 def _tame(y: Floats, stray: np.ndarray) -> np.ndarray:

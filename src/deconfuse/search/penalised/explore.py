@@ -7,17 +7,16 @@ import numpy as np
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import Fitter, better
-from deconfuse.search import conflict
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.peel import peel
 from deconfuse.search.penalised.random_starts import best_start
 from deconfuse.search.penalised.rethread import rethread
+from deconfuse.search.separation import pairs
+from deconfuse.search.verdict import agreeing
 
 # The rows of a group link places across the crossings of their function. With this many links, and one
 # for every other row, splitting alone untangles the functions.
 LINKS = 150
-# With more groups than this, classes of them stand out against their random effects.
-FEW_GROUPS = 80
 # A domain with this many times the noise of another is suspect.
 NOISY = 2.0
 # Peeling is tried again, on some or all domains, until it has failed this often in a row.
@@ -32,10 +31,7 @@ PROGRESS = 3
 
 def explore(fitter: Fitter, run: Run, most: int) -> Run:
     """The best fit that grows from `run`, with up to `most` domains."""
-    rivals = [_grow(fitter, run, most)]
-    if run.mixture.experts.between is not None and len(fitter.data.weight) <= FEW_GROUPS:
-        rivals.append(_grow_without_effects(fitter, run, most))
-    run = better(*rivals)
+    run = _grow(fitter, run, most)
     if run.mixture.n_domains == 1:
         # Two experts may explain no more of many functions than one does.
         scattered = fitter.alive(fitter.settle(best_start(fitter, run, 3).mixture))
@@ -58,20 +54,6 @@ def explore(fitter: Fitter, run: Run, most: int) -> Run:
     return _peel_repeatedly(fitter, run, most)
 
 
-def _grow_without_effects(fitter: Fitter, run: Run, most: int) -> Run:
-    """The effects of a few groups can absorb whole functions, and then no single split gains."""
-    plain, experts = (
-        replace(fitter, settings=replace(fitter.settings, random_effects=None)),
-        run.mixture.experts,
-    )
-    grown = _grow(plain, plain.settle(run.mixture.with_experts(between=None, slopes=())), most)
-    if fitter.settings.random_effects == "auto":
-        return noise.choose_intercepts(fitter, grown)
-    slight = np.exp(grown.mixture.experts.level.min()) / 100 * np.eye(len(experts.slopes) + 1)
-    between = np.tile(slight, (1, 1, len(fitter.data.y), 1, 1))
-    return fitter.run(grown.mixture.with_experts(between=between, slopes=experts.slopes), 6)
-
-
 def _untangle(fitter: Fitter, run: Run, most: int) -> Run:
     """Lines that can bend take the wrong branch at a crossing, as curves do."""
     run = _improve(fitter, run, most)
@@ -88,7 +70,7 @@ def _are_clear_lines(fitter: Fitter, run: Run) -> bool:
     level = experts.level[0, :, 0, 0] / 2
     straight = set(experts.describe().shape) <= {"line", "constant"}
     even = len(level) > 1 and np.ptp(level) < np.log(NOISY)
-    return straight and even and all(pair.conflict for pair in conflict.pairs(fitter.data, run))
+    return straight and even and not agreeing(pairs(fitter, run))
 
 
 def _mend_noisy(fitter: Fitter, run: Run, most: int) -> Run:
@@ -107,7 +89,7 @@ def _mend_noisy(fitter: Fitter, run: Run, most: int) -> Run:
 def _peel_repeatedly(fitter: Fitter, run: Run, most: int) -> Run:
     rivals = run, _prune(fitter, peel(fitter, run, [], most))
     least = better(*rivals).score - CONTENDER * len(fitter.data)
-    if len(fitter.data) > CHEAP_ROWS and run.score > least and conflict.count_spare(fitter.data, run) >= 2:
+    if len(fitter.data) > CHEAP_ROWS and run.score > least and len(agreeing(pairs(fitter, run))) >= 2:
         return fitter.ended(run)  # more effort would only go into the shape of the noise
     run = better(*(fitter.ended(_improve(fitter, rival, most)) for rival in rivals if rival.score > least))
     # Where both ways end level, a third is unlikely to do better.
@@ -137,7 +119,8 @@ def _grow(fitter: Fitter, run: Run, most: int) -> Run:
         if grown is run:
             break
         grown = fitter.alive(grown)
-        if conflict.count_beyond_detail(fitter.data, grown) <= run.mixture.n_domains:
+        details = fitter.long_groups and sum(pair.statistics["detail"] < 0 for pair in pairs(fitter, grown))
+        if grown.mixture.n_domains - details <= run.mixture.n_domains:
             break
         grown = noise.choose_intercepts(fitter, grown)
         if grown.mixture.experts.slopes:
@@ -180,13 +163,13 @@ def add_one(fitter: Fitter, lower: Run) -> Run:
     """One more domain, whether or not the data ask for it."""
     count = lower.mixture.n_domains
     run = moves.split(fitter, lower, count + 1, force=True)
-    if fitter.settings.expert == "linear" and fitter.sampled and not fitter.brief:
+    if fitter.settings.expert == "linear" and fitter.sampled:
         # The highest maximum of a sample is often a sliver of rows that lie close by chance.
         run = max(run, best_start(fitter, lower, count + 1), key=lambda run: run.log_likelihood[0])
     elif fitter.settings.expert == "linear":
         # Lines end at a maximum of the likelihood, which a further domain must never lower.
         top, run = (fitter.maximise(start.mixture) for start in (lower, run))
-        if fitter.settings.family != "auto" and not fitter.brief:
+        if fitter.settings.family != "auto":
             rival = fitter.maximise(moves.likeliest(fitter, lower, count + 1))
             run = max(run, rival, key=lambda run: run.log_likelihood[0])
         if run.log_likelihood[0] < top.log_likelihood[0]:

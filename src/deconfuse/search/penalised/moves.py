@@ -36,21 +36,6 @@ def likeliest(fitter: Fitter, run: Run, count: int) -> Mixture:
     return found.mixture.starts([int(np.lexsort((found.log_likelihood, sound))[-1])])
 
 
-def layer(fitter: Fitter, run: Run, count: int) -> Run:
-    """Cut one function's residuals into even layers: many parallel functions look like noise to a split."""
-    experts, data = run.mixture.experts, fitter.data
-    height = (
-        data.total(experts.target(data).z[0] - experts.mean.at(design(experts.mean, data))[0, 0, 0])
-        / data.mass
-    )
-    low, high = np.quantile(height, [0.01, 0.99])
-    labels = np.digitize(height, np.linspace(low, high, count + 1)[1:-1])
-    mixture = run.mixture.domains([0] * count).with_experts(between=None)
-    mixture = fitter.restart(mixture, one_hot(labels[None], count), run.inlier[0])
-    between = None if experts.between is None else experts.between / count**2
-    return fitter.alive(fitter.run(mixture.with_experts(between=between), 10))
-
-
 def loosened(mixture: Mixture) -> Mixture:
     mean = mixture.experts.mean
     loose = np.minimum(mean.precision, 30 / np.exp(mixture.experts.level))

@@ -1,6 +1,6 @@
-"""Domains that share a shape, sought from starts that the groups' own residuals suggest.
+"""Domains that share a shape and a noise, from starts that the groups' own residuals suggest.
 
-With few parameters, and without random effects that could absorb whole classes, these fits find what free
+With so few parameters, and without random effects that could absorb whole classes, these fits find what free
 experts miss on few rows or groups.
 """
 
@@ -8,85 +8,119 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.special import xlogy
 
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.core.settings import MAX_DOMAINS
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
-from deconfuse.experts.irls.fitter import Fitter, one_hot
+from deconfuse.experts.irls.fitter import Fitter, better, one_hot
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import design, factors
 from deconfuse.search.penalised.moves import loosened
 
-MOST = 4
-CUTS = (0.25, 0.5, 0.75)
-AXES = 3
-STEPS = 12
+# Up to this many domains are reached by cutting one in two. More must show as layers.
+MOST_CUT = 4
+# Starts cut the groups at these quantiles of their level, and across this many axes of their slopes.
+CUTS, AXES = (0.25, 0.5, 0.75), 3
+# With up to this many inputs, each starts with a bend as well as a line.
+BENDING_INPUTS = 8
+# The prior precision that terms start with: wide enough for any effect on a standardised target.
+OPEN = 10.0
+# Standardised values are cut here, so that no wild row leads a start.
+WILD = 6.0
+# Layers are sought in a histogram of this many bins: several for each of the most domains.
+BINS = 8 * MAX_DOMAINS
 
 
 def shared_shapes(fitter: Fitter, single: Run) -> Iterator[Run]:
-    """The best fits that are found with one more domain, then two more, and so on, while they gain."""
-    blank = loosened(single.mixture.with_experts(between=None, slopes=()))
-    blank = blank.with_experts(mean=replace(blank.experts.mean, proportional=not fitter.settings.shared))
-    blank = blank.with_experts(log_variance=replace(blank.experts.log_variance, proportional=True))
-    first = last = fitter.run(blank, 2)
-    pulls = _pulls(fitter, first)
-    for count in range(first.mixture.n_domains + 1, MOST + 1):
-        labels = _splits(fitter, last) + ([] if last is first else _fresh(fitter, pulls, count))
-        start = _opened(fitter, last.mixture.domains([int(last.rows.argmax())] * count))
-        for _ in range(2):  # the first pass only sets the noise and a shape, to which the second fits factors
-            start = fitter.restart(start, one_hot(np.array(labels), count), _trust(fitter, first))
-        run = fitter.settle(fitter.race(start, STEPS).mixture, rounds=3)
-        if count == 2:
-            run = noise.choose_scale(fitter, run)
-        yield fitter.note(run, "shape")
+    """The best fits with one more domain, with two more, and so on while they gain. Then any layers."""
+    blank = released(single.mixture.with_experts(between=None, slopes=()), not fitter.settings.shared, True)
+    first = last = fitter.run(loosened(blank), 2)
+    level = _pulls(fitter, single)[0]
+    for count in range(first.mixture.n_domains + 1, MOST_CUT + 1):
+        even = np.digitize(level, np.quantile(level, np.arange(1, count) / count))
+        run = _best(fitter, last, [even, *_cuts(fitter, last)])
+        yield (run := noise.choose_scale(fitter, run) if count == 2 else run)
         if count > 2 and run.score < last.score + fitter.margin:
             break
         last = run
+    layers = _layers(level, fitter.data.weight)
+    if layers.max() >= last.mixture.n_domains and not fitter.n_known:
+        run = fitter.alive(_best(fitter, first, [layers]))
+        if run.score > last.score:
+            yield run
 
 
-def _opened(fitter: Fitter, mixture: Mixture) -> Mixture:
-    """With every input free to matter again: opposite functions cancel in a fit of both."""
-    mean = mixture.experts.mean
-    bands = (0, 1) if "mean" in fitter.revised and len(mean.basis.inputs.columns) <= 8 else (0,)
-    terms = filter(mean.basis.inputs.width, [((s, band),) for s in mean.basis.inputs.columns for band in bands])
-    mean = mean.on(tuple(dict.fromkeys([*mean.basis.terms, *terms])), 10)
-    return loosened(mixture.with_experts(mean=replace(mean, precision=mean.precision.clip(max=10))))
+def released(mixture: Mixture, shape: bool = False, noise: bool = False) -> Mixture:
+    """With domains that share nothing, or only what is named."""
+    mean, spread = mixture.experts.mean, mixture.experts.log_variance
+    return mixture.with_experts(
+        mean=replace(mean, proportional=shape), log_variance=replace(spread, proportional=noise)
+    )
 
 
-def _trust(fitter: Fitter, run: Run) -> Floats:
-    experts = run.mixture.experts
-    return np.maximum(run.inlier[0], np.abs(experts.target(fitter.data).z) < 6)
+def freed(fitter: Fitter, run: Run) -> Run:
+    """The best of sharing both shape and noise, only the shape, and neither."""
+    own_noise = fitter.run(released(run.mixture, run.mixture.experts.mean.proportional), 4)
+    return better(run, own_noise, fitter.settle(loosened(released(run.mixture)), rounds=2))
+
+
+def _best(fitter: Fitter, run: Run, starts: list[Ints]) -> Run:
+    """From several ways to label the groups."""
+    count, experts = int(np.max(starts)) + 1, run.mixture.experts
+    count, inputs = max(count, run.mixture.n_domains + 1), experts.mean.basis.inputs
+    # Every input may matter again, since opposite functions cancel in a fit of both.
+    bands = (0, 1) if "mean" in fitter.revised and len(inputs.columns) <= BENDING_INPUTS else (0,)
+    terms = filter(inputs.width, [((source, band),) for source in inputs.columns for band in bands])
+    mean = experts.mean.on(tuple(dict.fromkeys([*experts.mean.basis.terms, *terms])), OPEN)
+    mixture = run.mixture.with_experts(mean=replace(mean, precision=mean.precision.clip(max=OPEN)))
+    mixture = loosened(mixture.domains([int(run.rows.argmax())] * count))
+    trust = np.abs(experts.target(fitter.data).z) < WILD
+    for _ in range(2):  # the first pass only sets the noise and a shape, to which the second fits factors
+        mixture = fitter.restart(mixture, one_hot(np.array(starts), count), np.maximum(trust, run.inlier[0]))
+    return fitter.note(fitter.settle(fitter.race(mixture, 12).mixture, rounds=3), "shape")
 
 
 def _pulls(fitter: Fitter, run: Run) -> Floats:
-    """(1 + axes, groups): each group's mean residual, and its pull along the axes on which pulls vary most."""
+    """(ways, groups) how each group's residuals lean: up, with the fitted values, and along the slopes' axes."""
     data, experts = fitter.data, run.mixture.experts
-    means = experts.mean.at(design(experts.mean, data))[0]
+    means, inputs = experts.mean.at(design(experts.mean, data))[0], experts.mean.basis.inputs
     own = means[data.to_rows(run.proba[0].argmax(axis=0)), :, np.arange(len(data))].T
-    residual = (experts.target(data).z - own).clip(-6, 6)
-    lines = factors(experts.mean.basis.inputs, data).standard[experts.mean.basis.inputs.sources >= 0].clip(-3, 3)
-    spread = (own[0] - own[0].mean()) / (own[0].std() + 1e-9)
-    level = data.total(residual) / data.mass
-    slopes = (data.total(residual[:, None] * lines) / data.mass).reshape(-1, len(data.weight))
-    axes = np.linalg.eigh(slopes * data.weight @ slopes.T)[1][:, ::-1][:, :AXES]
-    along = axes.T @ slopes
-    along *= np.sign((along**3).sum(axis=1, keepdims=True) + 1e-30)
-    return np.vstack([level[:1], data.total(residual[:1] * spread.clip(-3, 3)) / data.mass, along, level[1:]])
+    residual = (experts.target(data).z - own).clip(-WILD, WILD)
+    first = np.abs(residual).mean(axis=1).argmax()
+    residual, own = residual[first], (own[first] - own[first].mean()) / (own[first].std() + 1e-9)
+    lines = factors(inputs, data).standard[inputs.sources >= 0]
+    pulls = data.total(residual * np.vstack([np.ones_like(own), own, lines]).clip(-3, 3)) / data.mass
+    along = np.linalg.eigh(pulls[2:] * data.weight @ pulls[2:].T)[1][:, ::-1][:, :AXES].T @ pulls[2:]
+    return np.vstack([pulls[:2], along * np.sign((along**3).sum(axis=1, keepdims=True) + 1e-30)])
 
 
-def _splits(fitter: Fitter, run: Run) -> list[Ints]:
+def _cuts(fitter: Fitter, run: Run) -> list[Ints]:
     """Ways to cut one of the domains in two."""
     label, count, pulls = run.proba[0].argmax(axis=0), run.mixture.n_domains, _pulls(fitter, run)
     found = []
     for own in label == np.unique(label)[:, None]:
-        cuts = np.quantile(pulls[0, own], CUTS if count == 1 else 0.5).reshape(-1, 1)
-        sides = np.vstack([pulls[0] > cuts, pulls[1 : None if count == 1 else 3] > 0])
+        levels = np.quantile(pulls[0, own], CUTS[::2] if count == 1 else CUTS[1:2])[:, None]
+        sides = np.vstack([pulls[0] > levels, pulls[1 : None if count == 1 else 3] > 0])
         found += list(np.where(own & sides, count, label))
     return found
 
 
-def _fresh(fitter: Fitter, pulls: Floats, count: int) -> list[Ints]:
-    layers = np.digitize(pulls[0], np.quantile(pulls[0], np.arange(1, count) / count))
-    return [layers]
+def _layers(level: Floats, weight: Floats) -> Ints:
+    """The clusters of the levels that have the highest classification likelihood, by Ward's merging."""
+    edges = np.histogram_bin_edges(np.quantile(level, [0.002, 0.998]), BINS)
+    bins = np.unique(np.digitize(level, edges[1:-1]), return_inverse=True)[1]
+    mass, sums = np.bincount(bins, weight), np.bincount(bins, weight * level)
+    total, squares = (
+        mass.sum(),
+        weight @ level.astype(float) ** 2 + weight.sum() * (np.ptp(level) / BINS) ** 2,
+    )
+    starts, best = np.arange(len(mass)), (-np.inf, np.zeros(1, int))
+    while len(starts):
+        n, s = np.add.reduceat(mass, starts), np.add.reduceat(sums, starts)
+        score = xlogy(n, n).sum() - total / 2 * np.log(squares - s @ (s / n) + 1e-30) - len(n) * np.log(total)
+        best = max(best, (score, starts), key=lambda pair: pair[0]) if len(n) <= MAX_DOMAINS else best
+        rises = np.diff(s / n) ** 2 * n[1:] * n[:-1] / (n[1:] + n[:-1])
+        starts = np.delete(starts, rises.argmin() + 1 if len(rises) else 0)
+    return best[1].searchsorted(bins, side="right") - 1
