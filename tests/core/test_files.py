@@ -1,5 +1,9 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from deconfuse.core.errors import InputError
 from deconfuse.core.files import whole_file, whole_folder
 
 
@@ -41,3 +45,37 @@ def test_a_replaced_folder_loses_stale_results_and_keeps_other_files(tmp_path):
     with whole_folder(tmp_path, replaces=["model", "stale"]) as staged:
         (staged / "model").write_text("new")
     assert contents(tmp_path) == {"model": "new", "notes": "old"}
+
+
+def test_a_file_that_another_run_wrote_meanwhile_stays(tmp_path):
+    with pytest.raises(InputError, match="Another run"), whole_file(tmp_path / "a", overwrite=False) as slow:
+        slow.write_text("slow"), (tmp_path / "a").write_text("quick")
+    assert contents(tmp_path) == {"a": "quick"}
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", [".", "new"])
+def test_runs_that_end_together_never_mix_their_files(tmp_path, name, overwrite):
+    names, barrier = [f"file{i}" for i in range(30)], threading.Barrier(4)
+
+    def run(text):
+        with whole_folder(tmp_path / name, overwrite=overwrite) as staged:
+            for file in names:
+                (staged / file).write_text(text)
+            barrier.wait()
+
+    with ThreadPoolExecutor(4) as pool:
+        errors = [run.exception() for run in [pool.submit(run, text) for text in "abcd"]]
+    assert [type(error) for error in errors if error] == [InputError] * (0 if overwrite else 3)
+    folders = [tmp_path / name, *(tmp_path / name).glob("other-run-*")]
+    texts = ["".join({(folder / file).read_text() for file in names}) for folder in folders]
+    assert sorted(texts) == list("abcd") or (overwrite and len(texts) == len(texts[0]) == 1)
+    assert not list(tmp_path.rglob(".deconfuse-*"))
+
+
+def test_a_killed_run_s_lock_is_outwaited(tmp_path, monkeypatch):
+    monkeypatch.setattr("deconfuse.core.files.LOCK_SECONDS", 0.05)
+    (tmp_path / ".deconfuse-lock").mkdir()
+    with whole_folder(tmp_path) as staged:
+        (staged / "a").write_text("new")
+    assert contents(tmp_path) == {"a": "new"}

@@ -1,5 +1,6 @@
 """What the user sees while the command runs."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -18,20 +19,28 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def say(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+def say(text: str, err: bool = False) -> None:
+    """The work goes on if nobody listens, as after `| head` or when the terminal is gone."""
+    if (stream := sys.stderr if err else sys.stdout) is None:
+        return
+    encoding = stream.encoding or "utf-8"
+    try:
+        click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding), err=err)
+    except OSError:
+        # Python would otherwise fail again on what is left in the buffer, as it exits.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def tell(notices: Iterable[Notice | str]) -> None:
     for notice in dict.fromkeys(map(str, notices)):
-        click.echo(f"Note: {printable(notice)}", err=True)
+        say(f"Note: {notice}", err=True)
 
 
 @contextmanager
 def progress_bar(stage: str = "Encoding") -> Iterator[Progress | None]:
     """A bar on standard error that leaves no trace, if a person is there to see it."""
-    if not sys.stderr.isatty():
+    if sys.stderr is None or not sys.stderr.isatty():
         yield None
         return
     from rich import progress
