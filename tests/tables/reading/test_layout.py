@@ -80,3 +80,34 @@ def test_a_short_row_is_noted_and_a_long_one_refused():
 def test_a_long_table_s_unlabelled_total_is_left_out():
     columns, _ = find("x,y\n" + "1,2\n" * 300 + ",600\n")
     assert columns["y"] == ["2"] * 300
+
+
+@pytest.mark.parametrize("row", ["Max,3,25", "Min,2,10", "Max,9,99", "Count,2,4", "Average,1,12"])
+def test_a_last_row_whose_numbers_belie_its_label_is_data(row):
+    assert find(f"{HEADER}{BODY}{row}\n")[0]["shop"] == [*CLEAN["shop"], row.split(",")[0]]
+
+
+def test_a_footer_of_statistics_is_left_out():
+    assert find(HEADER + BODY + "Total,10,105\nMean,2.5,26.3\nMin,1,10\nMax,4,45\nCount,4,4\n")[0] == CLEAN
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,1,10\nb,2,20\nSubtotal,3,30\nc,3,30\nd,4,45\nSubtotal,7,75\nGrand total,10,105",
+        "a,1,10\nb,2,20\nNorth Total,,30\nc,3,30\nd,4,45\nSouth Total,,75",
+        "a,1,10\nb,2,20\nTotal,3,30\nc,3,30\nTotal,3,30\nTotal 2023,6,60\nd,4,45\nTotal,4,45",
+        "Total North,3,30\na,1,10\nb,2,20\nTotal South,7,75\nc,3,30\nd,4,45",
+        "a,1,10\nb,2,20\nSubtotal,1.5,15\nc,3,30\nd,4,45",
+    ],
+)
+def test_subtotals_between_rows_are_left_out(text):
+    columns, notices = find(HEADER + text)
+    assert columns == CLEAN
+    assert "as subtotals" in notices
+
+
+def test_a_firm_called_total_is_data():
+    text = "Shell,1,10\nTotal,1,10\nEsso,2,25\nTotal,2,21\nBP,3,30\nTotal Wine,5,7\nTotal,4,44\n"
+    columns, notices = find(HEADER + text)
+    assert (len(columns["shop"]), notices) == (7, "")

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,6 +17,8 @@ from deconfuse.tables.reading.table import Table
 
 _TABLE_FILE = re.compile(r".*\.(parquet|parq|pq|csv|tsv|jsonl|ndjson)(\.gz)?", re.IGNORECASE)
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# These keep deleted and replaced rows in their files, and a log that says which rows count.
+_LOGS = {"Delta Lake": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json"}
 
 
 def table_files(folder: Path) -> list[Path]:
@@ -30,7 +33,21 @@ def table_files(folder: Path) -> list[Path]:
     ]
     if len(tables) < max(map(len, _examples(files))):
         return []
+    _refuse_logged(folder, tables)
     return sorted(tables, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _refuse_logged(folder: Path, tables: list[Path]) -> None:
+    top = folder.resolve()
+    places = {top / place for file in tables for place in file.relative_to(folder).parents}
+    while "=" in top.name or top.name == "data":  # a part of such a table is no safer
+        places.add(top := top.parent)
+    for place, (kind, log) in product(sorted(places), _LOGS.items()):
+        if any(place.glob(log)):
+            raise InputError(
+                f"{place} is a table of {kind}, whose files may hold deleted rows. Export its live rows "
+                "as plain Parquet, as Spark's df.write.parquet(...) or polars' df.write_parquet(...) do."
+            )
 
 
 def with_partitions(table: Table, file: Path, folder: Path) -> Table:

@@ -1,6 +1,5 @@
 """Find the table in a grid of text: below titles, above totals and notes, with or without a header."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -12,21 +11,16 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
 from deconfuse.tables.columns import Columns, counted, listing
-from deconfuse.tables.encoding.cells import GAP_WORDS, Cells
+from deconfuse.tables.encoding.cells import GAP_WORDS
 from deconfuse.tables.encoding.dates import is_date
-from deconfuse.tables.encoding.numbers import is_number, number_readings
+from deconfuse.tables.encoding.numbers import is_number
 from deconfuse.tables.reading.grid import Grid, Row
 from deconfuse.tables.reading.table import distinct_names
+from deconfuse.tables.reading.totals import Totals
 
 SAMPLE_ROWS = 100  # the header is looked for among these
 HEAD_ROWS = 10_000  # room for any notes above those
 DATA_RUN = 3  # this many rows of values, one after another, are past any details above the table
-SURE_TOTAL_ROWS = 10  # in fewer, one sum can be chance, as in 1, 2, 3, 4, 10
-TOTAL_TOLERANCE = 1e-3  # a total may be rounded, or be the sum of cells that were
-
-_TOTAL = re.compile(
-    r"\s*((grand |sub-?)?totals?|sum|average|mean|median|min|max|count)\s*:?\s*", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -67,6 +61,11 @@ class Head:
     start: int  # the index of the first row that may be data
     notices: list[Notice]
 
+    @property
+    def label_places(self) -> list[int]:
+        """The columns in which a subtotal may have its label: the first, and those of words."""
+        return sorted({*range(len(self.names))} - {*self.shape.valued} | {0})
+
 
 def find_table(rows: Grid, header_row: int | None) -> tuple[Columns, list[Notice]]:
     """The table's columns as typed, and notices of all that was left out. Rows are numbered from 1."""
@@ -96,16 +95,19 @@ def find_body(rows: Grid, head: Head, n_above: int = 0, last: bool = True) -> tu
     filled = rows.filled[rows.filled >= head.start - n_above]
     alike = np.flatnonzero(rows.column(filled, 0) == "".join(head.names[:1]))
     body = np.delete(filled, [i for i in alike.tolist() if rows[filled[i]] == head.names])
-    end = _find_end(rows, body, head.shape, len(head.names)) if last else len(body)
+    totals = Totals(rows, head.shape.valued, len(head.names), whole=not n_above)
+    end = _find_end(totals, body, head.shape) if last else len(body)
+    subtotals = totals.among(body[:end], head.label_places)
     notices = [
         *([] if n_above else head.notices),
         *_left_out([head.names] * (len(filled) - len(body)), "as a repeat of the header"),
+        *_left_out([rows[i] for i in body[subtotals]], "among the data, as subtotals"),
         *_left_out([rows[i] for i in body[end:]], "below the data, as notes or totals"),
     ]
     body = body[:end]
     if end and (n_empty := body[-1] - body[0] - np.ptp(np.searchsorted(filled, body[[0, -1]]))):
         notices.append(Notice("Left out {count} empty row{s}.", count=n_empty))
-    columns, more = _columns(rows, body, head.names, n_above)
+    columns, more = _columns(rows, np.delete(body, subtotals), head.names, n_above)
     return columns, notices + more
 
 
@@ -146,43 +148,17 @@ def _outranks(rows: Grid, filled: list[int], later: int, earlier: int) -> bool:
     return rows[later] != rows[earlier] and _variety(rows[later]) + after_a_break > _variety(rows[earlier])
 
 
-def _find_end(rows: Grid, body: Ints, shape: Shape, width: int) -> int:
+def _find_end(totals: Totals, body: Ints, shape: Shape) -> int:
     """How many of the rows in `body` come before the footer."""
-    end = len(body)
+    rows, width, end = totals.rows, totals.width, len(body)
     while end > 1:
         row, after_a_break = rows[body[end - 1]], body[end - 1] - body[end - 2] > 1
         is_text = not shape.count(row)[0] and (shape.is_words(row) or len(row) < width or after_a_break)
         is_note = is_text and 2 * len(_filled(row)) <= width
-        if not is_note and not _is_total(rows, body[:end], shape):
+        if not is_note and not totals.closes(body[:end], shape.count(row)[0]):
             break
         end -= 1
     return end
-
-
-def _is_total(rows: Grid, body: Ints, shape: Shape) -> bool:
-    """Whether the last row of `body` is."""
-    row, above = rows[body[-1]], body[:-1]
-    if any(_TOTAL.fullmatch(cell) and cell not in rows.column(above, i) for i, cell in enumerate(row)):
-        return True
-    values, _ = shape.count(row)
-    n_sums = sum(_ends_in_sum(rows, body, i) for i in shape.valued)
-    return 2 * n_sums > values and (n_sums > 1 or len(above) >= SURE_TOTAL_ROWS)
-
-
-def _ends_in_sum(rows: Grid, body: Ints, column: int) -> bool:
-    def readings(body: Ints) -> list[np.ndarray]:
-        cells = Cells.of(rows.column(body, column))
-        return [
-            np.nan_to_num(parsed[cells.index], posinf=0, neginf=0)
-            for parsed in number_readings(cells).values()
-        ]
-
-    # In a long table a sum stands out, so most files are spared a reading of the whole column.
-    stands_out = (abs(x[-1]) > 2 * abs(x[:-1]).max() for x in readings(body[-SAMPLE_ROWS:]))
-    return (len(body) <= SAMPLE_ROWS or any(stands_out)) and any(
-        x[-1] and np.count_nonzero(x) > DATA_RUN and np.isclose(x[:-1].sum(), x[-1], TOTAL_TOLERANCE, 0)
-        for x in readings(body)
-    )
 
 
 def _columns(rows: Grid, body: Ints, header: Row, n_above: int) -> tuple[Columns, list[Notice]]:
