@@ -2,6 +2,7 @@ import csv
 import errno
 import io
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -174,9 +175,32 @@ def test_a_full_disk_leaves_the_earlier_run(monkeypatch):
 
     Path("run").mkdir()
     Path("run/model.safetensors").write_text("old")
-    monkeypatch.setattr("deconfuse.cli.fitting.write_csv", full)
+    monkeypatch.setattr("deconfuse.cli.fitting.write_table", full)
     assert "No space left" in run(f"{FIT} --out run --overwrite", status=1).stderr
     assert [path.read_text() for path in Path("run").iterdir()] == ["old"]
+
+
+def test_the_slower_of_two_runs_leaves_the_other_s_results_and_keeps_its_own(monkeypatch):
+    def quicker_run(*args):
+        monkeypatch.setattr("deconfuse.cli.fitting._show_roles", lambda *args: None)
+        run(f"{FIT} --n-domains 1 --out run")
+
+    monkeypatch.setattr("deconfuse.cli.fitting._show_roles", quicker_run)
+    assert "are kept in" in run(f"{FIT} --out run", status=2).stderr
+    summaries = [Path("run/summary.json"), *Path("run").glob("other-run-*/summary.json")]
+    assert [json.loads(path.read_text())["n_domains"] for path in summaries] == [1, 2]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+@pytest.mark.parametrize("redirection", ["", "2>&1", ">&- 2>&-"])
+def test_a_fit_goes_on_when_nobody_listens(redirection):
+    Path("data.csv").write_text("A title, which gets a note\n" + two_lines())
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = f"{shlex.quote(sys.executable)} -m deconfuse {FIT} --out run {redirection}"
+    with open(writer, "wb") as closed:
+        assert subprocess.run(command, shell=True, stdout=closed).returncode == 0
+    assert json.loads(Path("run/summary.json").read_text())["n_rows"] == 120
 
 
 def stopped(arguments, where, how):
@@ -201,21 +225,21 @@ main()
 def test_a_kill_leaves_the_earlier_model(model):
     Path("run").mkdir()
     Path("run/model.safetensors").write_bytes(old := (model / "model.safetensors").read_bytes())
-    result = stopped(f"{FIT} --n-domains 1 --out run --overwrite", "write_csv", signal.SIGKILL)
+    result = stopped(f"{FIT} --n-domains 1 --out run --overwrite", "write_table", signal.SIGKILL)
     assert result.returncode == -signal.SIGKILL
     assert Path("run/model.safetensors").read_bytes() == old
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize(
-    ("where", "kept"), [("read_table", False), ("polish", True), ("explain", True), ("write_csv", True)]
+    ("where", "kept"), [("read_table", False), ("polish", True), ("explain", True), ("write_table", True)]
 )
 def test_ctrl_c_keeps_the_best_fit_so_far_and_says_so(where, kept):
     result = stopped(f"{FIT} --report --out run", where, signal.SIGINT)
     assert result.returncode == 130
     assert ("best fit so far is saved" if kept else "No file was written") in result.stderr
     assert Path("run").exists() == kept
-    assert Path("run/report.html").exists() == (where in ("polish", "write_csv"))
+    assert Path("run/report.html").exists() == (where in ("polish", "write_table"))
     if kept:
         assert numbers(table(run("predict run - --domain 1", NEW).stdout)["expected"]) == [4, 4]
 

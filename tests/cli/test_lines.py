@@ -3,11 +3,11 @@ import csv
 import numpy as np
 import pytest
 
-from deconfuse.cli.output import write_csv
+from deconfuse.cli.output import write_table
 
 
 def written(tmp_path, own, added):
-    write_csv(tmp_path / "out.csv", {name: np.array(cells, object) for name, cells in own.items()}, added)
+    write_table(tmp_path / "out.csv", {name: np.array(cells, object) for name, cells in own.items()}, added)
     with open(tmp_path / "out.csv", newline="", encoding="utf-8") as file:
         return list(csv.reader(file))
 

@@ -83,9 +83,9 @@ def test_duckdb_writes_the_same_bytes_as_python(monkeypatch):
         "whole": np.arange(6) + 2**60,
     }
     added = {"flag": np.arange(6) > 2, "empty": np.full(6, None)}
-    plain = lines.Lines.of(own, added)
+    plain = lines.Delimited().part(own, added)
     monkeypatch.setattr(lines, "MANY_FLOATS", 1)
-    assert lines.Lines.of(own, added) == plain
+    assert lines.Delimited().part(own, added) == plain
 
 
 def test_the_default_fit_finds_the_domains_and_reports_on_its_sample(frame, shrink, run):

@@ -10,9 +10,8 @@ import numpy as np
 
 from deconfuse.cli.data import Data
 from deconfuse.cli.inputs import Reader, model_columns, model_file, open_table
-from deconfuse.cli.lines import Lines
 from deconfuse.cli.opening import open_data
-from deconfuse.cli.output import STANDARD_OUTPUT, check_output, write_csv, write_lines
+from deconfuse.cli.output import STANDARD_OUTPUT, check_output, suffix_of, write_results, write_table
 from deconfuse.cli.results import assignment_columns, expected_columns, interval_columns, prediction_columns
 from deconfuse.cli.terminal import tell
 from deconfuse.core.errors import InputError
@@ -52,9 +51,9 @@ def run_assign(job: Job, reading: ReadOptions, summary: bool, max_unfitted: floa
             )
         tell(results.notices)
         if not summary or job.out != STANDARD_OUTPUT:
-            write_lines(job.out, results.beside_rows(_lines))
+            write_results(job.out, results, job.overwrite)
     if summary:
-        write_csv(STANDARD_OUTPUT, {}, _comparison(model, counts))
+        write_table(STANDARD_OUTPUT, {}, _comparison(model, counts))
     unfitted = counts[-1] / counts[:-1].sum()
     if max_unfitted is not None and unfitted > max_unfitted:
         tell([f"{unfitted:.2%} of the rows fit no domain, and --max-unfitted allows {max_unfitted:.2%}."])
@@ -72,10 +71,6 @@ def _assign(model: Model, columns: Columns) -> Answer:
     found = model.assign(columns)
     counts = np.bincount(found.domain[found.has_target], minlength=model.n_domains)
     return Answer(assignment_columns(found, model), found.notices, [*counts, found.fits_no_domain.sum()])
-
-
-def _lines(own: Columns, added: Columns, places: Ints) -> Lines:
-    return Lines.of(own, added)
 
 
 def _comparison(model: Model, now: Ints) -> Columns:
@@ -105,7 +100,7 @@ def run_predict(
         answer = partial(_answer, model, domain, every, context_columns, level)
         results = data.answer(model, _reader(model, uses_targets=domain is None), answer)
         tell(results.notices)
-        write_lines(job.out, results.beside_rows(_lines))
+        write_results(job.out, results, job.overwrite)
 
 
 def _answer(
@@ -156,6 +151,7 @@ def _has_targets(model: Model, columns: Columns) -> bool:
 def _open(job: Job, reading: ReadOptions, context: Path | None = None) -> Iterator[tuple[Model, Data]]:
     path = model_file(job.model)
     if job.out != STANDARD_OUTPUT:
+        suffix_of(job.out)
         check_output(job.out, [path, job.data, context], job.overwrite)
     model = load(path, device=job.device)
     with open_data(job.data, reading, job.scheduler, "--context" if context else None) as data:

@@ -12,7 +12,7 @@ import click
 from click.core import ParameterSource
 
 from deconfuse import __version__
-from deconfuse.cli.terminal import printable
+from deconfuse.cli.terminal import printable, say
 from deconfuse.core.errors import InputError
 from deconfuse.model.options import CHOICES, Options
 from deconfuse.training import OPTIMIZERS, PUBLISHED, Training
@@ -42,7 +42,7 @@ class Commands(click.Group):
         except InputError as error:
             raise Refusal(printable(str(error))) from None
         except KeyboardInterrupt:
-            click.echo("Interrupted. No file was written.", err=True)
+            say("Interrupted. No file was written.", err=True)
             ctx.exit(INTERRUPTED)
         except BrokenPipeError:  # as after `| head`; click leaves quietly
             raise
@@ -142,7 +142,7 @@ _applying = _together(
         "--out",
         type=click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path),
         default="-",
-        help="The CSV file to write; - is standard output.",
+        help="A .csv, .tsv, .jsonl, .json, .parquet or .xlsx file; - is CSV on standard output.",
     ),
     _overwrite,
     _device,
@@ -211,6 +211,9 @@ def demo(out: Path | None, overwrite: bool) -> None:
 )
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="For the results."
+)
+@click.option(
+    "--format", type=click.Choice(["csv", "parquet"]), default="csv", help="Of the tables in --out."
 )
 @click.option("--report/--no-report", default=True, help="Whether to draw report.html.")
 @_overwrite

@@ -35,8 +35,8 @@ class Results(Protocol):
     @property
     def totals(self) -> Sequence[Any]: ...
 
-    def beside_rows(self, function: Callable[[Columns, Columns, Ints], T]) -> Iterator[T]:
-        """Call `function` down the table, with some rows' own columns, their answers and their places."""
+    def beside_rows(self, function: Callable[[Table, Columns, Ints], T]) -> Iterator[T]:
+        """Call `function` down the table, with some of its rows, their answers and their places."""
 
 
 class Fitting(NamedTuple):
@@ -68,10 +68,10 @@ class HeldResults:
     notices: Sequence[Notice]
     totals: Sequence[Any] = ()
 
-    def beside_rows(self, function: Callable[[Columns, Columns, Ints], T]) -> Iterator[T]:
+    def beside_rows(self, function: Callable[[Table, Columns, Ints], T]) -> Iterator[T]:
         places, step = np.arange(self.table.n_rows), WRITTEN_CELLS // len(self.table.columns)
         for rows in (slice(start, start + step) for start in range(0, len(places), step)):
-            yield function(taken(self.table.columns, rows), taken(self.columns, rows), places[rows])
+            yield function(self.table.rows(rows), taken(self.columns, rows), places[rows])
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from deconfuse.analysis.explain import Explanation, explain
 from deconfuse.cli.data import Fitting, Results
 from deconfuse.cli.inputs import MODEL_FILE
 from deconfuse.cli.opening import open_data
-from deconfuse.cli.output import check_output, write_csv
+from deconfuse.cli.output import check_output, format_for, write_table
 from deconfuse.cli.plans import Afresh, FromModel
 from deconfuse.cli.results import expected_names
 from deconfuse.cli.rows import (
@@ -31,17 +31,15 @@ from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
 from deconfuse.report.summary import summarise
 from deconfuse.tables.columns import Columns, counted
-from deconfuse.tables.encoding.images import is_image, is_path
+from deconfuse.tables.encoding.images import is_image
 from deconfuse.tables.reading import ReadOptions
 
+_TABLES = (ROWS_FILE, GROUPS_FILE, MISFITS_FILE, "coefficients", "bootstrap")
+# In both formats, so that a folder never holds the tables of one run beside the model of another.
 RUN_FILES = (
     MODEL_FILE,
     "summary.json",
-    ROWS_FILE,
-    GROUPS_FILE,
-    MISFITS_FILE,
-    "coefficients.csv",
-    "bootstrap.csv",
+    *(name + suffix for name in _TABLES for suffix in (".csv", ".parquet")),
     "report.html",
 )
 
@@ -56,6 +54,11 @@ class Destination:
     report: bool
     bootstrap: int | None  # how many resamples
     command: str  # as the report shows it
+    format: str  # of the tables
+
+    @property
+    def suffix(self) -> str:
+        return f".{self.format}"
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ def _fit(job: Fitting, to: Destination) -> bool:
         "left_out": selection.left_out,
         "explanations": [_brief(explanation) for explanation in extras.explanations],
     }
-    write = partial(_write_run, to.out, model, results, details, extras)
+    write = partial(_write_run, to, model, results, details, extras)
     try:
         written, misfits = write()
     except KeyboardInterrupt:
@@ -113,7 +116,7 @@ def _fit(job: Fitting, to: Destination) -> bool:
         stopped, (written, misfits) = True, write()
     say(f"{summary}\n")
     _show_extras(extras)
-    _show_misfits(misfits, model)
+    _show_misfits(misfits, model, MISFITS_FILE + to.suffix)
     say(f"Wrote {', '.join(written)} to {to.out}")
     if stopped:
         tell([f"Interrupted. The best fit so far is saved in {to.out}."])
@@ -148,16 +151,17 @@ def _brief(explanation: Explanation) -> dict[str, object]:
 
 
 def _write_run(
-    out: Path, model: Model, results: Results, details: dict[str, object], extras: Extras
+    to: Destination, model: Model, results: Results, details: dict[str, object], extras: Extras
 ) -> tuple[list[str], Misfits]:
-    with whole_folder(out, replaces=RUN_FILES) as folder:
+    form = format_for(to.suffix, results)
+    with whole_folder(to.out, RUN_FILES, to.overwrite) as folder:
         model.save(folder / MODEL_FILE)
         (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
-        misfits = write_rows(folder, results, model.roles.group)
+        misfits = write_rows(folder, to.suffix, form, results, model.roles.group)
         if model.options.expert == "linear" and model.classes is None:
-            write_csv(folder / "coefficients.csv", {}, coefficients(model))
+            write_table(folder / f"coefficients{to.suffix}", {}, coefficients(model), form)
         if extras.resampled is not None:
-            write_csv(folder / "bootstrap.csv", {}, extras.resampled)
+            write_table(folder / f"bootstrap{to.suffix}", {}, extras.resampled, form)
         if extras.page is not None:
             (folder / "report.html").write_bytes(extras.page)
         return [name for name in RUN_FILES if (folder / name).exists()], misfits
@@ -176,16 +180,16 @@ def _show_extras(extras: Extras) -> None:
         say("\n".join(fill(line, LINE_WIDTH) for line in lines) + "\n")
 
 
-def _show_misfits(misfits: Misfits, model: Model) -> None:
+def _show_misfits(misfits: Misfits, model: Model, file: str) -> None:
     own, added = misfits
     if not (count := len(added["row_number"])):
         return
     listed = f"the worst {count:,}" if count == MOST_MISFITS else "all"
-    say(f"The rows that fit no domain, worst first ({listed} are in {MISFITS_FILE}):")
+    say(f"The rows that fit no domain, worst first ({listed} are in {file}):")
     answers = zip(*(added[name][:MAX_PRINTED].tolist() for name in expected_names(model)), strict=True)
     for row, answer in enumerate(answers):
-        cells = (own[name][row] for name in model.roles.features)
-        files = "".join(f" ({cell})" for cell in cells if is_path(cell) and is_image(cell))
+        cells = (str(own[name][row]) for name in model.roles.features)
+        files = "".join(f" ({cell})" for cell in cells if is_image(cell))
         given = ", ".join(f"{name} is {own[name][row]}" for name in model.roles.target)
         expected = ", ".join(f"{a:.5g}" if isinstance(a, float) else str(a) for a in answer)
         say(f"  row {added['row_number'][row]}{files}: {given}, expected {expected}")

@@ -74,8 +74,6 @@ class Reader:
         columns, notices = model_columns(table, self.roles, quiet=piece), list[Notice]()
         for parser in self.parsers:
             if parser.name in columns:
-                values = columns[parser.name]
-                values = hinted(values, **dict(values.dtype.metadata or ()), piece=piece)
-                columns[parser.name], more = parse(parser, values)
+                columns[parser.name], more = parse(parser, hinted(columns[parser.name], piece=piece))
                 notices += more
         return columns, notices

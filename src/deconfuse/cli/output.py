@@ -1,18 +1,68 @@
 """Where results may be written, and their way there."""
 
+import gzip
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from itertools import count
 from pathlib import Path
+from typing import Any, BinaryIO, Protocol
 
-from deconfuse.cli.lines import Lines
+from deconfuse.cli.data import Results
+from deconfuse.cli.lines import Delimited, Write
+from deconfuse.cli.terminal import tell
 from deconfuse.core.errors import InputError
 from deconfuse.core.files import whole_file
+from deconfuse.core.rows import Ints
 from deconfuse.tables.columns import Columns
+from deconfuse.tables.reading import Table
 from deconfuse.tables.reading.folders import table_files
 
 STANDARD_OUTPUT = Path("-")
+
+_SAME = {".parq": ".parquet", ".pq": ".parquet", ".ndjson": ".jsonl", ".tab": ".tsv"}
+_TYPED = (".parquet", ".json", ".jsonl", ".xlsx")
+# Names that promise something else. Any other, such as .txt or none, gets CSV.
+_UNWRITTEN = (
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".feather", ".arrow", ".ipc", ".orc", ".avro", ".h5", ".hdf5"),
+    *(".npy", ".npz", ".pkl", ".pickle", ".dta", ".sav", ".rds", ".db", ".sqlite", ".duckdb"),
+    *(".html", ".xml", ".pdf", ".zip", ".bz2", ".xz", ".zst", ".lz4", ".7z", ".tar"),
+)
+
+
+class Format(Protocol):
+    """Parts are made wherever their rows are, and written in one place."""
+
+    def cells(self, table: Table) -> Columns:
+        """The data's own columns, as `part` takes them."""
+
+    def part(self, own: Columns, added: Columns) -> Any:
+        """Some rows, with the data's columns and then ours. The result has `notices`."""
+
+    def writer(self, file: BinaryIO) -> AbstractContextManager[Write]: ...
+
+
+def suffix_of(path: Path) -> str:
+    """The format that a file's name asks for, gzipped or not."""
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix in _UNWRITTEN or name.endswith(".xlsx.gz"):
+        raise InputError(
+            f"Cannot write {path} in the format that its name says. "
+            "End --out in .csv, .tsv, .jsonl or .json, with or without .gz, or in .parquet or .xlsx."
+        )
+    return _SAME.get(suffix, suffix)
+
+
+def format_for(suffix: str, results: Results) -> Format:
+    if suffix not in _TYPED:
+        return Delimited("\t" if suffix == ".tsv" else ",")
+    from deconfuse.cli.typed import Typed, common_types, types_of
+
+    # A pass of its own: the last row may be the one that a column's type must make room for.
+    return Typed(suffix, common_types(results.beside_rows(types_of)))
 
 
 def check_output(path: Path, inputs: Sequence[Path | None], overwrite: bool) -> None:
@@ -32,15 +82,49 @@ def check_output(path: Path, inputs: Sequence[Path | None], overwrite: bool) -> 
         raise InputError(f"Cannot write {path}: {nearest} is in the way or read-only. Choose another --out.")
 
 
-def write_csv(path: Path, own: Columns, added: Columns) -> None:
-    write_lines(path, [Lines.of(own, added)])
+def write_results(path: Path, results: Results, overwrite: bool) -> None:
+    """The data's rows with their answers, in the format that the name says."""
+    form = format_for(suffix_of(path), results)
+    with writing(path, form, overwrite) as write:
+        for part in results.beside_rows(partial(_part, form)):
+            write(part)
 
 
-def write_lines(path: Path, parts: Iterable[Lines]) -> None:
+def write_table(path: Path, own: Columns, added: Columns, form: Format | None = None) -> None:
+    form = form or Delimited()
+    with writing(path, form) as write:
+        write(form.part(own, added))
+
+
+@contextmanager
+def writing(path: Path, form: Format, overwrite: bool = True) -> Iterator[Callable[[Any], None]]:
+    """Yield a function that takes each part in turn."""
+
+    def write(part: Any) -> None:
+        if first := not next(numbers):
+            tell(part.notices)
+        put(part, first)
+
     with ExitStack() as stack:
-        file = sys.stdout.buffer
-        if path != STANDARD_OUTPUT:
-            file = stack.enter_context(stack.enter_context(whole_file(path)).open("wb"))
-        for number, lines in enumerate(parts):
-            lines.write(file, with_header=not number)
-        file.flush()
+        numbers, file = count(), stack.enter_context(_opened(path, overwrite))
+        if path.suffix.lower() == ".gz":
+            # At gzip's own level, and without the time, so that equal results are equal files.
+            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+        put = stack.enter_context(form.writer(file))
+        yield write
+
+
+@contextmanager
+def _opened(path: Path, overwrite: bool) -> Iterator[Any]:
+    if path != STANDARD_OUTPUT:
+        with whole_file(path, overwrite) as staged, staged.open("wb") as file:
+            yield file
+    elif sys.stdout is None:
+        raise InputError("Standard output is closed. Name a file with --out.")
+    else:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+
+
+def _part(form: Format, table: Table, added: Columns, places: Ints) -> Any:
+    return form.part(form.cells(table), added)

@@ -3,21 +3,20 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from deconfuse.cli.data import Results
-from deconfuse.cli.lines import Lines
-from deconfuse.cli.output import write_csv
+from deconfuse.cli.output import Format, write_table, writing
 from deconfuse.cli.results import assignment_columns
 from deconfuse.core.rows import Ints
 from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
 from deconfuse.tables.columns import Columns
-from deconfuse.tables.reading.table import stacked, taken
+from deconfuse.tables.reading.table import Table, stacked, taken
 
-ROWS_FILE, GROUPS_FILE, MISFITS_FILE = "assignments.csv", "groups.csv", "misfits.csv"
+ROWS_FILE, GROUPS_FILE, MISFITS_FILE = "assignments", "groups", "misfits"
 # They are sorted in memory, and nobody reads further down.
 MOST_MISFITS = 100_000
 
@@ -46,18 +45,18 @@ def describe(found: Assignment, model: Model) -> Columns:
     return columns | {"n_rows": n_rows, "n_rows_fitting_no_domain": unfitted}
 
 
-def write_rows(folder: Path, results: Results, group: str | None) -> Misfits:
+def write_rows(folder: Path, suffix: str, form: Format, results: Results, group: str | None) -> Misfits:
     """Groups come in order of first appearance, and misfits worst first."""
     misfits: list[Misfits] = []
     with ExitStack() as stack:
         names = (ROWS_FILE,) if group is None else (ROWS_FILE, GROUPS_FILE)
-        files = [stack.enter_context((folder / name).open("wb")) for name in names]
-        for tables, unfitted in results.beside_rows(partial(_part, group)):
-            for file, lines in zip(files, tables, strict=True):
-                lines.write(file, with_header=not misfits)
+        writers = [stack.enter_context(writing(folder / (name + suffix), form)) for name in names]
+        for parts, unfitted in results.beside_rows(partial(_part, form, group)):
+            for write, part in zip(writers, parts, strict=True):
+                write(part)
             misfits = [_joined([*misfits, unfitted])]
     if len(misfits[0].added["domain"]):
-        write_csv(folder / MISFITS_FILE, *misfits[0])
+        write_table(folder / (MISFITS_FILE + suffix), *misfits[0], form)
     return misfits[0]
 
 
@@ -65,12 +64,15 @@ def _joined(parts: list[Misfits]) -> Misfits:
     return Misfits(*(stacked(side) for side in zip(*parts, strict=True))).worst()
 
 
-def _part(group: str | None, own: Columns, found: Columns, places: Ints) -> tuple[list[Lines], Misfits]:
+def _part(
+    form: Format, group: str | None, table: Table, found: Columns, places: Ints
+) -> tuple[list[Any], Misfits]:
+    own = form.cells(table)
     added = {name: values for name, values in found.items() if name not in _NOT_FOR_ROWS}
-    tables = [Lines.of(own, added)]
+    tables = [form.part(own, added)]
     if group is not None:
         sides = {group: own[group]}, {name: found[name] for name in _GROUP_COLUMNS}
-        tables.append(Lines.of(*(taken(side, found["n_rows"] > 0) for side in sides)))
+        tables.append(form.part(*(taken(side, found["n_rows"] > 0) for side in sides)))
     rows = added.pop("fits_no_domain")
     added |= {"outlier_score": found["outlier_score"], "row_number": places + 1}
     return tables, Misfits(taken(own, rows), taken(added, rows))

@@ -75,7 +75,7 @@ class Streamed:
         with progress_bar("Drawing a sample"):
             counted, sample = self._survey(self._sampling(plan))
         tell(counted.notices)
-        table = replace(self.table, columns=sample.columns)
+        table = Table(self.table.source, sample.columns, [])
         with renumbering(sample.rows):
             prepared = plan.prepare(table)
             reader = _reader(prepared, plan.request.kind)

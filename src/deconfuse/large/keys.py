@@ -1,6 +1,7 @@
 """A pseudo-random number for each cell, which follows from its content alone."""
 
 import re
+from types import NoneType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,16 +30,22 @@ def cell_keys(values: np.ndarray, codes: bool = False) -> Keys:
     if not codes and (plain := plain_numbers(values)):
         numbers, words = plain
         keys = cell_keys(numbers)
-        keys[words] = hash_array(values[words], categorize=False)
+        keys[words] = _hashed(values[words])
         return keys
     if values.dtype.kind == "O":
-        keys = hash_array(values, categorize=False)
+        keys = _hashed(values)
         # None is hashed as the word.
         spelt = np.flatnonzero(np.isin(keys, _GAPS))
         keys[spelt] = np.where(isna(values[spelt]), 0, np.searchsorted(_GAPS, keys[spelt]) + 1)
         return keys
     exact = values.astype("datetime64[us]") if values.dtype.kind == "M" else values.astype(float) + 0.0
     return np.where(isna(values), 0, mixed(exact.view(np.uint64)))
+
+
+def _hashed(values: np.ndarray) -> Keys:
+    if not set(map(type, values.tolist())) <= {str, bytes, NoneType}:
+        values = np.fromiter(map(str, values), object, len(values))
+    return hash_array(values, categorize=False)
 
 
 def group_keys(ids: np.ndarray, alone: Keys) -> Keys:

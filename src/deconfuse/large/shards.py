@@ -54,7 +54,7 @@ class Span:
         table = piece.read()
         if table.n_rows < self.stop:
             raise InputError(f"{table.source} changed while it was being read. Run the command again.")
-        return Table(table.source, taken(table.columns, slice(self.start, self.stop)), [])
+        return table.rows(slice(self.start, self.stop))
 
 
 @dataclass(frozen=True)
@@ -134,8 +134,8 @@ class Answers:
     notices: list[Notice]
     totals: list[Any]  # of each shard
 
-    def beside_rows(self, function: Callable[[Columns, Columns, Ints], T]) -> Iterator[T]:
-        """Call `function` down the table, with some rows' own columns, their answers and their places."""
+    def beside_rows(self, function: Callable[[Table, Columns, Ints], T]) -> Iterator[T]:
+        """Call `function` down the table, with some of its rows, their answers and their places."""
         return self.workers.map(partial(_beside, function), self.pieces, self.spans, self.parts)
 
 
@@ -195,5 +195,5 @@ def _by_span(firsts: Ints, found: Answer) -> Columns:
     return found.columns | {TO: (np.searchsorted(firsts, found.columns[ROW], "right") - 1).astype(np.int32)}
 
 
-def _beside(function: Callable[[Columns, Columns, Ints], T], piece: Piece, span: Span, found: Columns) -> T:
-    return function(span.of(piece.parsing(())).columns, in_order(found), span.places)
+def _beside(function: Callable[[Table, Columns, Ints], T], piece: Piece, span: Span, found: Columns) -> T:
+    return function(span.of(piece.parsing(())), in_order(found), span.places)

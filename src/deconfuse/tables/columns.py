@@ -14,6 +14,7 @@ from deconfuse.core.errors import InputError
 Columns = dict[str, np.ndarray]
 
 FEW_ROWS = 1_000  # up to here, asking a frame for each of its columns costs more than their rows do
+EXACT_WHOLE = 2**53  # longer integers are ids, and rounding them to floats would merge them
 MAX_LISTED = 8  # what a message can list and still be read
 
 
@@ -67,7 +68,7 @@ def hinted(values: np.ndarray, **hints: Any) -> np.ndarray:
 
     The result is a view. Hints live in the dtype, so they follow the column through any selection of rows.
     """
-    return values.view(np.dtype(values.dtype.str, metadata=hints))
+    return values.view(np.dtype(values.dtype.str, metadata=dict(values.dtype.metadata or (), **hints)))
 
 
 def hint(values: np.ndarray, key: str) -> Any:
@@ -102,7 +103,7 @@ def _from_frame(X: Any) -> Columns | None:
     names, whole = [str(name) for name in schema], [dtype == nw.Int64 for dtype in schema.values()]
     if 0 < len(frame) <= FEW_ROWS and names and set(schema.values()) <= {nw.Float64(), nw.Int64()}:
         block = frame.to_numpy().T
-        if block.dtype != object and (np.abs(block[whole]) < 2**53).all():
+        if block.dtype != object and (np.abs(block[whole]) < EXACT_WHOLE).all():
             return _named(names, [v.astype(np.int64) if w else v for v, w in zip(block, whole, strict=True)])
     return _named(names, [_from_series(s) for s in frame.iter_columns()])
 
@@ -113,9 +114,18 @@ def _from_series(series: Any) -> np.ndarray:
     dtype = series.dtype
     if dtype.is_float() or dtype in (nw.Datetime, nw.Duration):
         return _column(series.to_numpy())
+    if dtype == nw.Date:
+        return _column(series.cast(nw.Datetime("ms")).to_numpy()).astype("datetime64[D]")
     gaps = series.is_null().to_numpy()
     if (dtype.is_integer() or dtype == nw.Boolean) and not gaps.any():
         return _column(series.to_numpy())
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        # Through its digits, a decimal becomes the nearest float.
+        numbers = series.cast(nw.String).cast(nw.Float64) if dtype == nw.Decimal else series
+        floats = np.full(len(series), np.nan)
+        floats[~gaps] = numbers.drop_nulls().to_numpy()
+        if not (np.abs(floats) >= EXACT_WHOLE).any():
+            return floats
     values = np.fromiter(series.to_list(), object, len(series))
     values[gaps] = None
     return hinted(values, category=True) if dtype in (nw.Categorical, nw.Enum) else _column(values)
@@ -131,7 +141,7 @@ def _array(values: Any) -> np.ndarray:
     except ValueError:
         raise InputError("The rows differ in length. Give every row one value for each column.") from None
     # Converted afresh, or NumPy would have turned the numbers in a list of mixed rows into text.
-    return np.array(values, object) if array.dtype.kind in "US" else array
+    return np.array(values, object) if array.dtype.kind in "UST" else array
 
 
 def _are_images(values: Any) -> bool:
@@ -174,7 +184,6 @@ def _is_gap(cell: Any) -> bool:
 
 
 def _fits_a_float(cell: Any) -> bool:
-    # Longer integers are ids, and rounding would merge them.
     return isinstance(cell, float | np.floating) or (
-        isinstance(cell, int | np.integer) and abs(int(cell)) < 2**53
+        isinstance(cell, int | np.integer) and abs(int(cell)) < EXACT_WHOLE
     )

@@ -101,7 +101,7 @@ def test_another_code_page_is_noted_and_can_be_named(read):
 def test_other_sheets_are_noted_and_can_be_chosen(read):
     data = workbook(long=[["a"], [1], [2]], short=[["b"], [3]])
     assert "'short', pass --sheet" in str(read(data).notices[0])
-    assert read(data, sheet="short").columns["b"].tolist() == ["3"]
+    assert read(data, sheet="short").columns["b"].tolist() == [3]
     with pytest.raises(InputError, match="no sheet 'x'"):
         read(data, sheet="x")
 

@@ -139,3 +139,28 @@ def test_an_empty_parquet_file_in_a_folder_is_not_passed_over(tmp_path):
     (tmp_path / "2.parquet").touch()
     with pytest.raises(InputError, match=r"2\.parquet. It is empty"):
         read_table(tmp_path)
+
+
+@pytest.mark.parametrize("size", [7, 1500])
+@pytest.mark.parametrize(("last", "n_more"), [("Max,1.5", 1), ("Max,1000.5", 0)])
+def test_pieces_leave_out_the_totals_that_the_whole_does(tmp_path, size, last, n_more):
+    x, lines = np.random.default_rng(0).uniform(1, 9, (4500 // size, size)).round(4), ["shop,x"]
+    x[0, 0] = 1000.5
+    for i, run in enumerate(x):
+        lines += [*(f"s{i},{value}" for value in run), f"s{i} Total,{run.sum():.2f}"]
+    (path := tmp_path / "t.csv").write_text("\n".join([*lines, last]))
+    for columns in (read_table(path).columns, in_pieces(path, ["x"])[1]):
+        assert as_numbers("x", columns["x"])[0].tolist() == [*x.flat, *[1.5] * n_more]
+
+
+@pytest.mark.parametrize(
+    "log", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"]
+)
+@pytest.mark.parametrize("given", [".", "sales", "sales/year=2024"])
+def test_a_table_whose_log_deletes_rows_is_refused(tmp_path, log, given):
+    for name in (log, "year=2024/part.parquet"):
+        (path := tmp_path / "sales" / name).parent.mkdir(parents=True)
+        pd.DataFrame({"a": [1, 2]}).to_parquet(path)
+    for read in (read_table, cutting.is_large):
+        with pytest.raises(InputError, match="sales is a table of .* Export its live rows"):
+            read(tmp_path / given)

@@ -4,6 +4,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import time
+from decimal import Decimal
 from itertools import count
 from typing import Any
 
@@ -28,27 +30,38 @@ MAX_NAMED_CELLS = 3  # enough to see the pattern
 Pair = tuple[float, float]
 NEITHER: Pair = (np.nan, np.nan)
 
+_NUMBERS = (float, np.floating, Decimal, time)  # whose text alone may be misread
+
 
 @dataclass(frozen=True)
 class Cells:
     texts: list[str]  # distinct as typed, then with spacing made regular
     index: np.ndarray  # (rows,) into texts
     present: np.ndarray  # (texts,) false for the spellings of a gap
+    typed: Sequence[Any] = ()  # each row's cell, unless all are text
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Cells":
-        cells = (values.astype("datetime64[us]") if values.dtype.kind == "M" else values).tolist()
-        typed = cells if set(map(type, cells)) <= {str} else map(as_text, cells)
+        is_moment = values.dtype.kind == "M" and values.dtype != "datetime64[D]"
+        cells = (values.astype("datetime64[us]") if is_moment else values).tolist()
+        types = set(map(type, cells))
+        spelt = cells if types <= {str} else map(as_text, cells)
         codes: dict[str, int] = defaultdict(count().__next__)
-        index = np.fromiter(map(codes.__getitem__, typed), np.intp, len(cells))
+        index = np.fromiter(map(codes.__getitem__, spelt), np.intp, len(cells))
         texts = _all_tidy(list(codes))
-        return cls(texts, index, np.array([text.casefold() not in GAP_WORDS for text in texts], bool))
+        present = np.array([text.casefold() not in GAP_WORDS for text in texts], bool)
+        return cls(texts, index, present, cells if any(issubclass(kind, _NUMBERS) for kind in types) else ())
 
     def readings(self, conventions: Sequence[str], parser: Callable[[str], Pair]) -> dict[str, np.ndarray]:
-        """Under each convention one number for each text, NaN where `parser` gives NaN or it is a gap."""
+        """Under each convention one number for each text, NaN where `parser` gives NaN or it is a gap.
+
+        A cell that is a number already, or a time of day, is the same number under both.
+        """
+        typed = zip(self.index, self.typed, strict=False)
+        known = {i: (_number(cell),) * 2 for i, cell in typed if isinstance(cell, _NUMBERS)}
         pairs = [
-            parser(text) if present else NEITHER
-            for text, present in zip(self.texts, self.present, strict=True)
+            (known.get(i) or parser(text)) if present else NEITHER
+            for i, (text, present) in enumerate(zip(self.texts, self.present, strict=True))
         ]
         return dict(zip(conventions, np.array(pairs, float).reshape(-1, 2).T, strict=True))
 
@@ -89,6 +102,12 @@ def _cell(text: str, row: int | np.integer) -> Notice:
     return Notice("{!r} in row {row}", (text,), row=int(row))
 
 
+def _number(cell: Any) -> float:
+    if isinstance(cell, time):
+        return cell.hour + cell.minute / 60 + (cell.second + cell.microsecond / 1e6) / 3600
+    return float(cell)
+
+
 def _all_tidy(texts: list[str]) -> list[str]:
     joined = f" {' '.join(filter(None, texts))} "
     return (
@@ -105,6 +124,8 @@ def as_text(cell: Any) -> str:
     """The text of a cell, such that 7, 7.0 and '7' agree."""
     if type(cell) is str:
         return cell
+    if isinstance(cell, np.ndarray):  # as pandas holds a list
+        return str(cell.tolist())
     if cell is None or cell != cell:
         return ""
     return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)

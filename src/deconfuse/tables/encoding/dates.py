@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from itertools import compress
@@ -77,7 +78,8 @@ def weekdays(days: np.ndarray) -> np.ndarray:
 def date_readings(cells: Cells) -> dict[str, np.ndarray]:
     """Each text's day under each order."""
     iso = _iso_moments(cells)
-    readings = cells.readings(DATE_ORDERS, _parse) if iso is None else dict.fromkeys(DATE_ORDERS, iso)
+    texts = replace(cells, typed=())  # a number is no date
+    readings = texts.readings(DATE_ORDERS, _parse) if iso is None else dict.fromkeys(DATE_ORDERS, iso)
     return {order: micro / _MICRO / SECONDS_PER_DAY for order, micro in readings.items()}
 
 

@@ -23,7 +23,6 @@ from deconfuse.tables.reading.formats import (
     suggested_decimal,
 )
 from deconfuse.tables.reading.layout import SAMPLE_ROWS, find_body, find_head
-from deconfuse.tables.reading.parquet import parquet_shape
 from deconfuse.tables.reading.pieces import Layout, ParquetRows, Piece, TextRows, bytes_of, floats_if_plain
 from deconfuse.tables.reading.records import JSON_OBJECT
 from deconfuse.tables.reading.table import ReadOptions, Table
@@ -71,11 +70,17 @@ def _files(path: Path) -> list[Path]:
     return table_files(path) if path.is_dir() else [path] if path.is_file() and str(path) != "-" else []
 
 
+def _parquet_shape(path: Path) -> tuple[int, int, int]:
+    from deconfuse.tables.reading.parquet import parquet_shape  # CSV starts faster without Arrow
+
+    return parquet_shape(path)
+
+
 def _cells(path: Path) -> float:
     """Exactly for Parquet, and for text as the first bytes suggest."""
     data = packed = bytes_of(path, range(SMALL_BYTES))
     if format_of(data) == "parquet":
-        n_rows, n_columns, _ = parquet_shape(path)
+        n_rows, n_columns, _ = _parquet_shape(path)
         return n_rows * n_columns
     if format_of(data) == "gzip":
         data = zlib.decompressobj(wbits=31).decompress(packed)
@@ -93,7 +98,7 @@ def _pieces(whole: Piece, scratch: Path | None) -> list[Piece]:
         stored = Path(copy.name)
     kind = format_of(bytes_of(stored, range(SMALL_BYTES)))
     if kind == "parquet":
-        n_rows, n_columns, n_texts = parquet_shape(stored)
+        n_rows, n_columns, n_texts = _parquet_shape(stored)
         step = PIECE_CELLS // (n_columns + TEXT_WEIGHT * n_texts)
         spans = (range(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
         return [ParquetRows(**vars(whole), stored=stored, rows=rows) for rows in spans]

@@ -3,27 +3,27 @@
 import gzip
 import logging
 import sys
-import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from bs4.dammit import UnicodeDammit
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
-from deconfuse.tables.columns import Columns, hinted
+from deconfuse.tables.columns import Columns, as_columns, hinted
 from deconfuse.tables.encoding.cells import Cells, best_readings
 from deconfuse.tables.encoding.numbers import number_readings
 from deconfuse.tables.reading.delimited import find_separator, split_rows
 from deconfuse.tables.reading.folders import read_folder, table_files, with_partitions
 from deconfuse.tables.reading.layout import find_table
-from deconfuse.tables.reading.parquet import read_parquet
 from deconfuse.tables.reading.records import JSON_OBJECT, read_records
 from deconfuse.tables.reading.table import ReadOptions, Table, stacked
-from deconfuse.tables.reading.workbook import read_sheet
+from deconfuse.tables.reading.workbook import read_sheet, sheet_columns, stored_cells
 
 MAX_COLUMNS = 20_000  # more than a spreadsheet can hold
 DECIMAL_SAMPLE_ROWS = 200  # of every column, and one telling cell is enough
@@ -55,7 +55,7 @@ def read_file(path: Path, options: ReadOptions) -> Table:
         # A failed job leaves such files. An empty CSV file may be what a job meant to write.
         if not data and path.suffix.lower() in (".parquet", ".parq", ".pq"):
             raise InputError("It is empty, which no Parquet file is. Copy or export it again.")
-        return as_table(path, *_read(data, options), options)
+        return _read(path, data, options)
 
 
 def require_rows(n_rows: int, source: str) -> None:
@@ -97,8 +97,23 @@ def _source(path: Path) -> str:
 def _joined(folder: Path, tables: list[Table]) -> Table:
     filled = [table for table in tables if table.n_rows]
     parts = [table.like(list(filled[0].columns)).columns for table in filled]
+    stored = _joined_stored([table.stored for table in filled])
     notices = [notice.about(table.source) for table in tables for notice in table.notices]
-    return Table(str(folder), stacked(parts) if parts else {}, notices)
+    return Table(str(folder), stacked(parts) if parts else {}, notices, stored)
+
+
+def _joined_stored(parts: list[Columns]) -> Columns:
+    """The Arrow columns that all files have, in a type that holds them all."""
+    joined: Columns = {}
+    for name in parts[0] if parts else ():
+        arrays: list[Any] = [part.get(name) for part in parts]
+        if all(hasattr(array, "chunks") for array in arrays):
+            from deconfuse.tables.reading.parquet import common_type
+
+            kind = common_type(array.type for array in arrays)
+            with suppress(ValueError, NotImplementedError):
+                joined |= stacked([{name: array.cast(kind)} for array in arrays])
+    return joined
 
 
 def as_table(
@@ -113,22 +128,32 @@ def as_table(
     return Table(_source(path), columns | {name: hinted(v, **hints) for name, v in text.items()}, notices)
 
 
-def _read(data: bytes, options: ReadOptions) -> tuple[Columns, list[Notice], str | None]:
-    """The columns, notices, and the decimal mark that the format suggests."""
+def parquet_table(path: Path, source: Path | bytes, options: ReadOptions, rows: range | None = None) -> Table:
+    """Its columns are those that Python makes of the same Arrow table."""
+    import pyarrow as pa
+
+    from deconfuse.tables.reading.parquet import read_parquet
+
+    stored, notices = read_parquet(source, rows)
+    return replace(as_table(path, as_columns(pa.table(stored)), notices, None, options), stored=stored)
+
+
+def _read(path: Path, data: bytes, options: ReadOptions) -> Table:
     if format_of(data) == "gzip":
         data = gzip.decompress(data)
     if format_of(data) == "parquet":
-        return _parquet(data), [], None
+        return parquet_table(path, data, options)
     if format_of(data) == "workbook":
         rows, notices = read_sheet(data, options.sheet)
         columns, more = find_table(rows, options.header_row)
-        return columns, notices + more, None
+        stored = stored_cells(columns)
+        return replace(as_table(path, sheet_columns(stored), notices + more, None, options), stored=stored)
     text, notices = decode(data, options.encoding)
     if JSON_OBJECT.match(text):
-        return read_records(text), notices, None
+        return as_table(path, read_records(text), notices, None, options)
     separator = find_separator(text, options.separator)
     columns, more = find_table(split_rows(text, separator), options.header_row)
-    return columns, notices + more, suggested_decimal(separator)
+    return as_table(path, columns, notices + more, suggested_decimal(separator), options)
 
 
 def decode(data: bytes, encoding: str | None) -> tuple[str, list[Notice]]:
@@ -157,10 +182,3 @@ def decimal_mark(columns: Columns) -> str | None:
         if len(best) == 1 and cells.mostly(~np.isnan(readings[best[0]])):
             marks.add(best[0])
     return "either" if len(marks) > 1 else next(iter(marks), None)
-
-
-def _parquet(data: bytes) -> Columns:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "table.parquet")
-        path.write_bytes(data)
-        return read_parquet(path)

@@ -11,11 +11,11 @@ from deconfuse.tables.columns import Columns, hinted
 from deconfuse.tables.encoding.numbers import plain_numbers
 from deconfuse.tables.reading.delimited import split_rows
 from deconfuse.tables.reading.folders import with_partitions
-from deconfuse.tables.reading.formats import as_table, decode, naming, read_file
+from deconfuse.tables.reading.formats import as_table, decode, naming, parquet_table, read_file
 from deconfuse.tables.reading.layout import Head, find_body, named_columns
-from deconfuse.tables.reading.parquet import read_parquet
 from deconfuse.tables.reading.regular import regular_columns
 from deconfuse.tables.reading.table import ReadOptions, Table, distinct_names
+from deconfuse.tables.reading.totals import total_labels
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class ParquetRows(Piece):
 
     def _read(self) -> Table:
         with naming(self.path):
-            return as_table(self.path, read_parquet(self.stored, self.rows), [], None, self.options)
+            return parquet_table(self.path, self.stored, self.options, self.rows)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,9 @@ class TextRows(Piece):
         names, _ = distinct_names(head.names)
         places = {place for place, name in enumerate(names) if name in self.numbers}
         columns = regular_columns(text, self.layout.separator, len(self.rows), len(names), places)
-        return None if columns is None else named_columns(head.names, columns)
+        if columns is None or any(total_labels(columns[i]) for i in head.label_places if i not in places):
+            return None
+        return named_columns(head.names, columns)
 
     def _row_by_row(self, text: str) -> tuple[Columns, list[Notice]]:
         rows = split_rows(text, self.layout.separator, self.rows.start)

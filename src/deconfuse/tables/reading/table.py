@@ -1,7 +1,8 @@
 """A file's table, and what a user can say about how to read it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +31,15 @@ class Table:
     source: str  # the file, as messages call it
     columns: Columns
     notices: list[Notice]
+    # What a typed file holds, for outputs to give back: Parquet's Arrow columns, or a workbook's cells.
+    stored: dict[str, Any] = field(default_factory=dict)
 
     @property
     def n_rows(self) -> int:
         return n_rows(self.columns)
+
+    def rows(self, rows: np.ndarray | slice) -> "Table":
+        return Table(self.source, taken(self.columns, rows), [], taken(self.stored, rows))
 
     def find(self, name: str) -> str | None:
         """The column called `name`, or else the only one that differs from it just in case or spacing."""
@@ -59,7 +65,18 @@ class Table:
 
 
 def taken(columns: Columns, rows: np.ndarray | slice) -> Columns:
-    return {name: values[rows] for name, values in columns.items()}
+    return {name: _taken(values, rows) for name, values in columns.items()}
+
+
+def _taken(values: Any, rows: np.ndarray | slice) -> Any:
+    if isinstance(values, np.ndarray) or isinstance(rows, slice):
+        return values[rows]
+    import pyarrow as pa
+
+    try:
+        return values.take(places := np.arange(len(values))[rows])
+    except pa.ArrowNotImplementedError:  # for views of text
+        return pa.chunked_array([[values[place].as_py() for place in places.tolist()]], values.type)
 
 
 def stacked(parts: Sequence[Columns]) -> Columns:
@@ -69,7 +86,13 @@ def stacked(parts: Sequence[Columns]) -> Columns:
 
 def _stacked(arrays: list[np.ndarray]) -> np.ndarray:
     arrays = [array for array in arrays if len(array)] or arrays
+    if not isinstance(arrays[0], np.ndarray):  # Arrow columns of one type
+        import pyarrow as pa
+
+        return pa.chunked_array([chunk for array in arrays for chunk in array.chunks], arrays[0].type)
     kinds = {array.dtype.kind for array in arrays}
+    if len(kinds) > 1:  # as objects, NumPy would give nanoseconds as integers
+        arrays = [array.astype("datetime64[us]") if array.dtype.kind == "M" else array for array in arrays]
     # Gaps turn whole numbers into floats in some parts only, and floats would round the long ids of others.
     cells = np.concatenate(arrays, dtype=object if len(kinds) > 1 else None)
     if len(kinds) > 1:

@@ -1,12 +1,23 @@
-"""A sheet of a workbook, as rows of text."""
+"""A sheet of a workbook, as rows of text that remember their values."""
 
 import io
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
-from deconfuse.tables.columns import listing
+from deconfuse.tables.columns import EXACT_WHOLE, Columns, as_columns, listing
 from deconfuse.tables.encoding.cells import as_text
 from deconfuse.tables.reading.grid import Grid
+
+
+class _Typed(str):
+    """The table is found among texts, as in CSV, and then each cell gets its value back."""
+
+    __slots__ = ("value",)
+    value: Any
 
 
 def read_sheet(data: bytes, name: str | None) -> tuple[Grid, list[Notice]]:
@@ -32,8 +43,32 @@ def read_sheet(data: bytes, name: str | None) -> tuple[Grid, list[Notice]]:
     sheet, *others = sorted(sheets, key=lambda sheet: -sheet.height)
     names = sheet.name, listing(other.name for other in others)
     notice = Notice("Read the longest sheet, {!r}. For {}, pass --sheet.", names)
-    rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1]:  # a cell merged down the side is meant for each of its rows
             row[column : column + 1] = rows[top][column : column + 1]
     return Grid.of(rows), [notice] if others else []
+
+
+def stored_cells(found: Columns) -> Columns:
+    return {
+        name: np.array([cell.value if isinstance(cell, _Typed) else cell or None for cell in texts], object)
+        for name, texts in found.items()
+    }
+
+
+def sheet_columns(stored: Columns) -> Columns:
+    return as_columns({name: list(map(_seconds, cells)) for name, cells in stored.items()})
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    text = _Typed(as_text(_seconds(cell)))
+    # A workbook holds every number as a float.
+    text.value = int(cell) if type(cell) is float and cell.is_integer() and abs(cell) < EXACT_WHOLE else cell
+    return text
+
+
+def _seconds(cell: Any) -> Any:
+    return cell.total_seconds() if isinstance(cell, timedelta) else cell

@@ -1,0 +1,213 @@
+"""Rows in the formats that have types: Parquet, JSON and xlsx. Each column keeps the type that it had."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from deconfuse.cli.lines import Write, as_written, bytes_notices, free_names, is_bytes
+from deconfuse.core.errors import InputError
+from deconfuse.tables.columns import Columns, hint
+from deconfuse.tables.encoding.cells import USUAL_GAPS, as_text
+from deconfuse.tables.reading import Table
+from deconfuse.tables.reading.parquet import common_type
+
+SHEET_ROWS, SHEET_COLUMNS = 1_048_575, 16_384  # Excel's limits, below a header
+SHEET_WHOLE = 10**15  # Excel rounds longer numbers
+FIRST_CELLS = 100  # a cast that fails is slow, and most fail on these already
+
+# Text takes the first of these types that all of its cells have.
+_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
+# Codes, telephone numbers and long ids, which a number would not give back.
+_CODE = r"^(-?0[\dxX]|\+\d+$)"
+_LONG = r"^-?\d{16,}$"
+
+
+class Records(NamedTuple):
+    table: Any  # of Arrow
+    notices: list[str]
+
+
+@dataclass(frozen=True)
+class Typed:
+    suffix: str
+    types: dict[str, Any] = field(default_factory=dict)  # of the data's columns
+
+    def cells(self, table: Table) -> Columns:
+        return {name: _as_type(table, name, self.types[name]) for name in table.columns}
+
+    def part(self, own: dict[str, Any], added: Columns) -> Records:
+        names, notices = free_names(own, added)
+        arrays = [*own.values(), *(pa.array(values, from_pandas=True) for values in added.values())]
+        if self.suffix != ".parquet":
+            firsts = {name: (cell.as_py() for cell in values) for name, values in own.items()}
+            notices += bytes_notices(firsts, self.suffix[1:])
+        return Records(pa.table(arrays, [*names, *added]), notices)
+
+    def writer(self, file: BinaryIO) -> Any:
+        if self.suffix in (".json", ".jsonl"):
+            return _json_writer(file, as_list=self.suffix == ".json")
+        return _parquet_writer(file) if self.suffix == ".parquet" else _sheet_writer(file)
+
+
+def common_types(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The types that hold a whole table, given the `types_of` its parts."""
+    found = list(parts)
+    return {name: common_type(part[name] for part in found) for name in found[0]}
+
+
+def types_of(table: Table, *_: object) -> dict[str, Any]:
+    return {name: _own_type(table, name) for name in table.columns}
+
+
+def _own_type(table: Table, name: str) -> Any:
+    if (values := _typed(table, name)) is not None:
+        return values.type
+    text = _plain_text(table, name)
+    if text.null_count == len(text):
+        return pa.null()
+    kinds = () if _any_match(text, _CODE) else _TYPES[:1] if _any_match(text, _LONG) else _TYPES
+    for kind in kinds:
+        with suppress(pa.ArrowInvalid):
+            return (text[:FIRST_CELLS].cast(kind), text.cast(kind))[-1].type
+    return pa.string()
+
+
+def _as_type(table: Table, name: str, kind: Any) -> Any:
+    values = _typed(table, name)
+    if kind == pa.string() and (values is None or values.type != kind):
+        values = _text(table, name)
+    try:
+        values = _plain_text(table, name) if values is None else values
+        values = pa.nulls(len(values)) if kind == pa.null() else values.cast(kind)
+        return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(
+            f"Column {name!r} has several types, and none holds all its values ({error}). Write CSV instead."
+        ) from None
+
+
+def _typed(table: Table, name: str) -> Any:
+    """The column as its file has it, or None if that is as text or in several types."""
+    values = table.stored.get(name, table.columns[name])
+    if not isinstance(values, np.ndarray):
+        return values
+    if values.dtype == object and name not in table.stored:
+        return None
+    if values.dtype == object and set(map(type, values.tolist())) >= {date, datetime}:
+        return None  # a workbook gives midnight as a date, and Arrow would cut the others down to that
+    with suppress(pa.ArrowException, OverflowError):
+        return pa.array(values, from_pandas=True)
+    return None
+
+
+def _text(table: Table, name: str) -> Any:
+    cells = as_written(table, name).tolist()
+    return pa.array([as_text(cell) or None for cell in cells], pa.string())
+
+
+def _plain_text(table: Table, name: str) -> Any:
+    """With null for each spelling of a gap, and a decimal point."""
+    text, mark = _text(table, name), hint(table.columns[name], "decimal")
+    text = pc.if_else(pc.is_in(text, pa.array(list(USUAL_GAPS))), None, text)
+    if mark in (",", "either"):  # a point may then set off thousands, and must not pass
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.(\d{3})$", r"\1?\2")
+    return pc.replace_substring(text, ",", ".") if mark == "," else text
+
+
+def _any_match(text: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
+@contextmanager
+def _parquet_writer(file: BinaryIO) -> Iterator[Write]:
+    writers: list[Any] = []
+
+    def write(part: Records, first: bool) -> None:
+        if first:
+            # Measurements seldom repeat, and looking for repeats takes most of the time.
+            labels = [column.name for column in part.table.schema if not pa.types.is_floating(column.type)]
+            writer = pq.ParquetWriter(file, part.table.schema, use_dictionary=labels)
+            writers.append(stack.enter_context(writer))
+        writers[0].write_table(part.table)
+
+    with ExitStack() as stack:
+        yield write
+
+
+@contextmanager
+def _json_writer(file: BinaryIO, as_list: bool) -> Iterator[Write]:
+    between = ",\n" if as_list else "\n"
+
+    def write(part: Records, first: bool) -> None:
+        names = part.table.column_names
+        rows = (dict(zip(names, row, strict=True)) for row in _rows(part.table))
+        lines = between.join(json.dumps(row, ensure_ascii=False, default=_json_value) for row in rows)
+        file.write((("[\n" * as_list if first else between) + lines).encode())
+
+    yield write
+    file.write(b"\n]\n" if as_list else b"\n")
+
+
+def _json_value(cell: Any) -> Any:
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
+    return cell.isoformat() if isinstance(cell, date | time) else str(cell)
+
+
+@contextmanager
+def _sheet_writer(file: BinaryIO) -> Iterator[Write]:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, Cell
+
+    book, n_rows = Workbook(write_only=True), 0
+    sheet = book.create_sheet()
+
+    def cell_of(value: Any) -> Any:
+        if isinstance(value, datetime) and value.tzinfo:
+            value = value.astimezone(UTC).replace(tzinfo=None)
+        if isinstance(value, float | date | time | timedelta | None) or (
+            isinstance(value, int) and abs(value) < SHEET_WHOLE
+        ):
+            return value
+        cell = Cell(sheet, 1, 1, ILLEGAL_CHARACTERS_RE.sub("\N{REPLACEMENT CHARACTER}", str(value)))
+        cell.data_type = "s"  # never a formula
+        return cell
+
+    def write(part: Records, first: bool) -> None:
+        nonlocal n_rows
+        if (n_rows := n_rows + len(part.table)) > SHEET_ROWS or part.table.num_columns > SHEET_COLUMNS:
+            raise InputError(
+                f"A sheet holds {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns. Write Parquet or CSV."
+            )
+        for row in [part.table.column_names] * first + list(_rows(part.table)):
+            sheet.append(list(map(cell_of, row)))
+
+    try:
+        yield write
+    except BaseException:
+        sheet.close()
+        raise
+    book.save(file)
+
+
+def _rows(table: Any) -> Iterator[tuple[Any, ...]]:
+    return zip(*(map(_plain, values.to_pylist()) for values in table.columns), strict=True)
+
+
+def _plain(cell: Any) -> Any:
+    """As far as JSON and spreadsheets can hold it."""
+    if isinstance(cell, Decimal):
+        return int(cell) if cell == int(cell) else float(cell)
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return None if math.isnan(cell) else str(cell)
+    return None if is_bytes(cell) else cell
