@@ -298,3 +298,39 @@ def test_a_run_in_parquet_replaces_the_tables_of_one_in_csv():
         again = pd.read_parquet(f"run/{name}.parquet")
         assert list(again) == list(table)
         np.testing.assert_allclose(again.iloc[:, -1].astype(float), table.iloc[:, -1].astype(float))
+
+
+def table_of_release_0_1():
+    """Its command fitted the models in `untyped/` to this table, and wrote their answers beside them."""
+    i = np.arange(200)
+    return pd.DataFrame(
+        {
+            "wait": pd.to_timedelta(i * 7 % 23, "h").as_unit("ns"),
+            "at": [time(8, 30, 0, 250_000 * (n % 3 + 1)) for n in i.tolist()],
+            "price": [Decimal(1000 + n * 37 % 101) / 1000 + Decimal("0.000") for n in i.tolist()],
+            "note": [f"{n % 5},5" for n in i],
+            "zip": pd.Categorical((10115 + i % 4).astype(str)),
+            "A": i % 11 / 2,
+            "a": i % 13 / 2,
+            "y": i * 7 % 23 + i % 3 + i * 37 % 101 / 10 + i % 4 + i % 13 + np.sin(i),
+        }
+    )
+
+
+def write_typed(frame, suffix):
+    if suffix == "parquet":
+        frame.to_parquet("t.parquet")
+    else:
+        write_sheet("t.xlsx", [list(frame), *frame.astype(object).to_numpy().tolist()])
+
+
+@pytest.mark.usefixtures("_in_parts")
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_a_model_that_read_its_file_as_text_predicts_as_it_did(suffix):
+    write_typed(table_of_release_0_1(), suffix)
+    model = Path(__file__).with_name("untyped") / f"{suffix}.safetensors"
+    before = json.loads(model.with_suffix(".json").read_text())
+    run(f"fit t.{suffix} --init {model} --no-report --out run")
+    for given, tolerance in ((model, 1e-9), ("run", 1e-3)):
+        found = pd.read_csv(io.StringIO(run(f"predict {given} t.{suffix}").stdout))
+        np.testing.assert_allclose(found["expected"][: len(before)], before, rtol=tolerance)

@@ -94,7 +94,7 @@ def run_predict(
     with _open(job, reading, context) as (model, data):
         context_columns = None
         if context is not None:
-            context_table = open_table(context, reading)
+            context_table = open_table(context, replace(reading, typed=model.typed))
             context_table.resolve(model.roles.target)
             context_columns = model_columns(context_table, model.roles)
         answer = partial(_answer, model, domain, every, context_columns, level)
@@ -154,5 +154,6 @@ def _open(job: Job, reading: ReadOptions, context: Path | None = None) -> Iterat
         suffix_of(job.out)
         check_output(job.out, [path, job.data, context], job.overwrite)
     model = load(path, device=job.device)
+    reading = replace(reading, typed=model.typed)
     with open_data(job.data, reading, job.scheduler, "--context" if context else None) as data:
         yield (model.grouped_by(*data.table.resolve([job.group])) if job.group else model), data

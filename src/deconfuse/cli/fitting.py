@@ -77,11 +77,12 @@ def run_fit(
     for name in RUN_FILES:
         check_output(to.out / name, [path, *plan.files], to.overwrite)
     held_for = "--init" if isinstance(plan, FromModel) else "--bootstrap" if to.bootstrap else None
-    with open_data(path, reading, scheduler, held_for) as data:
-        return _fit(data.fitting(plan, describe), to)
+    typed = isinstance(plan, Afresh) or plan.model.typed
+    with open_data(path, replace(reading, typed=typed), scheduler, held_for) as data:
+        return _fit(data.fitting(plan, describe), to, typed)
 
 
-def _fit(job: Fitting, to: Destination) -> bool:
+def _fit(job: Fitting, to: Destination, typed: bool) -> bool:
     selection, columns, _ = job.prepared
     _show_roles(job.table.source, job.n_rows, selection)
     with progress_bar() as progress:
@@ -108,7 +109,7 @@ def _fit(job: Fitting, to: Destination) -> bool:
         "left_out": selection.left_out,
         "explanations": [_brief(explanation) for explanation in extras.explanations],
     }
-    write = partial(_write_run, to, model, results, details, extras)
+    write = partial(_write_run, to, replace(model, typed=typed), results, details, extras)
     try:
         written, misfits = write()
     except KeyboardInterrupt:

@@ -38,6 +38,7 @@ class Model:
     diagnostics: Diagnostics
     classes: Classes | None = None  # None for regression
     front: dict[str, Any] = field(default_factory=dict)  # JSON that a front saves for itself
+    typed: bool = True  # false if it knows the cells of Parquet and xlsx files by their text
 
     @property
     def n_domains(self) -> int:
@@ -142,6 +143,7 @@ class Model:
             "diagnostics": diagnostics,
             "classes": self.classes and self.classes.labels,
             "front": self.front,
+            "typed": self.typed,
         }
         write_tree(path, state)
 
@@ -232,4 +234,6 @@ def load(path: Location, expert: Factory | None = None, device: str = "auto") ->
         diagnostics=Diagnostics(**diagnostics, interrupted=stopped),
         classes=state["classes"] and Classes(state["classes"]),
         front=state["front"],
+        # The command of release 0.1.0 read typed files as text, and saved no front.
+        typed=state.get("typed", bool(state["front"])),
     )

@@ -162,5 +162,5 @@ def test_a_table_whose_log_deletes_rows_is_refused(tmp_path, log, given):
         (path := tmp_path / "sales" / name).parent.mkdir(parents=True)
         pd.DataFrame({"a": [1, 2]}).to_parquet(path)
     for read in (read_table, cutting.is_large):
-        with pytest.raises(InputError, match="sales is a table of .* Export its live rows"):
+        with pytest.raises(InputError, match=r"sales is a table of .* Export its live rows"):
             read(tmp_path / given)

@@ -23,6 +23,7 @@ from deconfuse.tables.reading.folders import read_folder, table_files, with_part
 from deconfuse.tables.reading.layout import find_table
 from deconfuse.tables.reading.records import JSON_OBJECT, read_records
 from deconfuse.tables.reading.table import ReadOptions, Table, stacked
+from deconfuse.tables.reading.untyped import untyped_columns
 from deconfuse.tables.reading.workbook import read_sheet, sheet_columns, stored_cells
 
 MAX_COLUMNS = 20_000  # more than a spreadsheet can hold
@@ -135,7 +136,9 @@ def parquet_table(path: Path, source: Path | bytes, options: ReadOptions, rows: 
     from deconfuse.tables.reading.parquet import read_parquet
 
     stored, notices = read_parquet(source, rows)
-    return replace(as_table(path, as_columns(pa.table(stored)), notices, None, options), stored=stored)
+    columns = as_columns(pa.table(stored)) if options.typed else untyped_columns(source, rows)
+    stored = dict(zip(columns, stored.values(), strict=True))
+    return replace(as_table(path, columns, notices, None, options), stored=stored)
 
 
 def _read(path: Path, data: bytes, options: ReadOptions) -> Table:
@@ -147,7 +150,8 @@ def _read(path: Path, data: bytes, options: ReadOptions) -> Table:
         rows, notices = read_sheet(data, options.sheet)
         columns, more = find_table(rows, options.header_row)
         stored = stored_cells(columns)
-        return replace(as_table(path, sheet_columns(stored), notices + more, None, options), stored=stored)
+        columns = sheet_columns(stored, options.typed)
+        return replace(as_table(path, columns, notices + more, None, options), stored=stored)
     text, notices = decode(data, options.encoding)
     if JSON_OBJECT.match(text):
         return as_table(path, read_records(text), notices, None, options)

@@ -24,6 +24,7 @@ _INTERVAL_MILLISECONDS = np.array([30 * 86_400_000, 86_400_000, 1])
 def read_parquet(source: Path | bytes, rows: range | None = None) -> tuple[dict[str, Any], list[Notice]]:
     with _opened(source) as file:
         table = file.read() if rows is None else _some_rows(file, rows)
+        table.validate(full=True)
         columns = _as_declared(file, table)
     names, notices = table.column_names, list[Notice]()
     if len(set(names)) < len(names):
@@ -82,7 +83,7 @@ def _as_declared(file: Any, table: Any) -> list[Any]:
 
 @contextmanager
 def _opened(source: Path | bytes) -> Iterator[Any]:
-    with pa.OSFile(str(source)) if isinstance(source, Path) else pa.BufferReader(source) as data:
+    with pa.OSFile(bytes(source)) if isinstance(source, Path) else pa.BufferReader(source) as data:
         try:
             # Spark's timestamps would overflow as nanoseconds, in a date such as 9999-12-31.
             yield pq.ParquetFile(

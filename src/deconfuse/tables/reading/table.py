@@ -22,6 +22,7 @@ class ReadOptions:
     sheet: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    typed: bool = True  # false for a model that knows the cells of Parquet and xlsx by their text
 
 
 @dataclass(frozen=True)

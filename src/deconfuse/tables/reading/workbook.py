@@ -57,8 +57,10 @@ def stored_cells(found: Columns) -> Columns:
     }
 
 
-def sheet_columns(stored: Columns) -> Columns:
-    return as_columns({name: list(map(_seconds, cells)) for name, cells in stored.items()})
+def sheet_columns(stored: Columns, typed: bool) -> Columns:
+    return as_columns(
+        {name: list(map(_seconds if typed else as_text, cells)) for name, cells in stored.items()}
+    )
 
 
 def _text(cell: Any) -> str:
