@@ -103,11 +103,11 @@ class Recipe:
     n_domains: int
     n_classes: int | None  # None for regression
     image_shape: Sequence[int] | None  # (height, width, channels) where the inputs are pixels
-    factory: Factory | None  # None for the built-in networks
     training: Training
-    device: str
-    n_init: int | None
     epochs: float | None
-    tol: float | None
     seed: int
     published: bool  # whether the CNN and the loss are those of the papers, or the search's own
+    factory: Factory | None = None  # None for the built-in networks
+    device: str = "auto"
+    n_init: int | None = None
+    tol: float | None = None

@@ -32,19 +32,9 @@ class Budget:
     epochs: float | None = None
 
     def recipe(self, split: Split, n_domains: int, seed: int) -> Recipe:
-        return Recipe(
-            n_domains=n_domains,
-            n_classes=len(split.classes) or None,
-            image_shape=split.train.x.shape[1:] if split.train.x.ndim > 2 else None,
-            factory=None,
-            training=self.training,
-            device="auto",
-            n_init=None,
-            epochs=self.epochs,
-            tol=None,
-            seed=seed,
-            published=True,
-        )
+        n_classes = len(split.classes) or None
+        image_shape = split.train.x.shape[1:] if split.train.x.ndim > 2 else None
+        return Recipe(n_domains, n_classes, image_shape, self.training, self.epochs, seed, published=True)
 
 
 def as_rows(part: Part, known: Ints | None = None) -> Rows:

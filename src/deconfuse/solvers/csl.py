@@ -32,7 +32,9 @@ def fit(rows: Rows, recipe: Recipe, progress: Progress | None = None) -> Solutio
                 _train_deconfuser(deconfuser, step, shares)
                 # While the domains are still taking shape, the net's lag blurs them, so it only listens.
                 if step.sharpness is None:
-                    shares = trainer.share(_log_odds(trainer, deconfuser, step), step)
+                    logits = task_logits(deconfuser.look(step.x), step.y).mT
+                    trainer.watch(logits)
+                    shares = trainer.share(step.total(logits), step)
                 trainer.train_on(step, shares)
         net = DeconfusingNet(trainer.trained(deconfuser, blueprint), list(range(recipe.n_domains)))
         return conclude(trainer, net)
@@ -49,10 +51,3 @@ def _train_deconfuser(deconfuser: Optimiser, step: Batch, shares: Tensor) -> Non
         return -(logits.log_softmax(dim=-1) * wanted).sum(dim=-1)
 
     deconfuser.learn(step.x, loss, step.row_weight.expand(len(shares), -1), step.rate)
-
-
-def _log_odds(trainer: Trainer, deconfuser: Optimiser, step: Batch) -> Tensor:
-    """(starts, domains, episodes)"""
-    logits = task_logits(deconfuser.look(step.x), step.y).mT
-    trainer.watch(logits)
-    return step.total(logits)

@@ -39,7 +39,7 @@ class Blueprint:
             return self._users(self.factory)
         if len(self.shape) == 1:
             return mlp([*self.shape, *self.hidden, self.n_outputs])
-        return (deep_cnn if self.deep else cnn)(self.shape, self.hidden, self.n_outputs)
+        return cnn(self.shape, self.hidden, self.n_outputs, self.deep)
 
     def _users(self, factory: Factory) -> nn.Module:
         # Copied, since a factory may give the same pretrained layers every time.
@@ -70,24 +70,15 @@ def mlp(widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-def cnn(shape: Sequence[int], channels: Sequence[int], n_outputs: int) -> nn.Sequential:
-    """Each convolution halves the image. All but the last layer can serve as a trunk."""
+def cnn(shape: Sequence[int], channels: Sequence[int], n_outputs: int, deep: bool) -> nn.Sequential:
+    """Each stage halves the image. In a deep network, all but the last then convolve it once more."""
     depth, height, width = shape
-    layers: list[nn.Module] = []
-    for wider in channels:
-        layers += [nn.Conv2d(depth, wider, 3, stride=2, padding=1), nn.ReLU()]
-        depth, height, width = wider, (height + 1) // 2, (width + 1) // 2
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(depth * height * width, n_outputs))
-
-
-def deep_cnn(shape: Sequence[int], channels: Sequence[int], n_outputs: int) -> nn.Sequential:
-    """Each stage halves the image, and all but the last then convolve it once more."""
-    depth, height, width = shape
-    layers: list[nn.Module] = [Wobble()]
+    layers: list[nn.Module] = [Wobble()] if deep else []
     for stage, wider in enumerate(channels):
-        size = 3 if stage else 5
-        layers += _normalised(nn.Conv2d(depth, wider, size, stride=2, padding=size // 2, bias=False))
-        if stage < len(channels) - 1:
+        size = 5 if deep and not stage else 3
+        halving = nn.Conv2d(depth, wider, size, stride=2, padding=size // 2, bias=not deep)
+        layers += _normalised(halving) if deep else [halving, nn.ReLU()]
+        if deep and stage < len(channels) - 1:
             layers += _normalised(nn.Conv2d(wider, wider, 3, padding=1, bias=False))
         depth, height, width = wider, (height + 1) // 2, (width + 1) // 2
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(depth * height * width, n_outputs))

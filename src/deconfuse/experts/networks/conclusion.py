@@ -28,11 +28,12 @@ def conclude(trainer: Trainer, assigner: LeastLoss | DeconfusingNet) -> Solution
     experts = NetworkExperts.of(trainer.trained())
     log_odds = replace(assigner, idle=trainer.retired).log_odds(experts, episodes)
     chosen = pinned(log_odds, episodes).argmax(axis=0)
-    member = episodes.to_rows(np.arange(k)[:, None] == chosen) * episodes.copies
+    members = np.arange(k)[:, None] == chosen
+    member = episodes.to_rows(members) * episodes.copies
     shares, answers = member.sum(axis=1) / member.sum(), experts.predict(episodes)[0]
 
     if trainer.recipe.n_classes is None:
-        experts = replace(experts, spread=spread_of(experts, episodes, member))
+        experts = replace(experts, spread=spread_on(experts, episodes, members))
     else:
         counts = np.array([np.bincount(episodes.y[0].astype(int), m, answers.shape[1]) for m in member])
         experts = replace(experts, uses=(counts > USES * counts.sum(axis=0))[None])
@@ -51,9 +52,10 @@ def has_converged(trainer: Trainer, moved: float) -> bool:
     return moved <= (MOVED if trainer.recipe.tol is None else trainer.recipe.tol)
 
 
-def spread_of(experts: NetworkExperts, chunk: Chunk, member: Floats) -> Floats:
+def spread_on(experts: NetworkExperts, chunk: Chunk, members: np.ndarray) -> Floats:
     """(1, domains, outputs) the noise on each domain's rows. An idle domain takes that of y itself."""
     y, answers, unit = chunk.y, experts.predict(chunk)[0], experts.networks.coding.y_unit[:, 0]
+    member = chunk.to_rows(members) * chunk.copies
     mass = member.sum(axis=1, keepdims=True)
     squares = (member[:, None] * (y - answers) ** 2).sum(axis=2)
     spread = np.where(mass > 0, np.sqrt(squares / np.where(mass > 0, mass, 1)), y.std(axis=1))

@@ -34,11 +34,6 @@ class Networks:
     fixed: dict[str, np.ndarray]  # (starts, networks, ...)
     device: str = "auto"  # not saved
 
-    @classmethod
-    def of(cls, stack: Stack, blueprint: Blueprint, coding: Coding, device: str) -> Self:
-        fixed = {name: tensor.cpu().numpy()[None] for name, tensor in stack.fixed.items()}
-        return cls(blueprint, coding, stack.weights.detach().cpu().numpy()[None], fixed, device)
-
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
         fixed = {name: change(array) for name, array in self.fixed.items()}
         return replace(self, weights=change(self.weights), fixed=fixed)

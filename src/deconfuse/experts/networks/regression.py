@@ -5,13 +5,9 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Rows
 from deconfuse.experts.networks.batches import Batch
-from deconfuse.experts.networks.conclusion import (
-    LEAST_SPREAD,
-    spread_of,
-)
+from deconfuse.experts.networks.conclusion import LEAST_SPREAD, spread_on
 from deconfuse.experts.networks.experts import NetworkExperts
 from deconfuse.experts.networks.online_em import MEMORY, OnlineEM
 from deconfuse.experts.networks.trainer import LEAST_EPOCHS, Schedule, Trainer, epochs_for
@@ -82,7 +78,3 @@ def _reseed(members: Tensor, losses: Tensor, spare: list[int], step: Batch) -> N
     misfit = losses[step.send(live)].amin(dim=0)[free]
     worst = free[misfit.topk(-(-len(free) // (2 * len(members)))).indices]
     members.index_fill_(1, worst, 0)[spare[0]].zero_().index_fill_(0, worst, 1)
-
-
-def spread_on(experts: NetworkExperts, groups: Chunk, members: Floats) -> Floats:
-    return spread_of(experts, groups, groups.to_rows(members) * groups.copies)

@@ -79,10 +79,9 @@ class Trainer:
         self.order = np.arange(len(order))[rows.order_by_group()][order]  # each row's place among those given
         self.coding = Coding.fit(self.episodes, recipe)
         shape = tuple(self.coding.inputs(rows.x[:1]).shape[1:])
-        widths = default_widths(shape, bool(recipe.n_classes), not recipe.published)
-        self.built_in = Blueprint(
-            shape, n_outputs or self.coding.n_outputs, widths, deep=not recipe.published
-        )
+        deep = not recipe.published
+        widths = default_widths(shape, bool(recipe.n_classes), deep)
+        self.built_in = Blueprint(shape, n_outputs or self.coding.n_outputs, widths, deep=deep)
         hidden = self.built_in.hidden if training.hidden is None else training.hidden
         self.blueprint = replace(self.built_in, hidden=hidden, factory=recipe.factory)
 
@@ -151,9 +150,8 @@ class Trainer:
             if self.progress and taken % math.ceil(total / REPORTS) == 0:
                 self.progress(f"Epoch {taken // per_epoch + 1} of {math.ceil(self.n_epochs)}", done)
             rate = self.rate * (min(1, (1 - done) / cool_down) if cool_down else 1)
-            yield self._step(
-                index, rate, first * (last / first) ** (done / self.anneal) if done < self.anneal else None
-            )
+            sharpness = first * (last / first) ** (done / self.anneal) if done < self.anneal else None
+            yield self._step(index, rate, sharpness)
             if taken + 1 == math.ceil(total * (self.anneal or TRIAL)):
                 self._keep_best_start()
         self.done = 1.0
@@ -198,7 +196,9 @@ class Trainer:
     def at_rest(self, optimiser: Optimiser | None = None, blueprint: Blueprint | None = None) -> Networks:
         """The experts, or other networks of the trainer, as they are now."""
         stack = (optimiser or self.experts).stack
-        return Networks.of(stack, blueprint or self.blueprint, self.coding, self.recipe.device)
+        weights = stack.weights.detach().cpu().numpy()[None]
+        fixed = {name: tensor.cpu().numpy()[None] for name, tensor in stack.fixed.items()}
+        return Networks(blueprint or self.blueprint, self.coding, weights, fixed, self.recipe.device)
 
     def trained(self, optimiser: Optimiser | None = None, blueprint: Blueprint | None = None) -> Networks:
         """The same, if their answers are finite on all rows."""
