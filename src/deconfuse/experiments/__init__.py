@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from deconfuse.experiments.description import Experiment, Setup
 
-# A module, and its function that describes the experiment.
+# Each names a module, and the function in it that describes the experiment.
 NAMES = (
     *("osl-curves", "osl-colored-mnist", "osl-fashion", "osl-cifar100", "osl-concept-shift", "osl-gas"),
     *("csl-curves", "csl-colored-mnist", "csl-fashion"),

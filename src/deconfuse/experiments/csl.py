@@ -7,7 +7,7 @@ from functools import partial
 from deconfuse.experiments import benches, figures, methods, splits
 from deconfuse.experiments.baselines import multilabel
 from deconfuse.experiments.benches import Bench
-from deconfuse.experiments.claims import NEAR, beats, claim, learns_the_mean, near, works
+from deconfuse.experiments.claims import NEAR, beats, learns_the_mean, near, works
 from deconfuse.experiments.description import Claim, Experiment, Measure, Setup
 from deconfuse.experiments.measures import (
     ASSIGNMENT_ACCURACY,
@@ -88,13 +88,13 @@ def _images(name: str, bench: Bench) -> Experiment:
 
 def _accuracies(measure: Measure, label: str, baselines: Sequence[str]) -> list[Claim]:
     return [
-        claim(
+        Claim(
             f"CSL's mean over tasks is about {REACHED}%, or more",
             measure,
             [label],
             lambda own: own.mean() >= REACHED - NEAR,
         ),
-        claim(
+        Claim(
             f"The baselines' means stay under {NOT_REACHED}%",
             measure,
             baselines,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -72,13 +72,15 @@ class Measure:
         values = [value for run in runs if run.arrays and (value := self.of(run)) is not None]
         return np.atleast_1d(self.over_seeds(values, axis=0) if values else np.nan)
 
-    def text(self, values: Sequence[float] | np.ndarray) -> str:
+    def text(self, values: np.ndarray) -> str:
         return ", ".join(f"{value:{self.format}}" for value in values if not np.isnan(value))
 
 
 class Claim(NamedTuple):
     text: str
-    test: Callable[[Results], tuple[bool, str]]  # whether it holds, and the figures that say so
+    measure: Measure
+    labels: Sequence[str]
+    test: Callable[..., Any]  # takes the figures of each of these rows, and must be true for every domain
 
 
 @dataclass(frozen=True)

@@ -79,12 +79,8 @@ def features_by_network(results: Results, label: str) -> Figure:
     hidden = results[label][0].arrays["hidden"]
     figure, [ax] = _panels(1, "The same images in every network", scale=1.5)
     names = np.repeat([f"network {k}" for k in range(len(hidden))], hidden.shape[1])
-    _scatter(
-        ax,
-        PCA(2, random_state=0).fit_transform(np.concatenate(hidden)),
-        names,
-        "hidden layers, principal axes",
-    )
+    points = PCA(2, random_state=0).fit_transform(np.concatenate(hidden))
+    _scatter(ax, points, names, "hidden layers, principal axes")
     return figure
 
 

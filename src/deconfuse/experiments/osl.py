@@ -8,8 +8,8 @@ from typing import Any
 from deconfuse.experiments import benches, data, figures, methods, splits
 from deconfuse.experiments.baselines import meta, multilabel
 from deconfuse.experiments.benches import DEFAULT, Bench
-from deconfuse.experiments.claims import beats, claim, learns_the_mean, near, works
-from deconfuse.experiments.description import Experiment, Measure, Row, Setup
+from deconfuse.experiments.claims import beats, learns_the_mean, near, works
+from deconfuse.experiments.description import Claim, Experiment, Measure, Row, Setup
 from deconfuse.experiments.measures import (
     DOMAINS_USED,
     MILLISECONDS,
@@ -93,11 +93,11 @@ def curves(setup: Setup) -> Experiment:
     k2, k3, k4, sgd, adam, _, few, single, staged = labels[3:]
     claims = [
         learns_the_mean("Vanilla"),
-        claim("K = 2 fails", SHARE_RECOVERED, [k2], lambda share: share == 0),
+        Claim("K = 2 fails", SHARE_RECOVERED, [k2], lambda share: share == 0),
         works("K = 3 and K = 4 work on most seeds", k3, k4),
         works("K = 3 works with the published optimiser", sgd),
-        claim("K = 4 leaves one network idle, with our rule for retiring one", DOMAINS_USED, [k4], _one_idle),
-        claim("K = 4 leaves one network idle by itself", DOMAINS_USED, [adam], _one_idle),
+        Claim("K = 4 leaves one network idle, with our rule for retiring one", DOMAINS_USED, [k4], _one_idle),
+        Claim("K = 4 leaves one network idle by itself", DOMAINS_USED, [adam], _one_idle),
         beats("m = 50 raises the model error", SQUARED_ERROR, k3, [few]),
         beats("n = 1 raises the subjective error", SUBJECTIVE_ERROR, k3, [single]),
         beats("OSL beats the baselines", SQUARED_ERROR, k3, labels[:3]),
@@ -118,7 +118,7 @@ def colored_mnist(setup: Setup) -> Experiment:
 def fashion(setup: Setup) -> Experiment:
     bench = benches.fashion(setup)
     found = _table_1("Fashion Product", bench)
-    cost = claim(
+    cost = Claim(
         "OSL trains no longer than Pseudo-L and LabelProp",
         SECONDS,
         ["OSL", *BASELINES[1:]],
@@ -174,7 +174,7 @@ def gas(setup: Setup) -> Experiment:
         return Experiment("OSL: gas sensors, on other data", rows, columns, notes=[note])
     claims = [
         beats("OSL beats one model", ROOT_ERROR, "OSL", ["Vanilla"]),
-        claim(
+        Claim(
             f"OSL's mean error is at most {GAS_NEAR} times the oracle's",
             ROOT_ERROR,
             ["OSL", "Oracle"],

@@ -1,5 +1,7 @@
 """An experiment's results as Markdown that also reads well in a terminal."""
 
+import numpy as np
+
 from deconfuse.experiments.description import Experiment, Results
 
 
@@ -11,9 +13,11 @@ def page(experiment: Experiment, results: Results, quick: bool) -> str:
         f"Lists are in the order {', '.join(split.tasks)}."
     ) + " The paper's figures are in brackets." * bool(experiment.published)
     claims = []
-    for text, test in experiment.claims:
-        holds, figures = test(results)
-        claims.append(f"- **{'Holds' if holds else 'Does not hold'}:** {text} ({figures}).")
+    for text, measure, labels, test in experiment.claims:
+        values = {label: measure(results[label]) for label in labels}
+        verdict = "Holds" if np.all(test(*values.values())) else "Does not hold"
+        cells = (f"{measure.text(row) or 'none'} for {label}" for label, row in values.items())
+        claims.append(f"- **{verdict}:** {text} ({measure.name}: {'; '.join(cells)}).")
     if quick:
         claims = ["This is the quick size, which only shows that the experiment runs. No claim is judged."]
     blocks = [
