@@ -110,9 +110,9 @@ def osl_in_stages(split: Split, seed: int, budget: Budget) -> Fitted:
         coding, grid = trainer.coding, trainer.coding.inputs(GRID, trainer.device)
         for step in trainer.steps():
             if trainer.done >= STAGES[len(stages)]:
-                stages.append(trainer.experts.look(grid))
+                stages.append(trainer.experts.forward(grid))
             trainer.train_on(step, trainer.choose(step))
-        stages.append(trainer.experts.look(grid))
+        stages.append(trainer.experts.forward(grid))
     curves = coding.y_center + coding.y_unit * torch.stack(stages)[..., 0].mT.cpu().numpy()
     return Fitted(lambda test: {"answers": np.tile(curves[-1], (len(split.tasks), 1)), "stages": curves})
 

@@ -15,7 +15,7 @@ EXACT_POINTS = 240
 SMOOTHED_POINTS = 50
 SMOOTHED_ROWS = 2_000  # of each domain; more do not move the line
 ENOUGH_TIES = 20  # with so many rows at each value, such as an hour, its neighbours are not needed
-EDGE = 0.002  # of the rows at each end are too lonely to carry a curve
+EDGE = 0.002  # of the rows at each end are too sparse to carry a curve
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def curves(study: Study, axis: Axis, target: int, detailed: bool = True) -> Curv
             continue
         x, y = axis.x[rows], sample.y[rows, target]
         inside[k] = np.isin(grid, x) if axis.levels else (x.min() <= grid) & (grid <= x.max())
-        near = _nearness(grid, x, axis, detailed)
+        near = _kernel(grid, x, axis, detailed)
         if not exact:
             middle[k] = _local_line(near, x - grid[:, None], sample.expected[rows, target])
         if detailed:
@@ -62,7 +62,7 @@ def blend(study: Study, axis: Axis, target: int) -> tuple[Floats, Floats]:
         shares, answers = model.gate_proba(table)[0], model.predict_all(table)[0]
         return grid, (shares * answers[:, :, target]).sum(axis=1)
     rows = _usable(axis, np.isin(sample.rows, study.fair_rows))
-    near = _nearness(grid, axis.x[rows], axis, detailed=True)
+    near = _kernel(grid, axis.x[rows], axis, detailed=True)
     return grid, _local_line(near, axis.x[rows] - grid[:, None], sample.expected[rows, target])
 
 
@@ -92,8 +92,8 @@ def _usable(axis: Axis, wanted: Mask) -> Ints:
     return some(np.flatnonzero(wanted & ~np.isnan(axis.x)), SMOOTHED_ROWS)
 
 
-def _nearness(grid: Floats, x: Floats, axis: Axis, detailed: bool) -> Floats:
-    """(points, rows) weights that fall to 0 beyond each point's nearest rows."""
+def _kernel(grid: Floats, x: Floats, axis: Axis, detailed: bool) -> Floats:
+    """(points, rows) Epanechnikov weights that fall to 0 beyond each point's nearest rows."""
     distance = np.abs(x - grid[:, None])
     # The window grows more slowly than the rows, so that it narrows as they come.
     count = min(int(3 * len(x) ** 0.6), len(x) - 1)
@@ -105,7 +105,7 @@ def _nearness(grid: Floats, x: Floats, axis: Axis, detailed: bool) -> Floats:
 
 
 def _local_line(near: Floats, offset: Floats, values: Floats) -> Floats:
-    """At each point, the height of the weighted line. A weighted mean would flatten at the ends."""
+    """Local linear regression at each point. A weighted mean would flatten at the ends."""
     weight = near / near.sum(axis=1, keepdims=True)
     centre = (weight * offset).sum(axis=1)
     centred = offset - centre[:, None]

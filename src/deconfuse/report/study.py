@@ -84,7 +84,7 @@ class Study:
 
     @cached_property
     def traces(self) -> Sample | None:
-        """A few groups of each domain, if any are long enough to show a course."""
+        """A few groups of each domain, if any are long enough to show a trajectory."""
         group, found = self.found.group, self.found
         if group is None:
             return None

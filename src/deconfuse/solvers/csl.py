@@ -30,9 +30,9 @@ def fit(rows: Rows, recipe: Recipe, progress: Progress | None = None) -> Solutio
             for step in chain(trainer.warm_up(), trainer.steps()):
                 shares = trainer.choose(step)
                 _train_deconfuser(deconfuser, step, shares)
-                # While the domains are still taking shape, the net's lag blurs them, so it only listens.
+                # While the domains are still taking shape, the net's lag blurs them, so it is not followed.
                 if step.sharpness is None:
-                    logits = task_logits(deconfuser.look(step.x), step.y).mT
+                    logits = task_logits(deconfuser.forward(step.x), step.y).mT
                     trainer.watch(logits)
                     shares = trainer.share(step.total(logits), step)
                 trainer.train_on(step, shares)

@@ -79,7 +79,7 @@ def test_no_step_waits_for_the_gpu(estimator, data, data_share, monkeypatch):
     homes = set()
     monkeypatch.setattr(devices, "DATA_SHARE", data_share)
     record(
-        monkeypatch, "_step", lambda trainer: (homes.add(trainer.feed.x.device.type), allow_waiting(False))
+        monkeypatch, "_step", lambda trainer: (homes.add(trainer.loader.x.device.type), allow_waiting(False))
     )
     for method in ("_read_losses", "_keep_best_start", "at_rest"):
         record(monkeypatch, method, lambda trainer: allow_waiting(True))

@@ -73,19 +73,20 @@ def modular(split: Split, seed: int, steps: int) -> Fitted:
     """
     pairs = torch.tensor(list(combinations_with_replacement(range(MODULES), 2)))
     counts = nn.functional.one_hot(pairs).sum(dim=1).float()  # (pairs, modules)
+
+    def sums(x: Tensor) -> Tensor:
+        return counts @ modules.forward(x)[..., 0]
+
     with seeded(seed, "cpu"):
         modules = Optimiser(Stack.new(Blueprint((1,), 1, MODULE_WIDTHS), MODULES), Training())
         for temperature in np.geomspace(*TEMPERATURES, steps):
             x, y = (part.reshape(-1, 1) for part in _episodes(split.train))
-            errors = (counts @ modules.look(x)[..., 0] - y.T).square().reshape(len(pairs), -1, EPISODE_ROWS)
+            errors = (sums(x) - y.T).square().reshape(len(pairs), -1, EPISODE_ROWS)
             support = errors[..., :SUPPORT].mean(dim=2).T
             chosen = torch.multinomial((-support / temperature).softmax(dim=1), 1)[:, 0]
             used = counts[chosen].repeat_interleave(EPISODE_ROWS, dim=0).T[..., None]
             query = (torch.arange(EPISODE_ROWS) >= SUPPORT).tile(MODULES, STEP_EPISODES) / len(x)
             modules.learn(x, partial(_error_of_sum, used, y), query, MODULE_RATE)
-
-    def sums(x: Tensor) -> Tensor:
-        return counts @ modules.look(x)[..., 0]
 
     best = [int((sums(x) - y.T).square().sum(dim=1).argmin()) for x, y in _told(split)]
     return Fitted(lambda test: {"answers": sums(_column(test.x))[best].T.numpy()})

@@ -57,7 +57,7 @@ def pseudo_label(split: Split, seed: int, budget: Budget) -> Fitted:
     def targets(trainer: Trainer, step: Batch) -> Tensor:
         if trainer.done < GUESSING[0]:
             return step.y
-        return _completed(step.y, trainer.experts.look(step.x)[0], len(split.tasks), trainer.done)
+        return _completed(step.y, trainer.experts.forward(step.x)[0], len(split.tasks), trainer.done)
 
     return _of_network(split, _train(split, seed, budget, targets))
 

@@ -9,12 +9,12 @@ from deconfuse.experts.categorical.experts import with_strays
 from deconfuse.experts.categorical.heads import LEAST_STRAY, MOST_STRAY, labels_of
 from deconfuse.experts.categorical.validation import CrossValidation, Trial
 
-MOST_SHARPENED = 8.0  # a few held-out rows that are all right would ask for certainty
+MOST_FACTOR = 8.0  # a few held-out rows that are all right would ask for certainty
 LEAST_GAIN = 3.0  # in held-out log-likelihood: two more parameters gain less by chance 19 times in 20
 
 
 def calibrate(cv: CrossValidation, trial: Trial) -> Floats:
-    """(2, domains): a factor for each expert's logits, and its share of strays.
+    """(2, domains): a factor for each expert's logits (temperature scaling), and its share of strays.
 
     An expert that has met wrong labels is a little unsure of every row. Held-out rows show it to be sure, and
     some labels to be wrong. On its own rows it would sooner learn the errors.
@@ -47,7 +47,5 @@ def _calibrated(logits: Floats, labels: Ints, weight: Floats) -> Floats:
         return float(-weight @ np.log(with_strays(given, point[1], len(logits))))
 
     plain = np.array([1, LEAST_STRAY])
-    best = minimize(
-        loss, [2, MOST_STRAY / 4], bounds=[(1, MOST_SHARPENED), (LEAST_STRAY, MOST_STRAY)], tol=1e-5
-    )
+    best = minimize(loss, [2, MOST_STRAY / 4], bounds=[(1, MOST_FACTOR), (LEAST_STRAY, MOST_STRAY)], tol=1e-5)
     return best.x if best.fun < loss(plain) - LEAST_GAIN else plain

@@ -23,7 +23,7 @@ CACHED, LEAST_ROWS = 100_000, 256
 class Features:
     """The inputs as straight lines and as random waves. Each of the two parts has a variance near 1 in all.
 
-    Random waves approximate a kernel without keeping any training row.
+    The waves are random Fourier features, which approximate a kernel without keeping any training row.
     """
 
     center: Floats  # (columns,)
@@ -48,10 +48,10 @@ class Features:
         finest = np.maximum(
             FREQUENCIES[1] / np.sqrt(widths @ reads[: len(widths)]).clip(1), 2 * FREQUENCIES[0]
         )
-        pace = np.exp(rng.uniform(np.log(FREQUENCIES[0]), np.log(finest))) * np.sqrt(count / read)
+        scale = np.exp(rng.uniform(np.log(FREQUENCIES[0]), np.log(finest))) * np.sqrt(count / read)
         frequency = np.zeros((len(sources), n_waves), np.float32)
         draws = rng.normal(size=(len(source), n_waves))[source.argsort(kind="stable").argsort()]
-        frequency[varies] = draws * reads[source] * pace
+        frequency[varies] = draws * reads[source] * scale
         return cls(inputs.center, unit, frequency, rng.uniform(0, 2 * np.pi, n_waves).astype(np.float32))
 
     def design(self, x: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Fitting heads: climbing their penalised likelihood, in parameters that are scaled to a curvature near 1."""
+"""Fitting heads by L-BFGS on their penalised likelihood, preconditioned to a curvature near 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -41,16 +41,16 @@ class Objective:
 
     first: Heads
     likelihood: Likelihood
-    curvature: Floats  # of the loss along each of `coef[uses]`, once they are turned
-    turns: Sequence[Floats] | None = None  # for each domain, a rotation of its columns
+    curvature: Floats  # of the loss along each of `coef[uses]`, once they are rotated
+    rotations: Sequence[Floats] | None = None  # for each domain, a rotation of its columns
 
     def minimise(self, max_iter: int, tol: float) -> Heads:
-        """Climb until a step gains less than `tol` for each row."""
-        start = np.r_[self._turned(self.first.coef[self.first.uses]).ravel(), np.log(self.first.shares)]
+        """Iterate until a step gains less than `tol` for each row."""
+        start = np.r_[self._rotated(self.first.coef[self.first.uses]).ravel(), np.log(self.first.shares)]
         start *= self._scale
         first = self._loss(start)
         # The first step of L-BFGS has length 1. Where the curvature is measured, make that Newton's step.
-        unit = 1.0 if self.turns is None else float(np.linalg.norm(first[1])) or 1.0
+        unit = 1.0 if self.rotations is None else float(np.linalg.norm(first[1])) or 1.0
 
         def loss(step: Floats) -> tuple[float, Floats]:
             value, gradient = self._loss(start + unit * step) if step.any() else first
@@ -69,17 +69,17 @@ class Objective:
         of_shares = 1 + self.first.shares * self.likelihood.groups.sum()
         return np.sqrt(np.r_[self.curvature.ravel(), of_shares] / self.likelihood.n_rows)
 
-    def _turned(self, slopes: Floats, back: bool = False) -> Floats:
-        if self.turns is None:
+    def _rotated(self, slopes: Floats, back: bool = False) -> Floats:
+        if self.rotations is None:
             return slopes
         parts = np.split(slopes.astype(np.float32), np.cumsum(self.first.uses.sum(axis=1))[:-1])
-        turns = (turn.T if back else turn for turn in self.turns)
-        return np.vstack([part @ turn for part, turn in zip(parts, turns, strict=True)])
+        rotations = (rotation.T if back else rotation for rotation in self.rotations)
+        return np.vstack([part @ rotation for part, rotation in zip(parts, rotations, strict=True)])
 
     def _heads(self, point: Floats) -> Heads:
         slopes, logits = np.split(point / self._scale, [self._prior.size])
         coef = np.zeros_like(self.first.coef)
-        coef[self.first.uses] = self._turned(slopes.reshape(self._prior.shape), back=True)
+        coef[self.first.uses] = self._rotated(slopes.reshape(self._prior.shape), back=True)
         shares = np.exp((logits - np.logaddexp.reduce(logits)).clip(LOWEST_LOGIT))
         return replace(self.first, coef=coef, shares=shares)
 
@@ -88,5 +88,5 @@ class Objective:
         (loss, slopes, groups), coef = self.likelihood(heads), heads.coef[heads.uses]
         shrink, counts = self._prior * coef, groups + 1  # one more group keeps a share above 0
         loss += float((shrink * coef).sum(dtype=float) / 2 - np.log(heads.shares).sum())
-        gradient = [self._turned(slopes + shrink).ravel(), heads.shares * counts.sum() - counts]
+        gradient = [self._rotated(slopes + shrink).ravel(), heads.shares * counts.sum() - counts]
         return loss / n_rows, np.concatenate(gradient) / (self._scale * n_rows)

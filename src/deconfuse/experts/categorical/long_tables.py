@@ -16,7 +16,7 @@ FEATURES, GROWTH = 60_000_000, 4
 LABEL_COST = 10  # a label's softmax costs about as much as this many features
 # A row is drawn by the root of the doubt about its label, which a better fit may move it into, plus this much
 # if its label is another than expected, plus this much in any case: the first experts may be sure and wrong.
-FOR_SURPRISE, LEAST_INTEREST = 0.3, 0.02
+FOR_SURPRISE, LEAST_IMPORTANCE = 0.3, 0.02
 # The curvature is measured on this many rows for each column, and at least on this many.
 ROWS_FOR_COLUMN, LEAST_ROWS = 4, 2_000
 LOOSENING = 1.5  # more rows support finer detail, so the penalty falls by this power of their number
@@ -35,20 +35,20 @@ def polish(
     """Go on from heads on the features' design, which were fitted to `searched` rows."""
     size = max(GROWTH * searched, FEATURES // (heads.coef.shape[2] + LABEL_COST * heads.uses.sum()))
     if len(table) > size:
-        members, doubt, surprise = _judged(heads, features, table)
-        interest = (table.to_rows(members) * (np.sqrt(doubt) + FOR_SURPRISE * surprise)).sum(axis=0)
-        table = subsampling.bearing(table, members, interest + LEAST_INTEREST, size, rng)
-    members, doubt, _ = _judged(heads, features, table)
+        members, doubt, surprise = _posterior(heads, features, table)
+        importance = (table.to_rows(members) * (np.sqrt(doubt) + FOR_SURPRISE * surprise)).sum(axis=0)
+        table = subsampling.weighted(table, members, importance + LEAST_IMPORTANCE, size, rng)
+    members, doubt, _ = _posterior(heads, features, table)
     data = replace(table, x=features.design(table.x))
     heads = replace(heads, penalty=heads.penalty * (searched / len(data)) ** LOOSENING)
     weights = data.to_rows(members) * data.copies
     measured = [_curvature(heads, k, data.x, weights[k], doubt[k] + FLATTEST) for k in range(len(members))]
-    turns, curvatures = zip(*measured, strict=True)
+    rotations, curvatures = zip(*measured, strict=True)
     likelihood = Likelihood(heads.uses, data, np.ones(len(data), bool))
-    return Objective(heads, likelihood, np.vstack(curvatures), turns).minimise(max_iter, tol)
+    return Objective(heads, likelihood, np.vstack(curvatures), rotations).minimise(max_iter, tol)
 
 
-def _judged(heads: Heads, features: Features, data: Chunk) -> tuple[Floats, Floats, Floats]:
+def _posterior(heads: Heads, features: Features, data: Chunk) -> tuple[Floats, Floats, Floats]:
     """The members (domains, groups), and for (domains, rows) 1 less the top and the given label's softmax."""
     labels, places = labels_of(data), heads.uses.cumsum(axis=1) - 1
     top, given = np.empty((2, len(heads.uses), len(data)))
@@ -64,12 +64,12 @@ def _judged(heads: Heads, features: Features, data: Chunk) -> tuple[Floats, Floa
 def _curvature(heads: Heads, domain: int, x: Floats, weight: Floats, doubt: Floats) -> tuple[Floats, Floats]:
     """A rotation that makes a domain's columns about independent, and each label's curvature along them."""
     prior = prior_of(heads)[heads.uses[:domain].sum()]
-    # Only rows near a boundary bend the loss, so rows are picked at even steps of their summed doubt.
+    # Only rows near a boundary add curvature, so rows are picked at even steps of their summed doubt.
     ends, count = np.cumsum(weight * doubt), max(LEAST_ROWS, ROWS_FOR_COLUMN * len(prior))
     rows, times = np.unique(ends.searchsorted(np.arange(0.5, count) * ends[-1] / count), return_counts=True)
     x = x[rows]
     proba = heads.softmax(domain, x)
-    bends = (proba * (1 - proba) + FLATTEST) * (times * ends[-1] / count / doubt[rows]).astype(np.float32)
-    roots = x * np.sqrt(bends.mean(axis=0))[:, None]
-    turn = np.linalg.eigh(roots.T @ roots + np.diag(prior))[1]
-    return turn, bends @ (x @ turn) ** 2 + prior @ turn**2
+    hessian = (proba * (1 - proba) + FLATTEST) * (times * ends[-1] / count / doubt[rows]).astype(np.float32)
+    roots = x * np.sqrt(hessian.mean(axis=0))[:, None]
+    rotation = np.linalg.eigh(roots.T @ roots + np.diag(prior))[1]
+    return rotation, hessian @ (x @ rotation) ** 2 + prior @ rotation**2

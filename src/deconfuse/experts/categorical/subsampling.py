@@ -38,7 +38,7 @@ def survey_rows(table: Chunk, n_classes: int) -> int:
 
 
 def fair(table: Chunk, size: int, rng: np.random.Generator) -> Chunk:
-    """About `size` rows, of which each label and each known domain has a good part, however rare it is."""
+    """A stratified sample of about `size` rows: each label and known domain has a good part, however rare."""
     if size >= len(table):
         return table
     return _drawn(cut(table, PIECE_ROWS, rng)[0], np.ones(len(table)), size, rng)[0]
@@ -61,10 +61,10 @@ def inferred(table: Chunk, mixture: Mixture[Any]) -> tuple[Floats, Floats]:
     return posterior_of(np.hstack(parts), mixture.gate_proba(table.x[:1])[0], table)
 
 
-def bearing(table: Chunk, members: Floats, interest: Floats, size: int, rng: np.random.Generator) -> Chunk:
-    """About `size` rows, by their interest. A group whose domain is settled need not be drawn whole."""
+def weighted(table: Chunk, members: Floats, importance: Floats, size: int, rng: np.random.Generator) -> Chunk:
+    """An importance sample of about `size` rows. A group of a settled domain need not be drawn whole."""
     if table.sizes is None:
-        return _drawn(table, interest, size, rng)[0]
+        return _drawn(table, importance, size, rng)[0]
     settled = members.max(axis=0) > SETTLED
     data, group, order = cut(table, np.where(settled, 1, PIECE_ROWS), rng)
     # A row of such a group counts in full for its expert, and as a part of the group for the shares.
@@ -72,18 +72,18 @@ def bearing(table: Chunk, members: Floats, interest: Floats, size: int, rng: np.
     known = np.where(settled, members.argmax(axis=0), -1)[group]
     row_weight = data.weighted(data.to_rows(parts))
     data = replace(data, row_weight=row_weight, weight=data.weight / parts, known=known)
-    return _drawn(data, interest[order], size, rng)[0]
+    return _drawn(data, importance[order], size, rng)[0]
 
 
-def _drawn(data: Chunk, interest: Floats, size: int, rng: np.random.Generator) -> tuple[Chunk, Ints]:
-    """Groups drawn by the interest of their rows and weighted to make up for that, and which they are."""
+def _drawn(data: Chunk, importance: Floats, size: int, rng: np.random.Generator) -> tuple[Chunk, Ints]:
+    """Groups drawn by the importance of their rows and weighted to make up for that, and which they are."""
     kinds = [labels_of(data)] + ([] if data.known is None else [data.to_rows(data.known) + 1])
     rarity = 1 / data.copies.sum()
     for kind in kinds:
         counts = np.bincount(kind, data.copies)
         rarity += 1 / (counts[kind] * np.count_nonzero(counts))
     rows = np.diff(data.starts, append=len(data))
-    chance = np.add.reduceat(interest * rarity * data.copies, data.starts) / rows
+    chance = np.add.reduceat(importance * rarity * data.copies, data.starts) / rows
     while (total := chance.clip(max=1) @ rows) < size - 1:  # what sure groups cannot take goes to the others
         chance *= 1.01 * size / total
     chance, group = chance.clip(max=1), data.to_rows(np.arange(len(rows)))

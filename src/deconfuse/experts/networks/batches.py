@@ -25,7 +25,7 @@ class Batch:
     y: Tensor
     row_weight: Tensor  # (rows,) in the mean over episodes of each episode's mean loss
     rate: float
-    sharpness: float | None  # the log odds of a unit of loss; None where the least loss takes all
+    sharpness: float | None  # the inverse temperature; None where the least loss takes all
 
     def send(self, values: np.ndarray) -> Tensor:
         return send(values, self.x.device)
@@ -66,7 +66,7 @@ class Batch:
         return self.send(rows), self.send(weight.astype(float))
 
 
-class Feed:
+class Loader:
     """Data that outgrow the device stay on the host, which then sends each step's rows ahead."""
 
     def __init__(self, episodes: Chunk, coding: Coding, device: torch.device) -> None:

@@ -22,7 +22,7 @@ CHANNELS = (16, 32, 64)
 DEEP_CHANNELS = (32, 64, 96)
 # In training, images are stretched and sheared by up to this share, and moved by half of it: too little to
 # change what they show, unless they have fewer pixels a side than this, and each one counts.
-WOBBLE, LEAST_WOBBLED = 0.14, 16
+DISTORTION, LEAST_SIDE = 0.14, 16
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def mlp(widths: Sequence[int]) -> nn.Sequential:
 def cnn(shape: Sequence[int], channels: Sequence[int], n_outputs: int, deep: bool) -> nn.Sequential:
     """Each stage halves the image. In a deep network, all but the last then convolve it once more."""
     depth, height, width = shape
-    layers: list[nn.Module] = [Wobble()] if deep else []
+    layers: list[nn.Module] = [RandomAffine()] if deep else []
     for stage, wider in enumerate(channels):
         size = 5 if deep and not stage else 3
         halving = nn.Conv2d(depth, wider, size, stride=2, padding=size // 2, bias=not deep)
@@ -88,12 +88,12 @@ def _normalised(convolution: nn.Conv2d) -> list[nn.Module]:
     return [convolution, nn.BatchNorm2d(convolution.out_channels), nn.ReLU(inplace=True)]
 
 
-class Wobble(nn.Module):
-    """In training, moves, turns and stretches each image a little, so that none is learned by heart."""
+class RandomAffine(nn.Module):
+    """Data augmentation: in training, moves, turns and stretches each image a little."""
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        if self.training and min(images.shape[2:]) >= LEAST_WOBBLED:
-            noise = torch.empty(len(images), 2, 3, device=images.device).uniform_(-WOBBLE, WOBBLE)
+        if self.training and min(images.shape[2:]) >= LEAST_SIDE:
+            noise = torch.empty(len(images), 2, 3, device=images.device).uniform_(-DISTORTION, DISTORTION)
             with torch.autocast(images.device.type, enabled=False):  # bfloat16 would blur the coordinates
                 grid = affine_grid(torch.eye(2, 3, device=images.device) + noise, list(images.shape), False)
                 images = grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -1,4 +1,4 @@
-"""Trained networks as experts. They rest as NumPy arrays, so a model is the same on every device."""
+"""Trained networks as experts. They are kept as NumPy arrays, so a model is the same on every device."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -26,7 +26,7 @@ STRAY = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Networks:
-    """A stack at rest."""
+    """A trained stack, as NumPy arrays."""
 
     blueprint: Blueprint
     coding: Coding

@@ -14,9 +14,9 @@ from deconfuse.experts.networks.trainer import Trainer, without_negligible
 
 # For this share of the steps the networks follow their guide, since they know less than it does.
 GUIDED = 0.5
-# Running totals forget at this pace, which averages over about a thousand rows.
+# The decay of the running totals, which averages over about a thousand rows.
 MEMORY = 0.95
-# Steps of EM on the shares, once the networks are at rest.
+# Steps of EM on the shares, once the networks are trained.
 ROUNDS = 5
 
 
@@ -51,7 +51,7 @@ class OnlineEM:
         return without_negligible(members)
 
     def conclude(self, experts: NetworkExperts) -> tuple[Mixture[NetworkExperts], Floats, bool]:
-        """The mixture, the rows of each domain, and whether the episodes have come to rest."""
+        """The mixture, the rows of each domain, and whether the fit has converged."""
         episodes, shares = self.trainer.episodes, self.counts
         log_likelihood = experts.evaluate(episodes).log_likelihood
         for _ in range(ROUNDS):

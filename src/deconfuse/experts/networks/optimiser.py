@@ -21,18 +21,18 @@ class Optimiser:
         self.stack, self.training = stack, training
         self.velocity, self.squares = torch.zeros_like(stack.weights), torch.zeros_like(stack.weights)
         self.steps = stack.weights.new_zeros(len(stack), 1)
-        self._halved = bool(training.mixed_precision) and has_bfloat16(stack.weights.device)
-        self._looked: tuple[Tensor, Tensor] | None = None
+        self._mixed_precision = bool(training.mixed_precision) and has_bfloat16(stack.weights.device)
+        self._last_pass: tuple[Tensor, Tensor] | None = None
 
     def keep(self, which: list[int]) -> None:
         self.stack = self.stack.take(which)
         self.velocity, self.squares, self.steps = self.velocity[which], self.squares[which], self.steps[which]
 
-    def look(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         """(networks, rows, outputs). Dense networks keep this pass for the next `learn`, which saves one."""
         with torch.set_grad_enabled(self.stack.is_dense):
             outputs = self._run(x)
-        self._looked = (x, outputs) if self.stack.is_dense else None
+        self._last_pass = (x, outputs) if self.stack.is_dense else None
         return outputs.detach()
 
     def learn(self, x: Tensor, loss: Callable[[Tensor], Tensor], weight: Tensor, rate: float) -> None:
@@ -40,17 +40,17 @@ class Optimiser:
         weights = self.stack.weights.requires_grad_()
         weight = weight.float()
         reads = weight > 0
-        looked, self._looked = self._looked, None
+        last, self._last_pass = self._last_pass, None
         with torch.enable_grad():
             # To pick out each network's rows, the host would have to wait for a GPU, so there all read all.
             picked = reads if x.is_cpu else None
-            outputs = looked[1] if looked and looked[0] is x else self._run(x, training=True, reads=picked)
+            outputs = last[1] if last and last[0] is x else self._run(x, training=True, reads=picked)
             total = (loss(outputs) * weight).sum()
         gradient = self.stack.gradient(total)
         self._step(weights.detach(), gradient, reads.any(dim=1, keepdim=True).float(), rate)
 
     def _run(self, x: Tensor, training: bool = False, reads: Tensor | None = None) -> Tensor:
-        if not self._halved:
+        if not self._mixed_precision:
             return self.stack(x, training, reads)
         with torch.autocast(x.device.type, torch.bfloat16):
             return self.stack(x, training, reads).float()
@@ -68,11 +68,12 @@ class Optimiser:
         steps = self.steps.clamp(min=1)
         self.velocity.lerp_(gradient, active * (1 - momentum))
         self.squares.lerp_(gradient.square_(), active * (1 - SECOND_BETA))
-        spread = torch.div(self.squares, _filled(SECOND_BETA, steps), out=gradient).sqrt_().add_(EPSILON)
+        variance = torch.div(self.squares, _bias_correction(SECOND_BETA, steps), out=gradient)
+        spread = variance.sqrt_().add_(EPSILON)
         direction = torch.div(self.velocity, spread, out=spread)
-        weights.addcmul_(direction, active / _filled(momentum, steps), value=-rate)
+        weights.addcmul_(direction, active / _bias_correction(momentum, steps), value=-rate)
 
 
-def _filled(beta: float, steps: Tensor) -> Tensor:
+def _bias_correction(beta: float, steps: Tensor) -> Tensor:
     """The share of a running mean that is no longer the 0 at which it began."""
     return torch.rsub(torch.pow(beta, steps), 1)

@@ -17,7 +17,7 @@ from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import cut
 from deconfuse.core.settings import Progress
 from deconfuse.experts.membership import pinned
-from deconfuse.experts.networks.batches import Batch, Feed
+from deconfuse.experts.networks.batches import Batch, Loader
 from deconfuse.experts.networks.blueprint import Blueprint, default_widths
 from deconfuse.experts.networks.coding import Coding
 from deconfuse.experts.networks.experts import Networks
@@ -28,13 +28,13 @@ from deconfuse.training import Recipe
 # The defaults were chosen on the three curves and on coloured digits: see docs/published-methods.md.
 STEP_ROWS = 64  # larger steps cost more, and recovered the curves no more often
 OTHER_STEPS = 1_000  # at least, for labels and for networks other than MLPs, which learn more slowly
-LEAST_EPOCHS = 3  # large data get more steps than the pace asks for
+LEAST_EPOCHS = 3  # large data get more steps than the schedule asks for
 ANNEAL = 0.5
 STARTS = 4  # one start in five tangles the curves, and four cost little more than one in a batched product
 NARROW = 16  # with more inputs than this, a step moves each unit further, so the rate falls
 OTHER_RATE = 0.002  # the OSL paper's, for images
-# The log odds of a unit of loss, as the annealing begins and ends. At the first the networks learn the same
-# blend. Somewhere above it they part, along the split that is most alike at all inputs.
+# The inverse temperature (the log odds of a unit of loss) as the annealing begins and ends. At the first all
+# networks learn the same blend. Above it they part, along the split that is most alike at all inputs.
 SHARPNESS = {"numbers": (1.0, 30.0), "labels": (0.8, 2.0)}
 NEGLIGIBLE = 1e-6  # a smaller share of an episode is not worth a pass through the network
 # Starts are compared as the annealing ends, or without one after this share of the steps, on a sample.
@@ -91,7 +91,7 @@ class Trainer:
         if self.n_starts > 1:
             stack = Stack.new(self.blueprint, self.n_starts * recipe.n_domains)
         self.device = device_for(recipe.device, shape, stack.weights.numel())
-        self.feed = Feed(self.episodes, self.coding, self.device)
+        self.loader = Loader(self.episodes, self.coding, self.device)
         self.optimisers: list[Optimiser] = []
         self.experts = self.add(stack, heavy=recipe.factory is not None and recipe.image_shape is not None)
 
@@ -115,7 +115,7 @@ class Trainer:
         return math.ceil(self.done * self.n_epochs)
 
     def add(self, stack: Stack, heavy: bool = False) -> Optimiser:
-        """Train these networks too. They are in the order of the starts, and share their fate."""
+        """Train these networks too. They are in the order of the starts, and are dropped with them."""
         training = self.recipe.training
         if training.mixed_precision is None:
             training = replace(training, mixed_precision=heavy and self.device.type == "cuda")
@@ -162,7 +162,7 @@ class Trainer:
 
     def losses(self, step: Batch) -> Tensor:
         """(starts, domains, episodes)"""
-        losses = self.coding.loss(self.experts.look(step.x), step.y)
+        losses = self.coding.loss(self.experts.forward(step.x), step.y)
         self.watch(losses)
         return step.total(losses).view(self.n_starts, self.recipe.n_domains, -1)
 
@@ -225,7 +225,7 @@ class Trainer:
 
     def _step(self, index: Ints, rate: float, sharpness: float | None) -> Batch:
         self.n_steps += 1
-        return self.feed.step(index, rate, sharpness)
+        return self.loader.step(index, rate, sharpness)
 
     def _keep_best_start(self) -> None:
         if self.n_starts == 1 and not self.anneal:

@@ -1,4 +1,4 @@
-"""Noticing that the latest rows fit worse than earlier ones did."""
+"""Change-point detection: noticing that the latest rows fit worse than earlier ones did."""
 
 import numpy as np
 from scipy.special import rel_entr
@@ -9,7 +9,7 @@ from deconfuse.core.rows import Floats
 # function, and the highest one that is near an old one, or less far off than the usual outliers.
 LEVELS = np.array([[0.01], [0.05], [0.2]])
 # The log-likelihood ratio that raises the alarm. A false alarm costs only a search.
-SURPRISE = 10.0
+THRESHOLD = 10.0
 
 
 def onset(earlier: Floats, later: Floats) -> int | None:
@@ -21,8 +21,8 @@ def onset(earlier: Floats, later: Floats) -> int | None:
     # Both sides are samples, so each is compared with the rate of the two together.
     rate = np.maximum(odd.cumsum(axis=1) / count, levels)
     both = (count * rate + len(earlier) * levels) / (count + len(earlier))
-    surprise = (count * _divergence(rate, both) + len(earlier) * _divergence(levels, both)).max(axis=0)
-    return len(later) - 1 - int(surprise.argmax()) if surprise.max() > SURPRISE else None
+    ratio = (count * _divergence(rate, both) + len(earlier) * _divergence(levels, both)).max(axis=0)
+    return len(later) - 1 - int(ratio.argmax()) if ratio.max() > THRESHOLD else None
 
 
 def _divergence(p: Floats, q: Floats) -> Floats:

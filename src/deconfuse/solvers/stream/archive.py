@@ -1,4 +1,4 @@
-"""What the rows that have left a stream's pool said about each mean, as sums."""
+"""What the rows that have left a stream's pool said about each mean, as sufficient statistics."""
 
 from dataclasses import dataclass, replace
 
@@ -14,10 +14,10 @@ from deconfuse.experts.penalised.surface import Surface, gram
 
 @dataclass(frozen=True, eq=False)
 class Archive:
-    """Their log-likelihood is `pull @ coef - coef @ gram @ coef / 2`, on the basis of the stream's means."""
+    """Their log-likelihood is `moment @ coef - coef @ gram @ coef / 2`, on the basis of the means."""
 
     gram: Floats  # (1, domains, outputs, size, size)
-    pull: Floats  # (1, domains, outputs, size)
+    moment: Floats  # (1, domains, outputs, size)
     groups: Floats  # (1, domains)
     rows: Floats  # (1, domains)
 
@@ -36,19 +36,19 @@ class Archive:
         missing = np.linalg.pinv(mixture.uncertainty.mean, hermitian=True) - pool.mean.gram
         strengths, axes = np.linalg.eigh(missing - prior[..., None] * np.eye(mean.basis.size))
         squares = axes * strengths.clip(0)[..., None, :] @ axes.mT
-        # The prior's pull is not given back: a term that is off has too little curvature left to hold it.
-        pull = _times(squares, mean.coef) - pool.mean.gradient
+        # The prior's gradient is not given back: a term that is off has too little curvature left to hold it.
+        moment = _times(squares, mean.coef) - pool.mean.gradient
         gone = (rows - pool.rows).clip(0)
-        return cls(squares, pull, gone * pool.groups / pool.rows, gone)
+        return cls(squares, moment, gone * pool.groups / pool.rows, gone)
 
     def plus(self, totals: Statistics, mean: Surface) -> "Archive":
         """With statistics that were taken at these means."""
-        pull = totals.mean.gradient + _times(totals.mean.gram, mean.coef)
-        sums = totals.mean.gram, pull, totals.groups, totals.rows
+        moment = totals.mean.gradient + _times(totals.mean.gram, mean.coef)
+        sums = totals.mean.gram, moment, totals.groups, totals.rows
         return Archive(*(old + new for old, new in zip(vars(self).values(), sums, strict=True)))
 
     def added_to(self, totals: Statistics, mean: Surface) -> Statistics:
-        gradient = totals.mean.gradient + self.pull - _times(self.gram, mean.coef)
+        gradient = totals.mean.gradient + self.moment - _times(self.gram, mean.coef)
         return replace(totals, mean=Derivatives(totals.mean.gram + self.gram, gradient))
 
     def of_domains(self, valid: np.ndarray) -> "Archive":
@@ -60,7 +60,7 @@ class Archive:
             return grown
 
         archive = Archive(*map(kept, vars(self).values()))
-        archive.gram[:, ~valid], archive.pull[:, ~valid] = 0, 0
+        archive.gram[:, ~valid], archive.moment[:, ~valid] = 0, 0
         return archive
 
     def moved(self, old: Surface, new: Surface, anchors: Chunk, weight: Floats) -> "Archive":
@@ -72,7 +72,7 @@ class Archive:
         squares = gram(before, weight)
         ridge = 1e-10 * squares[:, :1, :1] * np.eye(old.basis.size)
         project = np.linalg.solve(squares + ridge, before.T * weight[:, None] @ after)[None, :, None]
-        return replace(self, gram=project.mT @ self.gram @ project, pull=_times(project.mT, self.pull))
+        return replace(self, gram=project.mT @ self.gram @ project, moment=_times(project.mT, self.moment))
 
 
 def _times(matrices: Floats, vectors: Floats) -> Floats:

@@ -139,7 +139,7 @@ class Stream:
         mixture, pool = self.mixture, self.pool
         parts = data.split()
         proba = np.concatenate([mixture.expect(part).proba[0] for part in parts], axis=1)
-        domain = drawn(proba, pool.lots[data.starts, 0])
+        domain = drawn(proba, pool.uniforms[data.starts, 0])
         stays = pool.staying(data, domain)
         if stays.all():
             return self

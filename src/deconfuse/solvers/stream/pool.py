@@ -1,4 +1,4 @@
-"""The rows that a stream still holds: the latest, and a fair sample of each domain's earlier ones."""
+"""The rows that a stream still holds: the latest, and a reservoir sample of each domain's earlier ones."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +26,7 @@ class Pool:
     stamp: Ints  # how many rows had come before the row's group
     weight: Floats
     known: Ints
-    lots: Floats  # (rows, 2) those of a group's first row draw its domain and its place in the sample
+    uniforms: Floats  # (rows, 2) those of a group's first row draw its domain and its place in the sample
 
     @classmethod
     def of(cls, rows: Rows, seen: int, unit: float, rng: np.random.Generator) -> "Pool":
@@ -71,14 +71,14 @@ class Pool:
         """(rows,) whether each stays, given the domains of the groups."""
         stays = self.recent(data)
         earlier = np.flatnonzero(~stays)
-        earlier = earlier[np.argsort(self.lots[data.starts[earlier], 1])]
+        earlier = earlier[np.argsort(self.uniforms[data.starts[earlier], 1])]
         for k in np.unique(domain):
             own = earlier[domain[earlier] == k]
             stays[own[np.cumsum(_sizes(data)[own]) <= KEPT_ROWS]] = True
         return data.to_rows(stays) & (np.arange(len(self)) - data.to_rows(data.starts) < LONGEST)
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.x, self.y, self.stamp, self.weight, self.known, self.lots
+        return self.x, self.y, self.stamp, self.weight, self.known, self.uniforms
 
 
 def _sizes(data: Chunk) -> Ints:

@@ -25,8 +25,8 @@ INTACT = 0.7
 # A new domain can be an old one if it has this share of the old one's rows: more than a crossing gives.
 RELATED = 0.15
 # Points all over the old range keep a change of basis sound where the pool has no rows. They weigh little.
-ANCHORS, FAINT = 1000, 1e-3
-CONTEST_STEPS = 4  # of EM for the old fit and the new one, so that both have seen the latest rows
+ANCHORS, ANCHOR_WEIGHT = 1000, 1e-3
+COMPARISON_STEPS = 4  # of EM for the old fit and the new one, so that both have seen the latest rows
 
 
 def review(
@@ -51,18 +51,18 @@ def review(
         rival = rival.with_experts(scale=scale)  # the archive's sums are on this one
     if len(index) > found.n_domains or rival.experts.scale is not found.experts.scale:
         rival = _restarted(fitter, rival, proba, new)
-    challenger, holder = fitter.run(rival, CONTEST_STEPS), fitter.run(mixture, CONTEST_STEPS)
-    needed = np.pad(holder.rows[0] > 1, (0, len(index) - count), constant_values=True)
-    if challenger.score < holder.score + fitter.margin or (challenger.rows[0, needed] <= 1).any():
+    new_fit, old_fit = fitter.run(rival, COMPARISON_STEPS), fitter.run(mixture, COMPARISON_STEPS)
+    needed = np.pad(old_fit.rows[0] > 1, (0, len(index) - count), constant_values=True)
+    if new_fit.score < old_fit.score + fitter.margin or (new_fit.rows[0, needed] <= 1).any():
         return mixture, archive
 
     earlier = members * ~pool.recent(data) * data.mass
-    had, kept = ((earlier * run.proba[0, :count]).sum(axis=1) for run in (old, challenger))
-    rival, intact = challenger.mixture, kept >= INTACT * had
+    had, kept = ((earlier * run.proba[0, :count]).sum(axis=1) for run in (old, new_fit))
+    rival, intact = new_fit.mixture, kept >= INTACT * had
     if archive.rows.any():
         mean = _with_old_terms(rival.experts.mean, mixture.experts.mean, data)
-        rival = fitter.restart(rival.with_experts(mean=mean), challenger.proba, challenger.inlier[0])
-        rival = rival.with_experts(log_variance=challenger.mixture.experts.log_variance)
+        rival = fitter.restart(rival.with_experts(mean=mean), new_fit.proba, new_fit.inlier[0])
+        rival = rival.with_experts(log_variance=new_fit.mixture.experts.log_variance)
     anchors, weight = _anchors(data, mixture, earlier / data.mass, rng)
     archive = archive.moved(mixture.experts.mean, rival.experts.mean, anchors, weight)
     return rival, archive.of_domains(np.pad(intact, (0, len(index) - count)))
@@ -134,5 +134,5 @@ def _anchors(
 ) -> tuple[Chunk, Floats]:
     spread = inputs_like(mixture.experts.mean.basis.inputs, ANCHORS, rng)
     x = np.vstack([data.x, np.pad(spread, [(0, 0), (0, data.x.shape[1] - spread.shape[1])])])
-    weight = np.pad(data.to_rows(members), [(0, 0), (0, ANCHORS)], constant_values=FAINT)
+    weight = np.pad(data.to_rows(members), [(0, 0), (0, ANCHORS)], constant_values=ANCHOR_WEIGHT)
     return Chunk.of(Rows(x, x[:, :0]), slice(None)), weight
