@@ -1,4 +1,4 @@
-"""Trained networks as experts. They rest as NumPy arrays, so a model is the same on every device."""
+"""Trained networks as experts. They are kept as NumPy arrays, so a model is the same on every device."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -26,18 +26,13 @@ STRAY = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Networks:
-    """A stack at rest."""
+    """A trained stack, as NumPy arrays."""
 
     blueprint: Blueprint
     coding: Coding
     weights: Floats  # (starts, networks, trainable numbers)
     fixed: dict[str, np.ndarray]  # (starts, networks, ...)
     device: str = "auto"  # not saved
-
-    @classmethod
-    def of(cls, stack: Stack, blueprint: Blueprint, coding: Coding, device: str) -> Self:
-        fixed = {name: tensor.cpu().numpy()[None] for name, tensor in stack.fixed.items()}
-        return cls(blueprint, coding, stack.weights.detach().cpu().numpy()[None], fixed, device)
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
         fixed = {name: change(array) for name, array in self.fixed.items()}
