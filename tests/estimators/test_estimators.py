@@ -4,7 +4,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.exceptions import ConvergenceWarning
+from sklearn import config_context
+from sklearn.exceptions import ConvergenceWarning, UnsetMetadataPassedError
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -214,3 +215,18 @@ def test_misfits_lists_the_wrong_rows_worst_first():
     assert listed["expected"].tolist() == pytest.approx(2 * x[[50, 5], 0], abs=0.05)
     assert model.misfits(x, y, top=3)["fits_no_domain"].tolist() == [True, True, False]
     assert 9 not in model.misfits(x, y, top=500)["row"].tolist()
+
+
+def test_a_search_scores_alike_with_metadata_routing_and_never_drops_the_groups_in_silence():
+    def scores(model, inputs):
+        search = GridSearchCV(model, {"n_domains": [1, 2]}, cv=GroupKFold(2), error_score="raise")
+        return search.fit(inputs, Y, groups=WITH_IDS.patient).cv_results_["mean_test_score"]
+
+    by_column, by_argument = (MixtureRegressor(group_column=name, **TEXTBOOK) for name in ("patient", None))
+    expected = scores(by_column, WITH_IDS)
+    with config_context(enable_metadata_routing=True):
+        assert_array_equal(scores(by_column, WITH_IDS), expected)
+        with pytest.raises(UnsetMetadataPassedError, match="set_fit_request"):
+            scores(by_argument, X)
+        by_argument.set_fit_request(groups=True).set_score_request(groups=True)
+        assert_allclose(scores(by_argument, X), expected)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import adjusted_rand_score
@@ -75,14 +76,16 @@ def test_known_domains_give_the_numbers():
         assert (labels(scikit.fit(known, LinearRegression(), Settings()).mixture, rows) == numbers).all()
 
 
+@pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize(
     "estimator", [make_pipeline(StandardScaler(), LinearRegression()), KNeighborsRegressor(60)]
 )
-def test_weights_count_whether_or_not_the_estimator_takes_them(estimator):
+def test_weights_count_whether_or_not_the_estimator_takes_them(estimator, routing):
     rng = np.random.default_rng(0)
     y = rng.normal(size=(600, 1))
     rows = Rows(rng.random((600, 1)), y, weight=np.where(y[:, 0] > 0, 4.0, 1.0))
-    mixture = scikit.fit(rows, estimator, Settings(n_domains=(1,))).mixture
+    with config_context(enable_metadata_routing=routing):
+        mixture = scikit.fit(rows, estimator, Settings(n_domains=(1,))).mixture
     assert mixture.predict_all(rows.x).mean() == pytest.approx(
         np.average(y[:, 0], weights=rows.weight), abs=0.1
     )

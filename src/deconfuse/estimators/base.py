@@ -197,6 +197,14 @@ class BaseMixture(AnswersMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    def _get_metadata_request(self) -> Any:
+        """With `group_column`, the groups that scikit-learn routes are for its splitter alone."""
+        request = super()._get_metadata_request()
+        if self.group_column is not None:
+            for method in (request.fit, request.score):
+                method.add_request(param="groups", alias=method.requests.get("groups") or False)
+        return request
+
     def _options(self, layout: Layout) -> Options:
         given = {name: value for name, value in vars(self).items() if name in _OPTIONS}
         given |= {name: by_name(given[name], layout.columns) for name in NAMING if name in given}

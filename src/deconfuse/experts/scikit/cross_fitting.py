@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import Pipeline
@@ -81,10 +82,13 @@ class Folds:
             else:
                 own = _repeated(own, weight)
         x, y = self.data.x[np.ix_(own, self.columns)], self.data.y[output, own]
-        if self.n_classes is None:
+        if self.n_classes is not None:
+            y = y.astype(np.intp)
+            if not np.ptp(y):
+                return DummyClassifier().fit(x, y)
+        # Routing would refuse weights that the estimator's parts have not asked for. None leaves it as it is.
+        with config_context(enable_metadata_routing=False if given else None):
             return copy.fit(x, y, **given)
-        y = y.astype(np.intp)
-        return copy.fit(x, y, **given) if np.ptp(y) else DummyClassifier().fit(x, y)
 
 
 def _weight_parameter(estimator: Any) -> str | None:
