@@ -22,10 +22,13 @@ _one_at_a_time = threading.RLock()
 
 
 def find_device(name: str) -> torch.device:
-    """`name` is "auto", "cpu", "mps", "cuda" or "cuda:N"."""
+    """`name` is "auto", "cpu", "mps", "cuda" or "cuda:N".
+
+    "auto" never takes MPS, where PyTorch up to 2.10 lacks operations that training uses.
+    """
     if not is_present(name):
         raise InputError(f"PyTorch finds no device {name!r} here. Use device='auto' or device='cpu'.")
-    return torch.device(next(filter(is_present, ("cuda", "mps", "cpu"))) if name == "auto" else name)
+    return torch.device(next(filter(is_present, ("cuda", "cpu"))) if name == "auto" else name)
 
 
 def is_present(name: str) -> bool:
