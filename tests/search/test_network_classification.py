@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 from deconfuse.core.rows import Rows  # noqa: E402
 from deconfuse.experts.networks import holdout  # noqa: E402
 from deconfuse.model.options import Options  # noqa: E402
+from deconfuse.search.networks.classification import _thumbnails  # noqa: E402
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(800, 3))
@@ -69,3 +70,9 @@ def test_large_data_hold_out_a_sample_that_has_the_rare_known_domain(monkeypatch
     assert (fold >= 0).sum() == 80
     assert (fold[RATER == 7] == 0).all()
     assert not np.ptp(fold.reshape(-1, 8), axis=1).any()
+
+
+@pytest.mark.parametrize("shape", [(128, 128), (2, 8192)])
+def test_a_thumbnail_of_the_largest_white_image_keeps_all_its_light(shape):
+    white = np.full((1, *shape, 3), 255, np.uint8)
+    assert _thumbnails(white).sum(dtype=float) == 255 * white.size

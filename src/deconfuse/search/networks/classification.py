@@ -163,7 +163,7 @@ def _log_proba(networks: Networks, rows: Rows, kept: np.ndarray, which: int) -> 
 
 def _thumbnails(images: np.ndarray) -> Floats:
     """Each image's sums on a grid, as one row."""
-    for axis in (1, 2):
-        edges = np.unique(np.arange(GRID) * images.shape[axis] // GRID)
-        images = np.add.reduceat(images, edges, axis, np.uint16)  # a cell has at most a few hundred pixels
-    return images.reshape(len(images), -1).astype(np.float32)
+    rows, columns = (np.unique(np.arange(GRID) * side // GRID) for side in images.shape[1:3])
+    # One image at a time, since `reduceat` copies its whole input into the wider type.
+    sums = [np.add.reduceat(np.add.reduceat(image, rows, 0, np.float32), columns, 1) for image in images]
+    return np.reshape(sums, (len(images), -1))
