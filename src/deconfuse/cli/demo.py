@@ -4,6 +4,7 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
+from matplotlib import style
 from matplotlib.figure import Figure
 
 from deconfuse.analysis.switches import fit
@@ -37,7 +38,7 @@ def run_demo(out: Path | None, overwrite: bool) -> None:
     grid = np.linspace(x.min(), x.max(), 400)
     curves = found.model.predict_all({"x": grid})[0][:, :, 0].T
     error = max(((curves - true(grid)) ** 2).mean(axis=1).min() for true in CURVES)
-    with whole_file(out) as staged:
+    with whole_file(out) as staged, style.context("default"):  # the user's own may need LaTeX
         _picture(Study(found.model, columns, found.assignment)).savefig(staged, dpi=150)
     say(f"{summarise(found.model)}\n")
     say(f"There were {len(CURVES)} curves. The worst is recovered with a mean squared error of {error:.1e}.")

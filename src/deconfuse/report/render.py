@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib import rc_context
+from matplotlib import style
 
 from deconfuse import __version__
 from deconfuse.analysis.explain import Explanation
@@ -26,7 +26,7 @@ SMALL = (5.0, 2.9)  # inches
 DOTS_PER_INCH = 130  # of the points alone: the rest is vectors
 
 # Text stays text, so the browser's fonts cover every script. The salt makes equal fits give equal pages.
-_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "deconfuse", "text.usetex": False}
+_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "deconfuse"}
 
 
 def render(study: Study, explanations: list[Explanation], command: str | None) -> bytes:
@@ -88,7 +88,8 @@ def _regression(study: Study) -> dict[str, Any]:
 
 
 def _picture(draw: Callable[..., None], *given: Any, size: tuple[float, float] = plot.PANEL) -> str:
-    with rc_context(_SVG), warnings.catch_warnings():
+    # The user's own style may need LaTeX, hide the text, or put the points in files beside the page.
+    with style.context(["default", _SVG]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ .*missing|Matplotlib currently does not support")
         draw(ax := plot.new_axes(size), *given)
         figure: Any = ax.figure
