@@ -51,7 +51,7 @@ def test_grey_alpha_depth_rotation_and_size_are_settled():
     assert (x[0] == PIXELS[0, ..., :1]).all()
     assert (x[1] == 255).all()
     assert (x[2] == PIXELS[2]).all()
-    assert (x[3, ..., 0] == 255 * (deep > 1_000)).all()
+    assert (x[3, ..., 0] == np.where(deep > 1_000, 156, 4)).all()
     assert (x[4] == [255, 0, 0]).all()
 
 
@@ -81,3 +81,40 @@ def test_large_images_are_refused(monkeypatch):
 
 def test_a_table_has_no_image_shape():
     assert Encoder.fit(as_columns(np.eye(3)), pixels=True).image_shape is None
+
+
+def tiff(values):
+    Image.fromarray(values).save(file := io.BytesIO(), "TIFF")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "deepen", [lambda a: png(a * np.uint16(257)), lambda a: tiff(a / np.float32(255))], ids=["16", "float"]
+)
+def test_a_deep_image_has_the_pixels_of_its_8_bit_copy(deepen):
+    grey = np.stack([np.zeros((8, 6), np.uint8), PIXELS[0, ..., 0] // 8, PIXELS[1, ..., 0] // 2 + 90])
+    assert (pixels_of([deepen(image) for image in grey])[0] == grey[..., None]).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high"), [("u2", 0, 4095), ("u2", 29_000, 29_510), ("i4", -1000, 2000), ("f4", 280, 310)]
+)
+def test_a_column_in_a_range_of_its_own_has_one_scale_for_every_image_and_later_ones(kind, low, high):
+    def flat(*shares):
+        return as_columns([tiff(np.full((4, 4), low + share * (high - low), kind)) for share in shares])
+
+    encoder = Encoder.fit(flat(0, *[0.2] * 200, 1), pixels=True)
+    loaded = Encoder.from_state(json.loads(json.dumps(encoder.state())))
+    assert loaded.transform(flat(0.2, 0, 0.4, 1, 2))[0][:, 0].tolist() == [51, 0, 102, 255, 255]
+
+
+def test_a_saved_encoder_without_levels_stretches_each_deep_image_as_in_its_training():
+    columns = as_columns([png(np.array([[1_000, 2_000, 3_000]], np.uint16))])
+    state = Encoder.fit(columns, pixels=True).state()
+    state["inputs"][0]["coder"] = {"name": next(iter(columns)), "size": [3, 1]}
+    assert Encoder.from_state(state).transform(columns)[0][0, ::3].tolist() == [0, 127, 255]
+
+
+def test_avif_is_read():
+    Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "AVIF")
+    assert pixels_of([file.getvalue()])[0][0, 0, 0].tolist() == pytest.approx([255, 0, 0], abs=3)

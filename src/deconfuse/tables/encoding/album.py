@@ -15,7 +15,9 @@ from deconfuse.tables.encoding.media import filled
 
 T = TypeVar("T")
 
-SIZED_IMAGES = 64  # enough to tell the typical size
+SAMPLE_IMAGES = 64  # enough to tell the typical size and depth
+# Images that use less of their type's range would keep under 64 shades, as 12 bits in 16-bit files would.
+LEAST_RANGE = 0.25
 
 
 class Album:
@@ -35,17 +37,29 @@ class Album:
 
     def typical_size(self) -> list[int]:
         """[width, height] in pixels."""
-        shuffled = np.random.default_rng(0).permutation(self.rows)
-        shapes = [image.shape for _, image in islice(self.read(images.decode, shuffled), SIZED_IMAGES)]
+        shapes = self._sample(lambda source: images.decode(source).shape)
         if not shapes:
             raise self._unreadable()
         return np.median(shapes, axis=0)[1::-1].astype(int).tolist()
+
+    def levels(self) -> images.Levels:
+        """What is black and what is white, in all its images of more than 8 bits."""
+        if not any(self._sample(images.extremes)):
+            return "type"
+        found = np.array([ends for _, ends in self.read(images.extremes, self.rows) if ends])
+        low, high, white = found[:, 0].min(), found[:, 1].max(), found[:, 2].min()
+        fills_type = low >= 0 and high <= white and high - low >= LEAST_RANGE * white
+        return "type" if fills_type or low == high else [float(low), float(high)]
 
     def notices(self) -> list[Notice]:
         """Name the images that could not be read. If those are most of them, that is an error."""
         if 2 * len(self.faults) > len(self.rows):
             raise self._unreadable()
         return [self._named_faults("They are read as missing.")] if self.faults else []
+
+    def _sample(self, use: Callable[[images.Source], T]) -> list[T]:
+        shuffled = np.random.default_rng(0).permutation(self.rows)
+        return [result for _, result in islice(self.read(use, shuffled), SAMPLE_IMAGES)]
 
     def _named_faults(self, sequel: str) -> Notice:
         first = sorted(self.faults)[:MAX_NAMED_CELLS]

@@ -3,10 +3,15 @@
 import hashlib
 import json
 import math
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from itertools import combinations
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from deconfuse.core.errors import InputError, MissingExtraError
@@ -14,8 +19,18 @@ from deconfuse.core.errors import InputError, MissingExtraError
 DEFAULTS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-mpnet-base-v2"}
 
 # Settings, vocabularies and weights. Pickles and code are never fetched, since loading them would run them.
-FILES = ("*.json", "*.txt", "*.model", "model*.safetensors")
+FIRST_FILES = ("*.json", "*.txt", "*.model", "model*.safetensors")  # those in the digest of recipe 1
+RARE_VOCABULARIES = ("*.codes", "*.spm", "*.tiktoken", "*.tokenizer")
+# Sentence Transformers keeps each step after the transformer in a numbered folder, such as 1_Pooling.
+FILES = (*FIRST_FILES, *RARE_VOCABULARIES, "*.jinja", "[0-9]*_*/*.json", "[0-9]*_*/model.safetensors")
 LIBRARIES = ("torch", "transformers", "PIL", "tqdm")
+
+# How vectors are made. A model keeps the recipe that it was fitted with, and each has its own cache.
+# 1: the mean of a text's tokens, whatever the backbone declares, and ViT-MAE hides patches at random.
+# 2: the backbone's own pooling, length limit and prompt, and no patch is hidden.
+RECIPE = 2
+# Recipe 1 finds its files by their digest, among at most this many that came later. Few models have more.
+MOST_LATE_FILES = 8
 
 BAR_SECONDS = 2  # quicker work needs no progress bar
 USUAL_SIDE = 224
@@ -29,28 +44,75 @@ class Backbone:
     name: str  # on Hugging Face, or the absolute path of a folder
     revision: str | None  # the commit on Hugging Face
     digest: str  # of its files
+    files: tuple[str, ...] = ()  # their paths within its folder, which recipe 1 does not record
+    recipe: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "files", tuple(self.files))  # JSON gives a list, which has no hash
 
     @classmethod
     def find(cls, name: str) -> Self:
-        path = Path(name).expanduser()
-        if path.is_dir():
-            return cls(str(path.resolve()), None, _digest(path))
-        folder = _download(name, None)
-        return cls(name, folder.name, _digest(folder))
-
-    def folder(self) -> Path:
-        """The same files as in training, since other weights would give other features."""
-        folder = _download(self.name, self.revision) if self.revision else Path(self.name)
-        if _digest(folder) != self.digest:
+        folder, revision = Path(name).expanduser(), None
+        if folder.is_dir():
+            name = str(folder.resolve())
+        else:
+            folder = _download(name, None, FILES)
+            revision = folder.name
+        files = _matching(folder, FILES)
+        _require_model(folder, files)
+        found = cls(name, revision, _joined(_digests(folder, files)), files, RECIPE)
+        if "pretrained_cfg" in found.settings("config"):
             raise InputError(
-                f"The backbone in {self.name} has changed since the model was fitted. "
+                f"The backbone {name!r} is a timm model, and those are not supported. "
+                "Choose one in the format of transformers, such as 'microsoft/resnet-50'."
+            )
+        return found
+
+    def paths(self) -> dict[str, Path]:
+        """The same files as in training, since others would give other features.
+
+        The folder of a commit may have gained files since, if it was only partly cached. They are left out.
+        """
+        patterns = FILES if self.recipe > 1 else FIRST_FILES
+        if self.revision:
+            folder = _download(self.name, self.revision, self.files or patterns)
+            files = _matching(folder, self.files or patterns)
+        else:
+            folder = Path(self.name)
+            files = _matching(folder, patterns)
+        _require_model(folder, files)
+        late = MOST_LATE_FILES if self.revision and not self.files else 0
+        same = _with_digest(files, _digests(folder, files), self.digest, late)
+        if not same:
+            raise InputError(
+                f"The backbone in {self.name} has changed since the model was fitted, or lacks files. "
                 "Put the earlier files back, or fit again."
             )
-        return folder
+        undigested = _matching(folder, RARE_VOCABULARIES) if self.recipe == 1 else ()
+        return {file: folder / file for file in (*same, *undigested)}
 
-    def settings(self, file: str) -> dict[str, Any]:
-        path = self.folder() / f"{file}.json"
-        return json.loads(path.read_bytes()) if path.exists() else {}
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """A folder with its files alone, in which a library finds no other settings, pickles or code."""
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            for file, path in self.paths().items():
+                link = Path(folder, file)
+                link.parent.mkdir(exist_ok=True)
+                try:
+                    link.symlink_to(path.resolve())
+                except OSError:  # Windows lets few users make links
+                    shutil.copyfile(path, link)
+            yield Path(folder)
+
+    def settings(self, file: str) -> Any:
+        path = self.paths().get(f"{file}.json")
+        try:
+            return json.loads(path.read_bytes()) if path else {}
+        except ValueError as error:
+            raise self.unusable(f"{file}.json: {error}") from None
+
+    def unusable(self, reason: object) -> InputError:
+        return InputError(f"Cannot load the backbone {self.name!r} ({reason}). Choose another.")
 
     @property
     def medium(self) -> str:
@@ -79,7 +141,7 @@ def require_libraries(column: str) -> None:
 
 
 @cache
-def _download(name: str, revision: str | None) -> Path:
+def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Path:
     from huggingface_hub import snapshot_download
     from tqdm import tqdm
 
@@ -90,7 +152,7 @@ def _download(name: str, revision: str | None) -> Path:
             super().__init__(*args, **options | {"delay": BAR_SECONDS, "disable": None, "leave": False})
 
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(FILES), tqdm_class=Bar))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns), tqdm_class=Bar))
     except Exception as error:  # the hub's client has no common class for its errors
         reason = str(error).strip().splitlines()[0]
         raise InputError(
@@ -98,14 +160,37 @@ def _download(name: str, revision: str | None) -> Path:
         ) from None
 
 
-def _digest(folder: Path) -> str:
-    files = sorted(file for pattern in FILES for file in folder.glob(pattern))
-    if not (folder / "config.json").exists() or not any(file.suffix == ".safetensors" for file in files):
+def _matching(folder: Path, patterns: Iterable[str]) -> tuple[str, ...]:
+    paths = sorted({path for pattern in patterns for path in folder.glob(pattern)})
+    return tuple(path.relative_to(folder).as_posix() for path in paths)
+
+
+def _require_model(folder: Path, files: tuple[str, ...]) -> None:
+    if "config.json" not in files or not any(file.endswith(".safetensors") for file in files):
         raise InputError(
             f"There is no backbone in {folder}. It needs config.json and model.safetensors, "
             "as transformers' save_pretrained writes them."
         )
-    digests = (_file_digest(file.resolve(), file.stat().st_mtime_ns) for file in files)
+
+
+@cache
+def _with_digest(
+    files: tuple[str, ...], digests: tuple[bytes, ...], wanted: str, late: int
+) -> tuple[str, ...]:
+    """The files that have the wanted digest once at most `late` of them are left out, or none."""
+    for count in range(len(files), max(len(files) - late, 1) - 1, -1):
+        for chosen in combinations(range(len(files)), count):
+            if _joined(digests[i] for i in chosen) == wanted:
+                return tuple(files[i] for i in chosen)
+    return ()
+
+
+def _digests(folder: Path, files: Iterable[str]) -> tuple[bytes, ...]:
+    paths = (folder / file for file in files)
+    return tuple(_file_digest(path.resolve(), path.stat().st_mtime_ns) for path in paths)
+
+
+def _joined(digests: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 

@@ -16,8 +16,6 @@ from deconfuse.tables.encoding.cache import Cache
 from deconfuse.tables.encoding.cells import Cells
 from deconfuse.tables.encoding.coders import Block
 
-RECIPE = 1  # of decoding and pooling; a new number leaves earlier caches unread
-
 # A row, the digest of its content, and that content as the backbone takes it, or None if it is in the cache.
 Item = tuple[int, tuple[bytes, Any]]
 
@@ -28,16 +26,20 @@ class EmbeddingCoder:
     backbone: Backbone
     size: list[int] | None  # [width, height] in pixels; None for text
     width: int
+    levels: images.Levels = "own"
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray, backbone: Backbone, device: str) -> Self:
-        size = (
-            backbone.input_size(*Album(name, values).typical_size()) if backbone.medium == "image" else None
-        )
-        coder = cls(name, backbone, size, 0)
-        example = np.zeros((size[1], size[0], 3), np.uint8) if size else "example"
+        coder = cls(name, backbone, None, 0, "type")
+        example: np.ndarray | str = "example"
+        if backbone.medium == "image":
+            album = Album(name, values)
+            size = backbone.input_size(*album.typical_size())
+            coder = replace(coder, size=size, levels=album.levels())
+            example = np.random.default_rng(0).integers(256, size=(size[1], size[0], 3), dtype=np.uint8)
         with closing(coder._cache()) as cache:
             if b"" not in cache:
+                _pretrained().check(backbone, device, example)
                 cache.put([b""], coder._run([example], device))
             return replace(coder, width=len(cache[b""]))
 
@@ -55,13 +57,15 @@ class EmbeddingCoder:
         return Block(x, np.isnan(x[:, 0]), album.notices())
 
     def _cache(self) -> Cache:
-        self.backbone.folder()  # a changed backbone is an error whether or not its vectors are at hand
-        return Cache("-".join(map(str, [self.backbone.digest[:32], *(self.size or ()), RECIPE])))
+        self.backbone.paths()  # a changed backbone is an error whether or not its vectors are at hand
+        levels = () if isinstance(self.levels, str) else self.levels  # "own" goes with recipe 1 alone
+        parts = [self.backbone.digest[:32], *(self.size or ()), *levels, self.backbone.recipe]
+        return Cache("-".join(map(str, parts)))
 
     def _images(self, album: Album, cache: Cache) -> Iterator[Item]:
         def item(source: images.Source) -> tuple[bytes, Any]:
-            key = images.digest(source)
-            return key, None if key in cache else images.decode(source, self.size)
+            key = images.digest(source, self.levels)
+            return key, None if key in cache else images.decode(source, self.size, self.levels)
 
         return album.read(item, album.rows)
 

@@ -18,16 +18,18 @@ GREY = 128  # stands in for a missing image
 class PixelCoder:
     name: str
     size: list[int]  # [width, height], to which other sizes are stretched
+    levels: images.Levels = "own"
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray) -> Self:
-        width, height = Album(name, values).typical_size()
+        album = Album(name, values)
+        width, height = album.typical_size()
         if width * height > MAX_SIDE**2:
             raise InputError(
                 f"The images in column {name!r} have {width:,} by {height:,} pixels, and a network learns "
                 f"from scratch on {MAX_SIDE} by {MAX_SIDE} at most. Shrink them, or fit with backbone='auto'."
             )
-        return cls(name, [width, height])
+        return cls(name, [width, height], album.levels())
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -39,6 +41,8 @@ class PixelCoder:
     def encode(self, values: np.ndarray) -> Block:
         album = Album(self.name, values)
         x, gaps = np.full((len(values), np.prod(self.shape)), GREY, np.uint8), np.ones(len(values), bool)
-        for row, image in album.read(lambda source: images.decode(source, self.size), album.rows):
+        for row, image in album.read(
+            lambda source: images.decode(source, self.size, self.levels), album.rows
+        ):
             x[row], gaps[row] = image.ravel(), False
         return Block(x, gaps, album.notices())
