@@ -6,6 +6,7 @@ import numpy as np
 
 from deconfuse.analysis.coefficients import as_table, estimates
 from deconfuse.core.checks import probability, whole
+from deconfuse.core.moments import moments
 from deconfuse.core.notices import Notice
 from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Rows
@@ -49,8 +50,9 @@ def bootstrap(
         unsettled += not found.converged
     values = np.array(draws)
     lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    error = moments(values)[1] * np.sqrt(n_resamples / (n_resamples - 1))
     del table["spare"], table["inflation"]
-    table |= {"std_error": values.std(axis=0, ddof=1), "lower": lower, "upper": upper}
+    table |= {"std_error": error, "lower": lower, "upper": upper}
     kind = "{} of {} refits did not converge, and count as they stood. Raise max_iter."
     return table, values, (Notice(kind, (unsettled, n_resamples)),) * bool(unsettled)
 

@@ -109,5 +109,7 @@ def _gate(model: Model, mixture: Mixture) -> Iterator[Estimate]:
 
 def _errors(to_units: Floats, covariance: Floats) -> Floats:
     """NaN for a column that the line does not use, such as a constant one."""
-    variance = (to_units @ covariance * to_units).sum(axis=-1)
-    return np.where(to_units.any(axis=1), np.sqrt(variance.clip(0)), np.nan)
+    size = np.abs(to_units).max(axis=1)  # taken out, since its square may overflow or vanish
+    size[size == 0] = np.nan
+    rows = to_units / size[:, None]
+    return size * np.sqrt((rows @ covariance * rows).sum(axis=-1).clip(0))

@@ -25,8 +25,8 @@ def _copies(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
             continue
         ranks = [np.unique(v, return_inverse=True)[1] for v in (x, -x, target)]
         same_order = ranks[2].max() >= MIN_ROWS and any(np.array_equal(r, ranks[2]) for r in ranks[:2])
-        slope = np.cov(x, target)[0, 1] / np.var(x, ddof=1)
-        residual = target - slope * x
+        own, unit = x / np.abs(x).max(), np.abs(target).max()  # so that squares neither overflow nor vanish
+        residual = target - unit * own * (np.cov(own, target / unit)[0, 1] / np.var(own, ddof=1))
         if same_order or _vanishes(target - x, target) or _vanishes(residual - np.median(residual), target):
             found.append(name)
     return found
@@ -51,7 +51,7 @@ def _summands(columns: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     if len(names) < 2 or len(x) < max(MIN_ROWS, len(names) + 2):
         return []
     # Among columns that determine each other, least squares would spread the ones into fractions.
-    free = np.abs(np.diag(np.linalg.qr(x, mode="r"))) > DEPENDENT * np.linalg.norm(x, axis=0)
+    free = np.abs(np.diag(np.linalg.qr(x, mode="r"))) > DEPENDENT * np.hypot.reduce(x, axis=0)
     signs = np.zeros(len(names))
     signs[free] = np.linalg.lstsq(x[:, free], target)[0].round().clip(-1, 1)
     if np.count_nonzero(signs) < 2 or not _vanishes(target - x @ signs, target):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.devices import CPU, send, single_precision
+from deconfuse.core.moments import moments
 from deconfuse.core.rows import Floats
 from deconfuse.experts.networks.stack import Stack
 from deconfuse.training import Recipe
@@ -43,10 +44,10 @@ class Coding:
         y_unit: Floats = np.ones(1)
         if recipe.training.standardise:
             sample = data.x[:: len(data) // SAMPLE_IMAGES + 1].reshape(-1, depth) if images else data.x
-            x_center, x_unit = _moments(sample, None if images else data.copies)
+            x_center, x_unit = moments(sample, None if images else data.copies)
             x_unit = np.where(np.ptp(sample, axis=0) > 0, x_unit, np.inf)
         if recipe.training.standardise and n_classes is None:
-            y_center, spreads = _moments(data.y.T, data.copies)
+            y_center, spreads = moments(data.y.T, data.copies)
             y_unit = np.sqrt(np.mean(spreads**2, keepdims=True)) if recipe.published else spreads
             y_unit = np.where(y_unit > 0, y_unit, 1)
         return cls(x_center, x_unit, y_center[:, None], y_unit[:, None], n_classes, image_shape)
@@ -98,8 +99,3 @@ class Coding:
 
 def _cut(standard: Floats) -> Tensor:
     return torch.from_numpy(standard.clip(-FARTHEST, FARTHEST, out=standard).astype(np.float32, order="C"))
-
-
-def _moments(values: np.ndarray, weight: Floats | None) -> tuple[Floats, Floats]:
-    center = np.average(values, axis=0, weights=weight)
-    return center, np.sqrt(np.average((values - center) ** 2, axis=0, weights=weight))

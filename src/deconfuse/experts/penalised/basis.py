@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from deconfuse.core.moments import moments
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.penalised.splines import BANDS, Spline
 
@@ -15,6 +16,8 @@ CONSTANT = 1e-13
 FEW_ROWS = 64
 # Up to this many columns, the products of all pairs are few enough to keep.
 NARROW = 21
+# Standardised inputs are cut here, so that the square of a product of three is finite.
+FARTHEST = 1e30
 
 Factor = tuple[int, int]  # an input and one of its bands
 Term = tuple[Factor, ...]  # the product of factors of different inputs; () is the intercept
@@ -35,8 +38,7 @@ class Inputs:
     def fit(cls, x: Floats, weight: Floats, sources: Ints, curved: bool) -> "Inputs":
         """Columns whose source is -1 are left out."""
         x = np.asfortranarray(x)  # reducing a narrow array down its rows is slow
-        center = np.average(x, axis=0, weights=weight)
-        unit = np.sqrt(weight @ (x - center) ** 2 / weight.sum())
+        center, unit = moments(x, weight)
         varies = (unit > CONSTANT * np.abs(center)) & (sources >= 0)
         unit = np.where(varies, unit, 1.0)
         alone = varies & (np.bincount(sources + 1)[sources + 1] == 1)
@@ -72,7 +74,8 @@ class Factors:
         self.inputs = inputs
         # Columns past those of training belong to a gate that was added later.
         centred = np.subtract(x.T[: len(inputs.center)], inputs.center[:, None], order="C")
-        self.standard = np.multiply(centred, 1 / inputs.unit[:, None], dtype=dtype)
+        centred *= 1 / inputs.unit[:, None]  # before the cast: single precision may hold neither
+        self.standard: Floats = centred.clip(-FARTHEST, FARTHEST, out=np.empty(centred.shape, dtype))
         self.places: dict[int, tuple[Ints, Floats]] = {}
         self.known: dict[Factor, Floats] = {}
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deconfuse.core.moments import moments
 from deconfuse.core.rows import Floats
 
 # Each scale's function, slope and inverse.
@@ -94,7 +95,7 @@ def _spread(y: Floats) -> Floats:
     """A standard deviation that a few wild values do not move."""
     places = [round(share * (y.shape[1] - 1)) for share in (0, 0.05, 0.95, 1)]
     least, low, high, most = np.sort(y).T[places, :, None]
-    spread = np.where(high > low, (high - low) / 3.3, y.std(axis=1, keepdims=True))
+    spread = np.where(high > low, (high - low) / 3.3, moments(y.T)[1][:, None])
     return np.where(most > least, spread, 1.0)
 
 
