@@ -40,7 +40,8 @@ def switching_column(model: Model, columns: Columns) -> str | None:
         return None
     rows = spread_rows(len(columns[model.roles.target[0]]), SWITCH_ROWS)
     table = {name: columns[name][rows] for name, _ in model.roles.listed() if name in columns}
-    y = observe(table, model.roles, model.classes).y[:, 0]
+    seen = model.read(table)[1] if model.encoder.screen.strays else observe(table, model.roles, model.classes)
+    y = seen.y[:, 0] if seen.stray is None else np.where(seen.stray, np.nan, seen.y[:, 0])
     table, y = {name: values[~np.isnan(y)] for name, values in table.items()}, y[~np.isnan(y)]
     kinds = {item.coder.name: item.kind for item in model.encoder.inputs}
     kinds = {name: kinds[name] for name in model.expert_inputs}
@@ -70,6 +71,8 @@ def _gap(model: Model, table: Columns, y: Floats, flag: Profile) -> float:
             for row in examples
         ]
     )
+    unit = np.abs(y).max(initial=0) or 1  # so that squares neither overflow nor vanish
+    y, answers = y / unit, answers / unit
     own = answers[np.searchsorted(values, flag.numbers).clip(max=len(examples) - 1), np.arange(len(y))]
     bins = np.array_split(np.argsort(own), min(NOISE_BINS, len(y)))
     noise = [np.sqrt(np.mean((y - own)[rows] ** 2)) for rows in bins]

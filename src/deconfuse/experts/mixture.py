@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -59,6 +60,7 @@ class Mixture(Generic[E]):
     gate: Surface  # (starts, domains): the logits of the domains, from a group's mean inputs
     assigner: Assigner | None = None  # None is Bayes' rule
     uncertainty: Uncertainty | None = None
+    support: Floats | None = None  # (2, outputs) the bounds of the targets, beside those of a family
 
     @property
     def n_domains(self) -> int:
@@ -95,14 +97,27 @@ class Mixture(Generic[E]):
             shift = None if offset is None or not offset.size else np.moveaxis(offset[rows], 0, -1)
             return self.experts.predict(Chunk.of(_inputs_only(x), rows), shift)[0].transpose(2, 0, 1)
 
-        return np.concatenate([predict(slice(i, i + CHUNK_ROWS)) for i in range(0, len(x) or 1, CHUNK_ROWS)])
+        parts = [predict(slice(i, i + CHUNK_ROWS)) for i in range(0, len(x) or 1, CHUNK_ROWS)]
+        return self.within_support(np.concatenate(parts))
 
-    def intervals(self: "Mixture[Experts]", x: Floats, level: float) -> Floats:
-        """(rows, domains, outputs, 2): the bounds within which y lies with this probability."""
+    def within_support(self, answers: Floats) -> Floats:
+        """Of shape (..., outputs)."""
+        return answers if self._bounds is None else answers.clip(*self._bounds)
+
+    @cached_property
+    def _bounds(self) -> tuple[Floats, Floats] | None:
+        return None if self.support is None or np.isinf(self.support).all() else tuple(self.support)
+
+    def intervals(self: "Mixture[Experts]", x: Floats, level: float, ends: Floats | None = None) -> Floats:
+        """(rows, domains, outputs, 2): the bounds within which y lies with this probability.
+
+        They widen beyond `ends` (domains, 2, columns), the least and greatest inputs of each domain's rows.
+        """
 
         def bounds(chunk: Chunk) -> list[Floats]:
             assert self.uncertainty is not None
-            return [interval(self.experts, self.uncertainty, chunk, level).transpose(3, 1, 2, 0)]
+            found = interval(self.experts, self.uncertainty, chunk, level, ends, self._bounds)
+            return [found.transpose(3, 1, 2, 0)]
 
         return _row_by_row(bounds, _inputs_only(x))[0]
 
@@ -126,9 +141,9 @@ class Mixture(Generic[E]):
             proba, _ = bayes(self.assigner.log_odds(self.experts, chunk)[None], chunk)
         domain = chunk.to_rows(_likeliest(proba[0]))
         proba, log_likelihood = chunk.to_rows(proba[0]), chunk.to_rows(total[0] / chunk.mass)
-        score = np.sqrt(2 * scores.fall.min(axis=0))
+        score = np.sqrt(2 * (scores.fall if scores.misfit is None else scores.misfit).min(axis=0))
         answers = self.experts.predict(chunk, scores.offset)[0]
-        expected = answers[domain, :, np.arange(len(chunk))]
+        expected = self.within_support(answers[domain, :, np.arange(len(chunk))])
         offset = np.empty((self.n_domains, 0, len(chunk))) if scores.offset is None else scores.offset
         return [domain, proba.T, log_likelihood, score, score > OUTLYING, expected, offset.transpose(2, 0, 1)]
 
@@ -153,13 +168,19 @@ class Mixture(Generic[E]):
     def state(self) -> dict[str, Any]:
         assigner = None if self.assigner is None else named_state(self.assigner)
         parts = {"assigner": assigner, "uncertainty": self.uncertainty and dict(vars(self.uncertainty))}
-        return {"experts": named_state(self.experts), "gate": self.gate.state(), **parts}
+        return {
+            "experts": named_state(self.experts),
+            "gate": self.gate.state(),
+            "support": self.support,
+            **parts,
+        }
 
     @staticmethod
     def from_state(state: dict[str, Any]) -> "Mixture[Any]":
         assigner = state["assigner"] and from_named_state(state["assigner"])
         known = state["uncertainty"] and Uncertainty(**state["uncertainty"])
-        return Mixture(from_named_state(state["experts"]), Surface.from_state(state["gate"]), assigner, known)
+        experts, gate = from_named_state(state["experts"]), Surface.from_state(state["gate"])
+        return Mixture(experts, gate, assigner, known, state.get("support"))
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Scores(NamedTuple):
     log_likelihood: Floats  # (domains, groups) finite, in the units of y: `chunk.total` of the rows' own
     fall: Floats  # (domains, rows) how far the row's log-density lies below that of the likeliest answer
     offset: Floats | None = None  # (domains, outputs x effects, rows) the random effects of the row's group
+    misfit: Floats | None = None  # as `fall`, where the eye would judge the rows otherwise than the density
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Fit(NamedTuple):
 
 class Tally(NamedTuple):
     n_targets: int
+    n_weighed: int  # of those
     diagnostics: Diagnostics | None  # None if no row counts
     mass: np.ndarray  # (domains,) the weight of the rows in each
 
@@ -114,7 +115,8 @@ def fit(
             "assigned all rows. Only linear and smooth regressions are fitted on all rows of a large table."
         )
         diagnostics = replace(diagnostics, notices=[*diagnostics.notices, notice])
-    answers = replace(answers, notices=[*answers.notices, *map(Notice.plain, diagnostics.notices)])
+    notices = dict.fromkeys([*answers.notices, *map(Notice.plain, diagnostics.notices)])
+    answers = replace(answers, notices=list(notices))
     return Fit(replace(model, diagnostics=diagnostics), found, answers)
 
 
@@ -133,7 +135,7 @@ def _sum(function: Callable[[Chunk], T], chunks: list[Chunk] | None) -> T | None
 
 
 def _assign(model: Model, describe: Callable[[Assignment, Model], Columns], columns: Columns) -> Answer:
-    x, seen = model.read(columns)
+    model, x, seen = model.read_to_fit(columns)
     if seen.used.any():
         parts = model.roles, model.options, model.encoder, model.classes, Solution(model.mixture, True, 0)
         of_shard, found = models.conclude(*parts, x, seen)
@@ -142,7 +144,11 @@ def _assign(model: Model, describe: Callable[[Assignment, Model], Columns], colu
         found, diagnostics = assign(model.mixture, x, seen), None
         notices = found.notices + models.left_out(seen)
     mass = np.bincount(found.domain, seen.fit_weight, model.n_domains)
-    return Answer(describe(found, model), notices, Tally(int(seen.has_target.sum()), diagnostics, mass))
+    return Answer(
+        describe(found, model),
+        notices,
+        Tally(int(seen.has_target.sum()), int(seen.weighed.sum()), diagnostics, mass),
+    )
 
 
 def _total(of_sample: Diagnostics, tallies: list[Tally], n_rows: int) -> Diagnostics:
@@ -162,7 +168,8 @@ def _total(of_sample: Diagnostics, tallies: list[Tally], n_rows: int) -> Diagnos
         of_sample,
         **{name: getattr(total, name) for name in added},
         n_rows_without_target=n_rows - n_targets,
-        n_rows_without_weight=n_targets - total.n_rows,
+        n_rows_without_weight=n_targets - sum(tally.n_weighed for tally in tallies),
+        notices=list(dict.fromkeys(text for part in (of_sample, *parts) for text in part.notices)),
         shares=shares,
         group_shares=shares if total.n_groups is None else total.group_shares,
         means=means,

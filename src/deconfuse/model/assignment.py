@@ -5,9 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deconfuse.core.notices import Notice
-from deconfuse.core.rows import Floats, Ints
-from deconfuse.experts.mixture import Mixture
+from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.experts.mixture import OUTLYING, Mixture
+from deconfuse.model.gaps import least_scores
 from deconfuse.tables.observations import Mask, Observations, from_zero
+
+# A row with a sentinel scores at least this, whatever its other values.
+STRAY_SCORE = 2 * OUTLYING
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,20 @@ def of_domain(values: np.ndarray, domain: Ints) -> np.ndarray:
 
 def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None = None) -> Assignment:
     """Infer each row's domain. Rows without a target take theirs from `domain`, if it is given."""
+    found = _assign(mixture, x, seen, domain)
+    if gaps := [gap for gap in seen.gaps if gap.bounded]:
+        score = least_scores(mixture, x, seen.y, found.outlier_score, gaps)
+        found = replace(found, outlier_score=score, fits_no_domain=score > OUTLYING)
+    if seen.stray is not None and seen.stray.any():
+        alone = mixture.posterior(Rows(x, seen.y).take(seen.stray))
+        found.log_likelihood[seen.stray] = alone.log_likelihood
+        found.outlier_score[seen.stray] = alone.outlier_score.clip(STRAY_SCORE)
+        found.fits_no_domain[seen.stray] = True
+    return found
+
+
+def _assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None) -> Assignment:
+    """A row with a sentinel is placed as one without a target is."""
     n, k = len(x), mixture.n_domains
     group = np.arange(n) if seen.group is None else seen.group
     if seen.weight is not None:

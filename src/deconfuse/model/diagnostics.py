@@ -83,8 +83,8 @@ def diagnose(
     return Diagnostics(
         n_rows=len(proba),
         n_rows_without_target=int((~seen.has_target).sum()),
-        n_rows_without_weight=int(seen.has_target.sum()) - len(proba),
-        n_rows_fitting_no_domain=int(assignment.fits_no_domain[used].sum()),
+        n_rows_without_weight=int(seen.has_target.sum() - seen.weighed.sum()),
+        n_rows_fitting_no_domain=int(assignment.fits_no_domain[seen.weighed].sum()),
         n_groups=None if group is None else len(np.unique(group)),
         shares=group_shares(proba, None, weight[used]).tolist(),
         counts=[len(rows) for rows in members],

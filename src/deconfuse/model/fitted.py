@@ -14,8 +14,9 @@ from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.mixture import Mixture
 from deconfuse.model.assignment import Assignment, Prediction, assign, of_domain
 from deconfuse.model.diagnostics import Diagnostics
-from deconfuse.model.exposure import check_targets, exposures
+from deconfuse.model.exposure import check_targets
 from deconfuse.model.options import Options
+from deconfuse.model.reading import encode, read, read_to_fit
 from deconfuse.model.storage import Location, read_tree, write_tree
 from deconfuse.tables.classes import Classes
 from deconfuse.tables.columns import Columns, require
@@ -65,11 +66,20 @@ class Model:
 
     def read(self, columns: Columns) -> tuple[Floats, Observations]:
         """A table with targets as the encoded inputs and the rest, which holds the notices of both."""
-        x, notices = self._encode(columns)
+        return read(self.encoder, self.roles, columns, self._observe_in_groups(columns))[1:]
+
+    def read_to_fit(self, columns: Columns) -> tuple["Model", Floats, Observations]:
+        """As `read`, after the model with the sentinels and ranges of these rows too."""
+        encoder, x, seen = read_to_fit(self.encoder, self.roles, columns, self._observe_in_groups(columns))
+        return replace(self, encoder=encoder), x, seen
+
+    def _observe_in_groups(self, columns: Columns) -> Observations:
+        require(columns, self.roles.features, "the data")
         seen = self.observe(columns)
-        if self.roles.group is not None and seen.group is None:
-            notices += (Notice("There is no column {!r}, so each row stands alone.", (self.roles.group,)),)
-        return x, replace(seen, notices=notices + seen.notices)
+        if self.roles.group is None or seen.group is not None:
+            return seen
+        alone = Notice("There is no column {!r}, so each row stands alone.", (self.roles.group,))
+        return replace(seen, notices=(alone, *seen.notices))
 
     def observe(self, columns: Columns, where: str = "the data") -> Observations:
         require(columns, self.roles.target, where)
@@ -116,7 +126,14 @@ class Model:
                 "This model has no intervals: they come with a finished fit of a regressor. "
                 "Use fit, with expert='smooth' or 'linear'."
             )
-        return self.mixture.intervals(self._encode(columns)[0], probability("level", level))
+        x, level = self._encode(columns)[0], probability("level", level)
+        ends = np.tile([[-np.inf], [np.inf]], (self.n_domains, 1, x.shape[1]))
+        if self.options.expert != "linear":  # a line is asked for, and holds everywhere
+            for k, own in enumerate(self.diagnostics.ranges):
+                for name, pair in (self.encoder.screen.ends | own).items():
+                    if name in self.encoder.places:
+                        ends[k, :, self.encoder.places[name]] = pair
+        return self.mixture.intervals(x, level, ends)
 
     def outside_range(self, columns: Columns, domain: Ints) -> Mask:
         """The rows with an input beyond all those that their domain had in training."""
@@ -166,19 +183,20 @@ class Model:
         self, columns: Columns, x: Floats, domain: Ints | None, context: Columns
     ) -> Prediction:
         require(context, self.roles.features, "the context")
-        context_x, notices = self._encode(context)
-        seen, n = self.observe(context, "the context"), len(x)
+        _, context_x, seen = read(self.encoder, self.roles, context, self.observe(context, "the context"))
+        n = len(x)
         group = self._joint_groups(columns, context, n + len(context_x))
         both = Observations(
             y=np.concatenate([np.full((n, seen.y.shape[1]), np.nan), seen.y]),
             group=group,
             weight=None if seen.weight is None else np.concatenate([np.ones(n), seen.weight]),
             n_classes=seen.n_classes,
+            stray=None if seen.stray is None else np.pad(seen.stray, (n, 0)),
         )
         if domain is not None:
             domain = np.pad(domain, (0, len(context_x)))
         found = assign(self.mixture, np.concatenate([x, context_x]), both, domain)
-        notices += seen.notices
+        notices = seen.notices
         if uninformed := int((~np.isin(group[:n], group[both.has_target])).sum()):
             kind = "The context has no target for the group of {count} row{s}."
             notices += (Notice(kind, count=uninformed),)
@@ -196,12 +214,6 @@ class Model:
         return group_codes(
             np.concatenate(ids, dtype=None if ids[0].dtype.kind == ids[1].dtype.kind else object)
         )
-
-
-def encode(encoder: Encoder, roles: Roles, columns: Columns) -> tuple[Floats, Notices]:
-    given, gaps = exposures(columns, roles)
-    x, notices = encoder.transform(columns | given)
-    return x, (*notices, *gaps)
 
 
 def numbers_of(encoder: Encoder, x: Floats, names: Iterable[str]) -> dict[str, Floats]:

@@ -17,21 +17,26 @@ from deconfuse.experts.mixture import Solution
 from deconfuse.model.assignment import Assignment, assign
 from deconfuse.model.diagnostics import diagnose
 from deconfuse.model.exposure import check_family, check_targets, divisor, exposures
-from deconfuse.model.fitted import Model, Notices, encode, numbers_of
+from deconfuse.model.fitted import Model, Notices, numbers_of
 from deconfuse.model.options import Options
+from deconfuse.model.reading import Reading, read, read_to_fit
 from deconfuse.model.solving import check_columns, ends_on_all_rows, solve
+from deconfuse.model.support import support_of
 from deconfuse.tables.classes import Classes
 from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
 from deconfuse.tables.encoding.album import Album
 from deconfuse.tables.encoding.kinds import kind_of
 from deconfuse.tables.encoding.media import medium_of
+from deconfuse.tables.encoding.sentinels import RARE
 from deconfuse.tables.observations import Observations, observe
 from deconfuse.tables.roles import Roles
 
 # Images with fewer pixels than this are glyphs and thumbnails, unlike the photos that backbones know. A
 # network learns them from scratch in less time than a backbone takes to read them.
 FEW_PIXELS = 32 * 32
+# Time and memory grow in step with the targets, each of which has its own coefficients in every domain.
+MAX_TARGETS = 200
 
 
 class Fit(NamedTuple):
@@ -51,6 +56,11 @@ def fit(
     Where `columns` are a sample, `everything` gives all rows, from a way to encode them and the sample's own.
     """
     require(columns, [name for name, _ in roles.listed()], "the data")
+    if len(roles.target) > MAX_TARGETS:
+        raise InputError(
+            f"There are {len(roles.target):,} targets, and the limit is {MAX_TARGETS}. "
+            "Choose fewer, or fit their leading principal components."
+        )
     features = {name: columns[name] for name in roles.features}
     options = _with_expert(options, features)
     check_family(options.family, roles)
@@ -64,13 +74,30 @@ def fit(
     pixels = options.uses_networks and options.expert != "linear"
     inputs = features | exposures(columns, roles)[0]
     encoder = Encoder.fit(inputs, seen.fit_weight, options.backbone, options.device, pixels)
-    x, notices = encode(encoder, roles, columns)
+    encoder, x, seen = _read_first(encoder, roles, inputs, columns, seen)
+    if seen.stray is not None:
+        check_fittable(seen, roles, classes)
     rows, source = seen.rows(x), None
     if everything is not None and ends_on_all_rows(options, classes is not None):
         source = everything(partial(_rows, encoder, roles, options.family), rows)
     solution = solve(rows, encoder, roles, options, seen.n_classes, progress, source)
-    seen = replace(seen, notices=notices + seen.notices)
     return conclude(roles, options, encoder, classes, solution, x, seen)
+
+
+def _read_first(
+    encoder: Encoder, roles: Roles, inputs: Columns, columns: Columns, seen: Observations
+) -> Reading:
+    """Sentinels have no part in the averages. Where many rows have one in an input, they are marked gaps."""
+    encoder, _, screened = first = read_to_fit(encoder, roles, columns, seen)
+    if not (strays := encoder.screen.strays):
+        return first
+    given = encoder.as_given(columns, strays)
+    holding = np.any([np.isin(values, strays[name]) for name, values in given.items()], axis=0)
+    if (seen.fit_weight * holding).sum() > RARE * seen.fit_weight.sum():
+        strays = {name: values for name, values in strays.items() if name not in given}
+        encoder = replace(encoder, screen=replace(encoder.screen, strays=strays))
+        screened = read(encoder, roles, columns, seen).seen
+    return read(encoder.averaged(inputs, screened.fit_weight), roles, columns, seen)
 
 
 def conclude(
@@ -82,12 +109,20 @@ def conclude(
     x: Floats,
     seen: Observations,
 ) -> Fit:
-    notices = (*seen.notices, *map(Notice.plain, solution.notices), *left_out(seen))
-    assignment = assign(solution.mixture, x, replace(seen, notices=notices))
+    remarks, mixture = tuple(map(str, encoder.remarks())), solution.mixture
+    told = solution.notices + remarks * (seen.stray is not None and bool(seen.stray.any()))
+    notices = (*seen.notices, *map(Notice.plain, told), *left_out(seen))
+    assignment = assign(mixture, x, replace(seen, notices=notices))
+    if mixture.support is None and classes is None and (options.family, options.solver) == ("auto", "search"):
+        used = slice(None) if seen.used.all() else seen.used
+        support = support_of(mixture, seen.y[used], assignment.expected[used], seen.fit_weight[used])
+        mixture = replace(mixture, support=support)
+        assignment = replace(assignment, expected=mixture.within_support(assignment.expected))
+    solution = replace(solution, notices=solution.notices + remarks)
     per = divisor(options.family, roles, numbers_of(encoder, x, roles.exposures.values()))
     rates = assignment if per is None else replace(assignment, expected=assignment.expected / per)
     diagnostics = diagnose(solution, seen, rates, numbers_of(encoder, x, roles.features))
-    return Fit(Model(roles, options, encoder, solution.mixture, diagnostics, classes), assignment)
+    return Fit(Model(roles, options, encoder, mixture, diagnostics, classes), assignment)
 
 
 def left_out(seen: Observations) -> Notices:
@@ -98,7 +133,8 @@ def left_out(seen: Observations) -> Notices:
 def _rows(encoder: Encoder, roles: Roles, family: str, columns: Columns) -> Rows:
     seen = observe(columns, roles)
     check_targets(family, columns, roles, seen)
-    return seen.rows(encode(encoder, roles, columns)[0])
+    _, x, seen = read_to_fit(encoder, roles, columns, seen)
+    return seen.rows(x)
 
 
 def classifies(kind: str, targets: Columns) -> bool:

@@ -17,6 +17,7 @@ from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import Fit, check_fittable, conclude
 from deconfuse.model.options import Options
 from deconfuse.model.solving import encoded, settings_of, solve, solver
+from deconfuse.model.support import keeping_support
 from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
 from deconfuse.tables.observations import Observations
@@ -40,7 +41,7 @@ def with_effort(model: Model, asked: dict[str, Any]) -> Model:
 
 def refit(model: Model, columns: Columns, progress: Progress | None = None) -> Fit:
     """The same domains, fitted to these rows alone."""
-    x, seen = _read(model, columns)
+    model, x, seen = _read(model, columns)
     solution = solve_again(model, seen.rows(x), progress)
     return _continued(conclude(model.roles, model.options, model.encoder, model.classes, solution, x, seen))
 
@@ -68,7 +69,8 @@ def fit_gate(model: Model, columns: Columns, names: Sequence[str]) -> Fit:
         added = Encoder.fit({name: columns[name] for name in new}, model.observe(columns).fit_weight)
         encoder = replace(encoder, inputs=encoder.inputs + added.inputs)
     model = replace(model, roles=roles, options=options, encoder=encoder)
-    x, seen = _read(model, columns)
+    model, x, seen = _read(model, columns)
+    encoder = model.encoder
     settings = replace(_settings(model), gate=encoded(encoder, names))
     solution = solver("solvers.refit").fit_gate(seen.rows(x), encoder.sources, model.mixture, settings)
     return _continued(conclude(roles, options, encoder, None, solution, x, seen))
@@ -90,18 +92,22 @@ def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
         stream = solver("solvers.stream").resume(
             model.mixture, np.array(before.shares), before.n_rows, _settings(model)
         )
-    x, seen = model.read(columns)
+    model, x, seen = model.read_to_fit(columns)
     if not seen.used.any():
-        return Fit(model, assign(model.mixture, x, seen)), stream
-    stream = stream.update(seen.rows(x))
-    after, found = conclude(model.roles, model.options, model.encoder, None, stream.solution, x, seen)
+        remarks = model.encoder.remarks() if seen.weighed.any() else ()
+        return Fit(model, assign(model.mixture, x, replace(seen, notices=(*seen.notices, *remarks)))), stream
+    stream = stream.update(rows := seen.rows(x))
+    solution = replace(
+        stream.solution, mixture=keeping_support(stream.solution.mixture, model.mixture.support, rows.y)
+    )
+    after, found = conclude(model.roles, model.options, model.encoder, None, solution, x, seen)
     return Fit(replace(after, diagnostics=before.followed_by(after.diagnostics)), found), stream
 
 
-def _read(model: Model, columns: Columns) -> tuple[Floats, Observations]:
-    x, seen = model.read(columns)
+def _read(model: Model, columns: Columns) -> tuple[Model, Floats, Observations]:
+    model, x, seen = model.read_to_fit(columns)
     check_fittable(seen, model.roles, model.classes)
-    return x, seen
+    return model, x, seen
 
 
 def _settings(model: Model) -> Settings:

@@ -14,6 +14,7 @@ from deconfuse.tables.classes import Classes
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.encoding import as_numbers
 from deconfuse.tables.encoding.cells import Cells, as_text
+from deconfuse.tables.encoding.encoder import Gap
 from deconfuse.tables.roles import Roles
 
 Mask = NDArray[np.bool_]
@@ -21,7 +22,7 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Observations:
-    """All that a table says of its rows apart from their inputs, in the table's order."""
+    """All that a table says of its rows apart from their encoded inputs, in the table's order."""
 
     y: Floats  # (rows, outputs) numbers or the codes of classes, NaN where missing
     group: Ints | None = None
@@ -29,20 +30,26 @@ class Observations:
     known: Ints | None = None  # the same throughout a group
     notices: tuple[Notice, ...] = ()
     n_classes: int | None = None
+    stray: Mask | None = None  # the rows with a target that hold a sentinel
+    gaps: tuple[Gap, ...] = ()  # in the inputs
 
     @cached_property
     def has_target(self) -> Mask:
         return ~np.isnan(self.y.sum(axis=1))
 
     @cached_property
+    def weighed(self) -> Mask:
+        return self.has_target if self.weight is None else self.has_target & (self.weight > 0)
+
+    @cached_property
     def used(self) -> Mask:
         """The rows that count as evidence."""
-        return self.has_target if self.weight is None else self.has_target & (self.weight > 0)
+        return self.weighed if self.stray is None else self.weighed & ~self.stray
 
     @property
     def fit_weight(self) -> Floats:
         """Each row's weight, and 0 for the rows that are not used."""
-        return self.has_target * (1.0 if self.weight is None else self.weight)
+        return self.used * (1.0 if self.weight is None else self.weight)
 
     def rows(self, x: Floats) -> Rows:
         """The used rows, as solvers and mixtures take them."""

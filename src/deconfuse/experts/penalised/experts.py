@@ -12,7 +12,7 @@ from deconfuse.core.rows import Floats
 from deconfuse.experts.membership import odds
 from deconfuse.experts.penalised.basis import Factors, Inputs
 from deconfuse.experts.penalised.effects import Effects, Groups
-from deconfuse.experts.penalised.scale import Scale, Target
+from deconfuse.experts.penalised.scale import FARTHEST, Scale, Target
 from deconfuse.experts.penalised.surface import Surface
 from deconfuse.experts.protocol import Description, Noise, Scores
 
@@ -23,6 +23,9 @@ WIDEST = 1.5
 # A term is described as in use where it moves the mean by this share of the noise, and as bending a line
 # where it does so by this larger one.
 IN_USE, BENDING = 0.12, 0.35
+# A spread that varies, and still needs tails with fewer degrees of freedom than this, has learned them from
+# the misfits, which they would then excuse.
+HEAVIEST = 4.0
 
 _log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
@@ -185,7 +188,26 @@ class Experts:
         total = found.log_likelihood[0] + chunk.total(log_slope.sum(axis=0) * np.ones(len(chunk)))
         effects = None if found.effects is None else chunk.to_rows(found.effects.mean[0])
         effects = None if effects is None else effects.reshape(len(total), -1, len(chunk))
-        return Scores(total, found.fall[0].max(axis=1).clip(0), effects)
+        return Scores(total, found.fall[0].max(axis=1).clip(0), effects, self._misfit(chunk, found))
+
+    def _misfit(self, chunk: Chunk, found: Residuals) -> Floats | None:
+        """Where the noise is below its domain's usual level, a row is judged by that level.
+
+        Otherwise a hair's breadth in a quiet range outranks a gross error in a noisy one. On a log scale the
+        level is a ratio, and otherwise it is in the units of y.
+        """
+        if self.log_variance.constant:
+            return None
+        usual = found.residual * np.exp(-self.level / 2)
+        if self.scale.kind == "root":
+            usual = (
+                chunk.y - self.scale.mean(self.target(chunk).z - found.residual, np.zeros(1))
+            ) / self.spread()
+        fall = np.minimum(found.residual**2 * found.precision, usual.clip(-FARTHEST, FARTHEST) ** 2)[0] / 2
+        if self.tails is not None:
+            tails = self.tails[0].clip(HEAVIEST)
+            fall = (tails + 1) / 2 * np.log1p(2 * fall / tails)
+        return fall.max(axis=1)
 
     def lines(self) -> tuple[Floats, Floats]:
         """Linear experts' intercepts (domains, outputs) and slopes (domains, outputs, columns).

@@ -4,7 +4,7 @@ A coder turns a column into a (rows, width) block with NaN in the rows that it c
 that block as terms: lists of names of the encoded columns that belong together.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -34,6 +34,7 @@ class Block:
 class NumberCoder:
     name: str
     decimal: str | None
+    sentinels: list[float] = field(default_factory=list)  # read as gaps
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray, used: np.ndarray) -> Self:
@@ -44,6 +45,8 @@ class NumberCoder:
 
     def encode(self, values: np.ndarray) -> Block:
         numbers, _, notices = read_numbers(self.name, values, self.decimal)
+        if self.sentinels:
+            numbers = np.where(np.isin(numbers, self.sentinels), np.nan, numbers)
         return Block(numbers[:, None], np.isnan(numbers), notices)
 
 
@@ -95,12 +98,15 @@ class DateCoder:
 
     def encode(self, values: np.ndarray) -> Block:
         days, _, notices = read_days(self.name, values, self.order)
+        return Block(self.calendar(days), np.isnan(days), notices)
+
+    def calendar(self, days: np.ndarray) -> np.ndarray:
         parts = {
             "hour": days % 1 * 24,
             "weekday": _dummies(weekdays(days), 7),
             "season": days % CYCLE_DAYS["season"],
         }
-        return Block(np.column_stack([days, *(parts[c] for c in self.cycles)]), np.isnan(days), notices)
+        return np.column_stack([days, *(parts[c] for c in self.cycles)])
 
 
 @dataclass(frozen=True)
