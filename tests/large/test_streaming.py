@@ -246,3 +246,16 @@ def test_joined_files_may_each_begin_with_a_byte_order_mark(frame, shrink, run):
         assert "repeat of the header" in result.stderr
         assert len(pd.read_csv(f"{out}/assignments.csv")) == 6000
         shrink()
+
+
+def test_sentinels_are_set_aside_whether_or_not_the_sample_has_them(frame, write_parts, shrink, run):
+    frame.loc[7, "x"], frame.loc[[10, 3000, 5000], "y"] = 999999, -9999
+    write_parts(frame)
+    run(f"{FIT} --ignore g --out held")
+    shrink()
+    run(f"{FIT} --ignore g --out streamed")
+    held, streamed = summary("held"), summary("streamed")
+    assert (streamed["n_rows"], streamed["n_rows_without_weight"]) == (5996, 0)
+    assert sorted(streamed["remarks"]) == sorted(held["remarks"])
+    assert streamed["log_likelihood"] == pytest.approx(held["log_likelihood"], rel=1e-6)
+    assert sorted(pd.read_csv("streamed/misfits.csv").row_number[:4]) == [8, 11, 3001, 5001]
