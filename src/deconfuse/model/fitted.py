@@ -218,12 +218,12 @@ class Model:
 
 def numbers_of(encoder: Encoder, x: Floats, names: Iterable[str]) -> dict[str, Floats]:
     """Those of the named inputs that are numbers, with their gaps back."""
-    found, start, wanted = {}, 0, set(names)
+    found, wanted = {}, set(names)
     for item in encoder.inputs:
         if item.kind == "number" and item.coder.name in wanted:
+            start = encoder.places[item.coder.name]
             values = x[:, start]
             found[item.coder.name] = np.where(x[:, start + 1], np.nan, values) if item.marked else values
-        start += sum(map(len, item.terms()))
     return found
 
 
