@@ -205,6 +205,13 @@ def test_a_gap_makes_no_misfit_and_hides_no_gross_error(column, noise):
     assert model.misfits(X, spoiled(y, 40, 1)).row.tolist() == [0]
 
 
+def test_a_gap_makes_no_misfit_in_the_fit_itself():
+    x, y, _ = two_lines()
+    other = np.r_[-2, 2, -1, 1, np.random.default_rng(1).normal(size=596)]
+    model = MixtureRegressor(2, expert="linear").fit(np.c_[x, spoiled(other, np.nan, 4)], y + 5 * other)
+    assert model.summary().remarks == []
+
+
 @pytest.mark.parametrize("seed", [0, 1])  # y itself is modelled, and its root
 def test_under_uneven_noise_a_gross_error_outranks_a_slight_one_in_the_quiet_range(seed):
     rng = np.random.default_rng(seed)

@@ -58,4 +58,7 @@ def read_to_fit(encoder: Encoder, roles: Roles, columns: Columns, seen: Observat
         and (wild := sentinels(own, weight, name in roles.target, encoder.screen.ends.get(name, ())))
     }
     encoder = replace(encoder, screen=encoder.screen.after(values, found))
-    return read(encoder.blanking(found), roles, columns, seen) if found else Reading(encoder, x, first)
+    if found:
+        return read(encoder.blanking(found), roles, columns, seen)
+    gaps = tuple(replace(gap, ends=encoder.screen.ends.get(gap.name, ())) for gap in first.gaps)
+    return Reading(encoder, x, replace(first, gaps=gaps))
