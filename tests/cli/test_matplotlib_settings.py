@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pytest
 from click.testing import CliRunner
 
 from deconfuse.cli import main
@@ -41,3 +42,15 @@ def test_a_style_of_the_user_changes_neither_the_demo_nor_the_report(tmp_path, m
     with matplotlib.rc_context(OWN_STYLE):
         assert pictures() == expected
         assert matplotlib.rcParams["text.usetex"]
+
+
+def test_a_style_of_the_user_does_not_change_the_figures_of_an_experiment(tmp_path):
+    def pictures():
+        words = ["reproduce", "osl-curves", "--quick", "--out", str(tmp_path)]
+        assert CliRunner().invoke(main, words, catch_exceptions=False).exit_code == 0
+        return [path.read_bytes() for path in sorted(tmp_path.glob("*.png"))]
+
+    pytest.importorskip("torch")
+    assert (expected := pictures())
+    with matplotlib.rc_context(OWN_STYLE):
+        assert pictures() == expected

@@ -1,3 +1,4 @@
+import io
 import os
 import re
 import shutil
@@ -131,3 +132,15 @@ def test_a_million_rows_give_a_small_page_that_shows_a_rare_domain(tmp_path):
     report.write_report(model, many, answers, path=tmp_path / "report.html")
     assert (tmp_path / "report.html").stat().st_size < 3e6
     assert np.ptp(lines(report.plot_domains(model, many, answers))[1][0]) > 3
+
+
+def test_thumbnails_of_deep_images_have_the_grey_scale_of_the_model(tmp_path):
+    pytest.importorskip("torch")
+    image = pytest.importorskip("PIL.Image")
+    bright = np.arange(60) % 2
+    pictures = {"image": [image.fromarray(np.full((8, 8), 4095 * b, np.uint16)) for b in bright.tolist()]}
+    labels = np.array(["dark", "bright"])[bright]
+    model = MixtureClassifier(1, expert="network").fit(pictures, labels)
+    report.write_report(model, pictures, labels, path=tmp_path / "report.html")
+    found = re.findall(r"image/jpeg;base64,([^\"]+)", (tmp_path / "report.html").read_text("utf-8"))
+    assert {image.open(io.BytesIO(b64decode(text))).getpixel((0, 0))[0] for text in found} == {0, 255}

@@ -44,6 +44,8 @@ reproduce.epilog = "\b\nEXPERIMENT is one of:\n" + "\n".join(f"  {name}" for nam
 def _run(
     name: str, data: Path | None, quick: bool, seeds: int | None, only: list[str], backbone: str, out: Path
 ) -> None:
+    from matplotlib import style
+
     from deconfuse.cli.output import check_output
     from deconfuse.core.files import whole_file
     from deconfuse.experiments.description import Setup
@@ -60,7 +62,7 @@ def _run(
         staged.write_text(text, "utf-8")
     _notify(f"Wrote {out / stem}.md")
     for title, draw in experiment.figures.items():
-        with whole_file(path := out / f"{stem}-{title}.png") as staged:
+        with whole_file(path := out / f"{stem}-{title}.png") as staged, style.context("default"):
             draw(results).savefig(staged, dpi=DPI)
         _notify(f"Wrote {path}")
 

@@ -100,8 +100,10 @@ def _cell(study: Study, name: str, row: int) -> Cell:
     from PIL import Image
 
     source = str(values[row]) if images.is_path(values[row]) else f"row {study.number(row)}"
+    coder: Any = next(item.coder for item in study.model.encoder.inputs if item.coder.name == name)
     try:
-        picture = Image.fromarray(images.decode(images.fetch(values[row], hint(values, "folder"))))
+        image = images.fetch(values[row], hint(values, "folder"))
+        picture = Image.fromarray(images.decode(image, levels=coder.levels))
     except OSError:
         return Cell("unreadable")
     picture.thumbnail(THUMBNAIL)
