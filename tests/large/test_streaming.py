@@ -83,9 +83,9 @@ def test_duckdb_writes_the_same_bytes_as_python(monkeypatch):
         "whole": np.arange(6) + 2**60,
     }
     added = {"flag": np.arange(6) > 2, "empty": np.full(6, None)}
-    plain = lines.Lines.of(own, added)
+    plain = lines.Delimited().part(own, added)
     monkeypatch.setattr(lines, "MANY_FLOATS", 1)
-    assert lines.Lines.of(own, added) == plain
+    assert lines.Delimited().part(own, added) == plain
 
 
 def test_the_default_fit_finds_the_domains_and_reports_on_its_sample(frame, shrink, run):
@@ -246,3 +246,16 @@ def test_joined_files_may_each_begin_with_a_byte_order_mark(frame, shrink, run):
         assert "repeat of the header" in result.stderr
         assert len(pd.read_csv(f"{out}/assignments.csv")) == 6000
         shrink()
+
+
+def test_sentinels_are_set_aside_whether_or_not_the_sample_has_them(frame, write_parts, shrink, run):
+    frame.loc[7, "x"], frame.loc[[10, 3000, 5000], "y"] = 999999, -9999
+    write_parts(frame)
+    run(f"{FIT} --ignore g --out held")
+    shrink()
+    run(f"{FIT} --ignore g --out streamed")
+    held, streamed = summary("held"), summary("streamed")
+    assert (streamed["n_rows"], streamed["n_rows_without_weight"]) == (5996, 0)
+    assert sorted(streamed["remarks"]) == sorted(held["remarks"])
+    assert streamed["log_likelihood"] == pytest.approx(held["log_likelihood"], rel=1e-6)
+    assert sorted(pd.read_csv("streamed/misfits.csv").row_number[:4]) == [8, 11, 3001, 5001]

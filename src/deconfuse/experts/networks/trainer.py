@@ -17,7 +17,7 @@ from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import cut
 from deconfuse.core.settings import Progress
 from deconfuse.experts.membership import pinned
-from deconfuse.experts.networks.batches import Batch, Feed
+from deconfuse.experts.networks.batches import Batch, Loader
 from deconfuse.experts.networks.blueprint import Blueprint, default_widths
 from deconfuse.experts.networks.coding import Coding
 from deconfuse.experts.networks.experts import Networks
@@ -28,13 +28,13 @@ from deconfuse.training import Recipe
 # The defaults were chosen on the three curves and on coloured digits: see docs/published-methods.md.
 STEP_ROWS = 64  # larger steps cost more, and recovered the curves no more often
 OTHER_STEPS = 1_000  # at least, for labels and for networks other than MLPs, which learn more slowly
-LEAST_EPOCHS = 3  # large data get more steps than the pace asks for
+LEAST_EPOCHS = 3  # large data get more steps than the schedule asks for
 ANNEAL = 0.5
 STARTS = 4  # one start in five tangles the curves, and four cost little more than one in a batched product
 NARROW = 16  # with more inputs than this, a step moves each unit further, so the rate falls
 OTHER_RATE = 0.002  # the OSL paper's, for images
-# The log odds of a unit of loss, as the annealing begins and ends. At the first the networks learn the same
-# blend. Somewhere above it they part, along the split that is most alike at all inputs.
+# The inverse temperature (the log odds of a unit of loss) as the annealing begins and ends. At the first all
+# networks learn the same blend. Above it they part, along the split that is most alike at all inputs.
 SHARPNESS = {"numbers": (1.0, 30.0), "labels": (0.8, 2.0)}
 NEGLIGIBLE = 1e-6  # a smaller share of an episode is not worth a pass through the network
 # Starts are compared as the annealing ends, or without one after this share of the steps, on a sample.
@@ -79,10 +79,9 @@ class Trainer:
         self.order = np.arange(len(order))[rows.order_by_group()][order]  # each row's place among those given
         self.coding = Coding.fit(self.episodes, recipe)
         shape = tuple(self.coding.inputs(rows.x[:1]).shape[1:])
-        widths = default_widths(shape, bool(recipe.n_classes), not recipe.published)
-        self.built_in = Blueprint(
-            shape, n_outputs or self.coding.n_outputs, widths, deep=not recipe.published
-        )
+        deep = not recipe.published
+        widths = default_widths(shape, bool(recipe.n_classes), deep)
+        self.built_in = Blueprint(shape, n_outputs or self.coding.n_outputs, widths, deep=deep)
         hidden = self.built_in.hidden if training.hidden is None else training.hidden
         self.blueprint = replace(self.built_in, hidden=hidden, factory=recipe.factory)
 
@@ -92,7 +91,7 @@ class Trainer:
         if self.n_starts > 1:
             stack = Stack.new(self.blueprint, self.n_starts * recipe.n_domains)
         self.device = device_for(recipe.device, shape, stack.weights.numel())
-        self.feed = Feed(self.episodes, self.coding, self.device)
+        self.loader = Loader(self.episodes, self.coding, self.device)
         self.optimisers: list[Optimiser] = []
         self.experts = self.add(stack, heavy=recipe.factory is not None and recipe.image_shape is not None)
 
@@ -116,7 +115,7 @@ class Trainer:
         return math.ceil(self.done * self.n_epochs)
 
     def add(self, stack: Stack, heavy: bool = False) -> Optimiser:
-        """Train these networks too. They are in the order of the starts, and share their fate."""
+        """Train these networks too. They are in the order of the starts, and are dropped with them."""
         training = self.recipe.training
         if training.mixed_precision is None:
             training = replace(training, mixed_precision=heavy and self.device.type == "cuda")
@@ -151,9 +150,8 @@ class Trainer:
             if self.progress and taken % math.ceil(total / REPORTS) == 0:
                 self.progress(f"Epoch {taken // per_epoch + 1} of {math.ceil(self.n_epochs)}", done)
             rate = self.rate * (min(1, (1 - done) / cool_down) if cool_down else 1)
-            yield self._step(
-                index, rate, first * (last / first) ** (done / self.anneal) if done < self.anneal else None
-            )
+            sharpness = first * (last / first) ** (done / self.anneal) if done < self.anneal else None
+            yield self._step(index, rate, sharpness)
             if taken + 1 == math.ceil(total * (self.anneal or TRIAL)):
                 self._keep_best_start()
         self.done = 1.0
@@ -164,7 +162,7 @@ class Trainer:
 
     def losses(self, step: Batch) -> Tensor:
         """(starts, domains, episodes)"""
-        losses = self.coding.loss(self.experts.look(step.x), step.y)
+        losses = self.coding.loss(self.experts.forward(step.x), step.y)
         self.watch(losses)
         return step.total(losses).view(self.n_starts, self.recipe.n_domains, -1)
 
@@ -198,7 +196,9 @@ class Trainer:
     def at_rest(self, optimiser: Optimiser | None = None, blueprint: Blueprint | None = None) -> Networks:
         """The experts, or other networks of the trainer, as they are now."""
         stack = (optimiser or self.experts).stack
-        return Networks.of(stack, blueprint or self.blueprint, self.coding, self.recipe.device)
+        weights = stack.weights.detach().cpu().numpy()[None]
+        fixed = {name: tensor.cpu().numpy()[None] for name, tensor in stack.fixed.items()}
+        return Networks(blueprint or self.blueprint, self.coding, weights, fixed, self.recipe.device)
 
     def trained(self, optimiser: Optimiser | None = None, blueprint: Blueprint | None = None) -> Networks:
         """The same, if their answers are finite on all rows."""
@@ -225,7 +225,7 @@ class Trainer:
 
     def _step(self, index: Ints, rate: float, sharpness: float | None) -> Batch:
         self.n_steps += 1
-        return self.feed.step(index, rate, sharpness)
+        return self.loader.step(index, rate, sharpness)
 
     def _keep_best_start(self) -> None:
         if self.n_starts == 1 and not self.anneal:
