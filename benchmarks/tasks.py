@@ -151,7 +151,11 @@ def several_functions(seed, sizes=SIZES):
 def latent_classes(seed):
     """Subjects who vary in level and slope, around 1 to 4 straight or bent courses. Some give counts."""
     rng = np.random.default_rng(seed)
-    subjects, times, count = rng.choice([16, 30, 60, 150]), rng.choice([4, 6, 10]), rng.choice([1, 1, 2, 3, 3])
+    subjects, times, count = (
+        rng.choice([16, 30, 60, 150]),
+        rng.choice([4, 6, 10]),
+        rng.choice([1, 1, 2, 3, 3]),
+    )
     count, groups = min(count, subjects // 8), np.repeat(np.arange(subjects), times)
     t = np.tile(np.linspace(-1, 1, times), subjects)
     domains = rng.choice(count, subjects, p=0.4 * rng.dirichlet(np.ones(count)) + 0.6 / count)[groups]

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from deconfuse.analysis.switches import fit
+from deconfuse.analysis.fitting import fit
 from deconfuse.experts.mixture import INTERRUPTED
 from deconfuse.model.options import Options
 from deconfuse.report.summary import summarise

@@ -1,13 +1,9 @@
 """The recorded input that switches a lone function, and would otherwise have been found as domains."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from deconfuse.analysis.explain import View, readable, score, spread_rows
 from deconfuse.core.rows import Floats, Ints
-from deconfuse.model import fitting
 from deconfuse.model.fitted import Model
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.observations import from_zero, observe
@@ -22,13 +18,6 @@ NOISE_BINS = 8  # the noise may grow with the answer
 APART = 3.0
 APART_SHARE = 0.25
 NEARLY_ALL = 0.9  # of the doubt about a column, that labels must remove if each level has its own
-
-
-def fit(columns: Columns, *arguments: Any) -> fitting.Fit:
-    """`model.fitting.fit`, with the switching column among the diagnostics."""
-    model, assignment = fitting.fit(columns, *arguments)
-    diagnostics = replace(model.diagnostics, switching_column=switching_column(model, columns))
-    return fitting.Fit(replace(model, diagnostics=diagnostics), assignment)
 
 
 def switching_column(model: Model, columns: Columns) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from deconfuse.analysis.switches import fit
+from deconfuse.analysis.fitting import fit
 from deconfuse.cli.output import check_output
 from deconfuse.cli.terminal import progress_bar, say
 from deconfuse.core.errors import InputError

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from deconfuse.analysis.switches import fit
+from deconfuse.analysis.fitting import fit
 from deconfuse.cli.inputs import model_columns, model_file, typed_labels
 from deconfuse.cli.selection import Request, Selection, names, select
 from deconfuse.core.errors import InputError

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state, column_or_1d
 
-from deconfuse.analysis import switches
+from deconfuse.analysis import fitting as analysed
 from deconfuse.analysis.bootstrap import RESAMPLES, bootstrap
 from deconfuse.analysis.explain import Labels, explain_others
 from deconfuse.core.errors import InputError
@@ -92,7 +92,7 @@ class BaseMixture(AnswersMixin, BaseEstimator):
             self.__dict__.pop("_labels", None)
             return self._finish(model, layout, labels, notices, depth=3)
         columns, roles, layout = training_table(*given)
-        return self._keep(switches.fit(columns, roles, self._options(layout), progress), layout)
+        return self._keep(analysed.fit(columns, roles, self._options(layout), progress), layout)
 
     def explain(
         self,
@@ -249,6 +249,7 @@ class BaseMixture(AnswersMixin, BaseEstimator):
         self.converged_ = model.diagnostics.converged
         self.n_iter_ = model.diagnostics.n_iter
         self.selection_ = model.diagnostics.selection
+        self.confidence_ = model.diagnostics.confidence
 
     @classmethod
     def _of(cls, model: Model) -> Self:

@@ -36,7 +36,7 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         All labels, sorted.
     domain_classes_ : list of arrays
         The labels that each domain uses.
-    n_domains_, shares_, labels_, log_likelihood_, converged_, n_iter_, selection_
+    n_domains_, confidence_, shares_, labels_, log_likelihood_, converged_, n_iter_, selection_
         As in `MixtureRegressor`: `labels_` holds the training rows' domains, not their classes.
     """
 

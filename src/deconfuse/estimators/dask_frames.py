@@ -12,7 +12,7 @@ import dask
 import dask.array
 import numpy as np
 
-from deconfuse.analysis import switches
+from deconfuse.analysis import fitting as analysed
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
@@ -71,7 +71,7 @@ def fit(
         labels = (*(roles.target if labelled else ()), *filter(None, [roles.known]))
         size = fitting.sample_size(options, labelled, len(roles.listed()))
         pieces, sample = survey(workers, partitions, Plan(size, roles.target, roles.group, others, labels))
-        work = partial(switches.fit, sample.columns, roles, options)
+        work = partial(analysed.fit, sample.columns, roles, options)
         model, _, answers = fitting.fit(pieces, sample, _as_given, roles, work, _domain, progress)
         return model, layout, _labels(answers), answers.notices
 

@@ -77,6 +77,8 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     Attributes
     ----------
     n_domains_ : int
+    confidence_ : float
+        The probability that `n_domains_` is right, among the numbers allowed. NaN if the fit did not judge it.
     shares_ : (K,)
     labels_ : (n,)
         The domain of each training row. Model files do not hold it.
@@ -86,7 +88,7 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     n_iter_ : int
     selection_ : list of dict
         For each K tried: `n_domains`, `log_likelihood`, `evidence`, `n_parameters`, `aic`, `bic`, `icl`,
-        `entropy` and `conflicting`.
+        `entropy`, `conflicting`, `probability` and `doubt`.
     """
 
     _kind = "regression"

@@ -183,6 +183,11 @@ class Mixture(Generic[E]):
         return Mixture(experts, gate, assigner, known, state.get("support"))
 
 
+class RunnerUp(NamedTuple):
+    shares: list[float]  # falling
+    mixture: Mixture[Any] | None  # in that order, where a fit of it is at hand
+
+
 @dataclass(frozen=True)
 class Solution:
     """What a solver returns."""
@@ -194,6 +199,7 @@ class Solution:
     duplicates: list[tuple[int, int]] = field(default_factory=list)  # domains that do not conflict
     notices: tuple[str, ...] = ()  # what the user must know about the finding
     starts: tuple[int, int] = (0, 0)  # how many starts reached this fit, and how many were made
+    runner_up: RunnerUp | None = None  # another number of domains that is plausible
 
     @property
     def interrupted(self) -> bool:

@@ -37,6 +37,14 @@ class Diagnostics:
     switching_column: str | None = None
     continued: bool = False  # whether the domains came from an earlier model
     interrupted: bool = False
+    runner_up: list[float] = field(default_factory=list)  # its shares, if another K is plausible
+    relations: list[list[Any]] = field(default_factory=list)  # to domain 0: see analysis/relations.py
+
+    @property
+    def confidence(self) -> float:
+        """The probability that the number of domains is right, or NaN if the fit did not judge that."""
+        own = (row for row in self.selection if row["n_domains"] == len(self.shares))
+        return next(own, {}).get("probability", math.nan)
 
     def followed_by(self, batch: Self) -> Self:
         """The totals of a stream after one more batch, which may have more domains."""
@@ -98,6 +106,7 @@ def diagnose(
         group_shares=group_shares(proba, group, weight[used]).tolist(),
         ranges=[_ranges(numbers, rows) for rows in members],
         starts=[int(count) for count in solution.starts],
+        runner_up=solution.runner_up.shares if solution.runner_up else [],
         interrupted=solution.interrupted,
     )
 

@@ -40,6 +40,7 @@ class Model:
     classes: Classes | None = None  # None for regression
     front: dict[str, Any] = field(default_factory=dict)  # JSON that a front saves for itself
     typed: bool = True  # false if it knows the cells of Parquet and xlsx files by their text
+    runner_up: Mixture | None = None  # a rough fit with another number of domains that is plausible
 
     @property
     def n_domains(self) -> int:
@@ -161,6 +162,7 @@ class Model:
             "classes": self.classes and self.classes.labels,
             "front": self.front,
             "typed": self.typed,
+            "runner_up": self.runner_up and self.runner_up.state(),
         }
         write_tree(path, state)
 
@@ -248,4 +250,5 @@ def load(path: Location, expert: Factory | None = None, device: str = "auto") ->
         front=state["front"],
         # The command of release 0.1.0 read typed files as text, and saved no front.
         typed=state.get("typed", bool(state["front"])),
+        runner_up=state.get("runner_up") and Mixture.from_state(state["runner_up"]),
     )

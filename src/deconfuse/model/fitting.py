@@ -122,7 +122,8 @@ def conclude(
     per = divisor(options.family, roles, numbers_of(encoder, x, roles.exposures.values()))
     rates = assignment if per is None else replace(assignment, expected=assignment.expected / per)
     diagnostics = diagnose(solution, seen, rates, numbers_of(encoder, x, roles.features))
-    return Fit(Model(roles, options, encoder, mixture, diagnostics, classes), assignment)
+    second = solution.runner_up and solution.runner_up.mixture
+    return Fit(Model(roles, options, encoder, mixture, diagnostics, classes, runner_up=second), assignment)
 
 
 def left_out(seen: Observations) -> Notices:

@@ -53,7 +53,7 @@ def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> S
     options = replace(model.options, n_domains=model.n_domains)
     found = solve(rows, model.encoder, model.roles, options, model.classes and len(model.classes), progress)
     before, after = (mixture.posterior(rows).proba for mixture in (model.mixture, found.mixture))
-    return replace(found, selection=[], duplicates=[]).numbered(matching(before.T @ after))
+    return replace(found, selection=[], duplicates=[], runner_up=None).numbered(matching(before.T @ after))
 
 
 def fit_gate(model: Model, columns: Columns, names: Sequence[str]) -> Fit:

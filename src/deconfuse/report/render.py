@@ -10,6 +10,8 @@ from matplotlib import style
 
 from deconfuse import __version__
 from deconfuse.analysis.explain import Explanation
+from deconfuse.experts.mixture import Solution
+from deconfuse.model.fitting import conclude
 from deconfuse.report import plot
 from deconfuse.report.curves import BAND
 from deconfuse.report.study import SURE, Study
@@ -53,6 +55,7 @@ def render(study: Study, explanations: list[Explanation], command: str | None) -
         best_plot=best and _picture(plot.explanation, best, size=SMALL),
         selection_table=len(tried) > 1 and summary.selection_table(),
         selection_plot=len(tried) > 1 and _picture(plot.selection, model, size=SMALL),
+        runner_up=model.runner_up and _runner_up(study),
         sure=SURE,
         n_rows=int(study.counts.sum()),
         sampled=study.places is not None,
@@ -85,6 +88,16 @@ def _regression(study: Study) -> dict[str, Any]:
         "inputs": [(axis.name, _picture(plot.domains, study, axis, 0, False, size=SMALL)) for axis in others],
         "n_not_drawn": max(len(inputs) - 1 - MAX_INPUTS, 0),
     }
+
+
+def _runner_up(study: Study) -> str:
+    """Along the same input as the fit that was chosen."""
+    model, name = study.model, plot.main_axis(study).name
+    assert model.runner_up is not None
+    parts = model.roles, model.options, model.encoder, None, Solution(model.runner_up, True, 0)
+    other, found = conclude(*parts, *model.read(study.columns))
+    rival = Study(other, study.columns, found, study.places)
+    return _picture(plot.domains, rival, rival.sample.axes.get(name) or plot.main_axis(rival))
 
 
 def _picture(draw: Callable[..., None], *given: Any, size: tuple[float, float] = plot.PANEL) -> str:

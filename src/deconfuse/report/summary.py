@@ -5,6 +5,8 @@ from html import escape
 from textwrap import fill
 from typing import Any
 
+import numpy as np
+
 from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import origins
@@ -22,6 +24,7 @@ _HEADINGS = {
     "log_likelihood": "log-likelihood",
     "n_parameters": "parameters",
     "conflicting": "all conflict",
+    "probability": "chance",
     **{name: name.upper() for name in ("aic", "bic", "icl")},
 }
 
@@ -46,6 +49,7 @@ class Summary:
             "remarks": self.remarks,
             "reason": self.reason,
             "n_domains": len(self.domains),
+            "confidence": None if np.isnan(self.diagnostics.confidence) else self.diagnostics.confidence,
             **totals,
             "target": list(self.roles.target),
             "features": list(self.roles.features),
@@ -83,7 +87,7 @@ class Summary:
         ]
 
     def selection_table(self) -> Table:
-        tried = self.diagnostics.selection
+        tried = [{key: row[key] for key in row if key != "doubt"} for row in self.diagnostics.selection]
         return [[*(_HEADINGS.get(key, key.replace("_", " ")) for key in tried[0]), ""]] + [
             [
                 *(_cell(key, row.get(key), row["n_domains"]) for key in tried[0]),
@@ -137,7 +141,7 @@ def _cell(key: str, value: Any, n_domains: int) -> str:
         return ""
     if isinstance(value, bool):
         return "yes" if value else "no"
-    formats = {"entropy": ".2f", "n_parameters": "g"}
+    formats = {"entropy": ".2f", "n_parameters": "g", "probability": ".0%"}
     return format(value, formats.get(key, ",.1f")) if isinstance(value, float) else str(value)
 
 

@@ -15,6 +15,28 @@ from deconfuse.tables.columns import counted
 from deconfuse.tables.roles import Roles
 
 _NEGLIGIBLE = 0.01  # of the noise: a smaller mean is rounding error, and is shown as 0
+_SURENESS = ((0.9, "clearly"), (0.7, "probably"), (0.0, "perhaps"))
+# Each of the verdict's doubts: what it means, and the data that would dispel it.
+_DOUBTS = {
+    "small gain": (
+        "the fit gains too little for how close two of the domains lie",
+        "More rows, or groups of rows that share a domain,",
+    ),
+    "small effect": ("the labels are predicted hardly better", "More labels for each group"),
+    "no gap": (
+        "the data do not thin out between two of the domains",
+        "Longer groups of rows that share a domain, or inputs that explain more of the noise,",
+    ),
+    "inputs tell": (
+        "the inputs tell two of the domains apart, so they are one function",
+        "Rows of both domains at the same inputs",
+    ),
+    "only detail": ("two of the domains differ only in detail", "A recorded column that tells the two apart"),
+    "no conflict": (
+        "two of the domains give nearly the same answers",
+        "More labels for the inputs on which they disagree",
+    ),
+}
 _SCALES = {"identity": "", "root": "the root of ", "log": "the log of "}
 _NOISES = {"gaussian": "Gaussian", "student": "heavy-tailed (Student)"}
 
@@ -36,6 +58,7 @@ def remarks(
     domains: list[Domain], form: dict[str, Any], roles: Roles, options: Options, diagnostics: Diagnostics
 ) -> list[str]:
     return [
+        *filter(None, [runner_up(diagnostics), " ".join(_relations(diagnostics))]),
         *_domain_remarks(domains, roles, options, diagnostics),
         *_continuum(form),
         *diagnostics.notices,
@@ -82,7 +105,7 @@ def reason(options: Options, diagnostics: Diagnostics) -> str:
     elif options.criterion != "conflict":
         why = f"K = {k} has the lowest {options.criterion.upper()} of the numbers tried."
     else:
-        why = _conflict_reason(k, diagnostics.selection)
+        why = _verdict(options, diagnostics)
     if k == 1 or not made:
         return why
     if made == 1:
@@ -92,16 +115,51 @@ def reason(options: Options, diagnostics: Diagnostics) -> str:
     return f"{why} {agreed} of {counted(made, 'start')} agreed on the best fit with {k} domains."
 
 
-def _conflict_reason(k: int, tried: list[dict[str, Any]]) -> str:
-    why = f"K = {k}: domains count as different only if they conflict, giving clearly different answers "
-    why += f"for the same inputs. {'No two were found that do.' if k == 1 else f'These {k} do.'}"
-    if more := next((row for row in tried if row["n_domains"] == k + 1), None):
-        fault = "some do not conflict" if more.get("conflicting") is False else "the gain is too small"
-        why += f" With {k + 1}, {fault}."
-    scored = [row for row in tried if row.get("bic") is not None]
-    if scored and (best := min(scored, key=lambda row: row["bic"])["n_domains"]) != k:
+def _verdict(options: Options, diagnostics: Diagnostics) -> str:
+    k, tried = len(diagnostics.shares), diagnostics.selection
+    why = f"K = {k}{_with_probability(diagnostics.confidence)}: domains count as different only if they conflict, "
+    why += f"giving clearly different answers for the same inputs. {'No two were found that do.' if k == 1 else f'These {k} do.'}"
+    if (more := next((row for row in tried if row["n_domains"] > k), None)) and more.get("doubt"):
+        why += f" With {more['n_domains']}, {_DOUBTS[more['doubt']][0]}."
+    # Only over a range is each K fitted as it would be under the criterion.
+    scored = [row for row in tried if options.candidates and options.expert in ("auto", "linear", "smooth")]
+    if (
+        scored
+        and scored[0].get("n_parameters")
+        and (best := min(scored, key=lambda row: row["bic"])["n_domains"]) != k
+    ):
         why += f" BIC alone would take {best}; criterion='bic' follows it."
     return why
+
+
+def _with_probability(value: float) -> str:
+    return "" if np.isnan(value) else f", with a probability of {value:.0%}"
+
+
+def runner_up(diagnostics: Diagnostics) -> str:
+    """The other number of domains that is plausible, and what would settle the matter; or nothing."""
+    rows, k, other = (
+        {row["n_domains"]: row for row in diagnostics.selection},
+        len(diagnostics.shares),
+        len(diagnostics.runner_up),
+    )
+    if other not in rows:
+        return ""
+    shares = f", with shares of {_listed(f'{s:.0%}' for s in diagnostics.runner_up)}," if other > 1 else ""
+    return (
+        f"{counted(other, 'function').capitalize()}{shares} {'are' if other > 1 else 'is'} also plausible, "
+        f"with a probability of {rows[other]['probability']:.0%}: n_domains={other} (--n-domains {other}) gives "
+        f"that fit. {_DOUBTS[rows[max(k, other)]['doubt']][1]} would settle it."
+    )
+
+
+def _relations(diagnostics: Diagnostics) -> Iterator[str]:
+    for k, kind, size in diagnostics.relations:
+        side = "above" if size > 0 else "below"
+        how = (
+            f"is {numbers([size], 2)} times" if kind == "factor" else f"lies {numbers([abs(size)], 3)} {side}"
+        )
+        yield f"Domain {k} {how} domain 0."
 
 
 def finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
@@ -114,6 +172,8 @@ def finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
         return f"The {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
     if options.candidates == (k,):
         return f"As asked, the {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
+    sure = next((f" {word}" for least, word in _SURENESS if diagnostics.confidence >= least), "")
+    rows += sure * (options.criterion == "conflict")
     if k == 1:
         why = ": no conflicting domains were found" * (options.criterion == "conflict")
         return f"The {rows} follow one function for {target}{why}."

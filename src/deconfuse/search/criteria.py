@@ -25,7 +25,7 @@ class Criteria:
     entropy: float
     conflicting: bool
     probability: float
-    doubt: str  # why its domains may not be distinct, if they probably are not
+    doubt: str  # the verdict's weakest condition; empty for one domain
 
 
 def criteria(
@@ -52,5 +52,5 @@ def criteria(
         entropy=float(1 - doubt / np.log(max(candidate.n_domains, 2))),
         conflicting=found.distinct,
         probability=probability,
-        doubt="" if found.distinct else found.doubt,
+        doubt=found.doubt,
     )

@@ -8,7 +8,7 @@ import numpy as np
 from deconfuse.core.numbering import numbering
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import MAX_DOMAINS, Progress
-from deconfuse.experts.mixture import INTERRUPTED, Solution
+from deconfuse.experts.mixture import INTERRUPTED, RunnerUp, Solution
 from deconfuse.search import verdict
 from deconfuse.search.criteria import criteria
 from deconfuse.search.learner import Candidate, Final, Learner
@@ -74,7 +74,10 @@ class Search(Generic[T]):
         # With too few experts for the functions, they may overlap, but they are no duplicates.
         duplicates = table[count].agreeing if self.lead()[0].n_domains <= count else []
         details = [vars(row) for row in rows], duplicates, final.notices, final.starts
-        solution = Solution(final.mixture, final.converged, final.n_iter, *details)
+        second = max(chances.keys() - {count}, key=chances.__getitem__, default=count)
+        plausible = second != count and chances[second] >= PLAUSIBLE
+        runner_up = self._runner_up(table[second].candidate) if plausible else None
+        solution = Solution(final.mixture, final.converged, final.n_iter, *details, runner_up)
         return solution.numbered(_order(final, learner.rows))
 
     def offer(self, candidate: Candidate[T]) -> Candidate[T]:
@@ -130,6 +133,12 @@ class Search(Generic[T]):
         most = chosen.n_domains + (1 if settings.criterion == "conflict" else BEYOND)
         short = learner.tabulates and settings.n_domains is None
         return {k: found[k] for k in chances if not short or k <= most or chances[k] >= PLAUSIBLE}
+
+    def _runner_up(self, candidate: Candidate[T]) -> RunnerUp:
+        data = self.learner.data
+        rows = data.to_rows(candidate.responsibilities) @ data.copies
+        order, rough = np.argsort(-rows), self.learner.tabulates and self.learner.so_far(candidate)
+        return RunnerUp((rows[order] / rows.sum()).tolist(), rough.mixture.domains(order) if rough else None)
 
     def _fill(self, chosen: Finding[T]) -> None:
         """A candidate for each number of domains that is to be reported. Those to be compared get a new try."""

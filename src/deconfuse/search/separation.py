@@ -11,11 +11,11 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
-from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.core.rows import Floats
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import Fitter, positions, strong_inputs
 from deconfuse.experts.penalised.experts import design
+from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.experts.penalised.scale import has_bound
 from deconfuse.search.learner import Pair
 
@@ -87,9 +87,14 @@ class _Scene:
         # Through the link's secant, so that the place is linear in y, as the ratio of likelihoods is.
         law, (y, offset, trials) = experts.law, experts.given(self.data)
         gap = np.where(np.abs(gap) < 1e-3, 1e-3, gap)
-        low, high = (law.mean(raw.astype(float) + offset, trials) for raw in (self.means[a], self.means[a] + gap))
+        low, high = (
+            law.mean(raw.astype(float) + offset, trials) for raw in (self.means[a], self.means[a] + gap)
+        )
         dispersion = experts.dispersion(self.data)[0]
-        there, back = law.slopes(high, low, trials, dispersion[a])[0], law.slopes(low, high, trials, dispersion[b])[0]
+        there, back = (
+            law.slopes(high, low, trials, dispersion[a])[0],
+            law.slopes(low, high, trials, dispersion[b])[0],
+        )
         slope = gap / np.where(high == low, 1e-9, high - low)
         return gap, (y - low) * slope, ((there - back) / (2 * gap)).clip(1e-9), slope**2 / 12 * law.whole
 
@@ -113,7 +118,9 @@ def _pair(scene: _Scene, a: int, b: int, widest: float) -> Pair:
     groups, weight = share.sum(axis=1) + 1e-9, share.sum(axis=0) + 1e-12
     expected = scene.prior[b] / (scene.prior[a] + scene.prior[b])
     minor = groups.min() / groups.sum()
-    mixed = weight * (np.minimum(expected, 1 - expected) / (0.5 * minor)).clip(1e-6 if data.sizes is None else 1, 1)
+    mixed = weight * (np.minimum(expected, 1 - expected) / (0.5 * minor)).clip(
+        1e-6 if data.sizes is None else 1, 1
+    )
     sizes = share @ data.mass / groups + 1e-9
     fitted = np.maximum(run.freedom[0, [a, b]] / (sizes * len(gap)), 1) + scene.group_columns
     squares = (share[0] * place**2 + share[1] * (1 - place) ** 2) @ squared
@@ -143,11 +150,29 @@ def _pair(scene: _Scene, a: int, b: int, widest: float) -> Pair:
     rows = groups * sizes
     detail = max(perrow / 3, 2 * width / (min(widest, scene.means[[a, b]].std(axis=-1).min()) + 1e-9))
     stats = {
-        "d20": L(c(d20, 1, 30)), "d50": L(c(d50, 1, 30)), "d80": L(c(d80, 1, 30)), "dmean": np.average(L(c(distance, 2, 30)), weights=mixed), "dip": np.arcsinh(c(dip, -2, 8) / 2), "ratio": c(ratio, -1, 3), "wrong": L(wrong + 0.03),        "zone": L(c(_mixing(pts, upper[zone], minor, data.to_rows(np.arange(len(weight)))[zone]), 0.03, 1)), "zone2": L(c(_mixing(pts, higher[zone], minor, data.to_rows(np.arange(len(weight)))[zone]), 0.03, 1)), "zshare": L(zone.mean() + 0.02),
-        "small": L(c(groups.min(), 1, 30)), "spare": L(c((groups - fitted).min(), 0, 20) + 0.5), "units": L(c(groups.sum(), 4, 400)), "rows": L(c(rows.min(), 1, 30)),
-        "size": L(sizes.mean()), "ties": ties, "minor": L(max(minor, 0.15)), "minor5": L(max(minor, 0.05)), "more": float(len(scene.means) > 2),
+        "d20": L(c(d20, 1, 30)),
+        "d50": L(c(d50, 1, 30)),
+        "d80": L(c(d80, 1, 30)),
+        "dmean": np.average(L(c(distance, 2, 30)), weights=mixed),
+        "dip": np.arcsinh(c(dip, -2, 8) / 2),
+        "ratio": c(ratio, -1, 3),
+        "wrong": L(wrong + 0.03),
+        "zone": L(c(_mixing(pts, upper[zone], minor, data.to_rows(np.arange(len(weight)))[zone]), 0.03, 1)),
+        "zone2": L(c(_mixing(pts, higher[zone], minor, data.to_rows(np.arange(len(weight)))[zone]), 0.03, 1)),
+        "zshare": L(zone.mean() + 0.02),
+        "small": L(c(groups.min(), 1, 30)),
+        "spare": L(c((groups - fitted).min(), 0, 20) + 0.5),
+        "units": L(c(groups.sum(), 4, 400)),
+        "rows": L(c(rows.min(), 1, 30)),
+        "size": L(sizes.mean()),
+        "ties": ties,
+        "minor": L(max(minor, 0.15)),
+        "minor5": L(max(minor, 0.05)),
+        "more": float(len(scene.means) > 2),
         "noise": min(abs(float(np.diff(scene.experts.level[0, [a, b]].mean(axis=(1, 2)))[0])) / 2, 2),
-        "perrow": L(c(perrow, 1, 12)), "blur": min(float(np.median(blur)), 1), "detail": 3.0 if data.sizes is None else min(L(detail + 1e-9), 3),
+        "perrow": L(c(perrow, 1, 12)),
+        "blur": min(float(np.median(blur)), 1),
+        "detail": 3.0 if data.sizes is None else min(L(detail + 1e-9), 3),
         "effects": float(scene.experts.between is not None),
     }
     loss = weight @ (data.mass * np.log1p(expected * (1 - expected) * squared / data.mass))

@@ -21,7 +21,14 @@ T = TypeVar("T")
 Conditions = Mapping[str, Mapping[str, float]]
 # Fitted by benchmarks/verdict.py.
 NUMBERS: Conditions = {
-    "small gain": {"constant": -5.5, "gain": 1.0, "gain_per_group": 0.5, "d50": 3.0, "minor": 2.0, "dip": 1.0},
+    "small gain": {
+        "constant": -5.5,
+        "gain": 1.0,
+        "gain_per_group": 0.5,
+        "d50": 3.0,
+        "minor": 2.0,
+        "dip": 1.0,
+    },
     "no gap": {"constant": -1.5, "ratio": 3.0, "dip": 1.0},
     "inputs tell": {"constant": 5.0, "zone2": 2.0},
     "only detail": {"constant": 0.0, "detail": 8.0},
@@ -29,7 +36,7 @@ NUMBERS: Conditions = {
 STEEPNESS = 4.0
 LABELS: Conditions = {
     "small gain": {"constant": -6.0, "deviations": 2.0},
-    "slight gain": {"constant": 0.0, "effect": 4.0},
+    "small effect": {"constant": 0.0, "effect": 4.0},
     "no conflict": {"constant": 0.0, "disagreement": 4.0},
     "inputs tell": {"constant": 0.0, "hiddenness": 4.0},
 }

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import logit
 
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import canonical, ranked
@@ -56,6 +57,15 @@ class LabelLearner(Learner[Trial]):
             self._offer(search, self._look_again(first))
         if not self.grouped:
             self.most = first.n_domains
+            rivals = [p for p in graph.proposals if len(p.uses) > self.most and len(p.uses) in self.allowed]
+            near = max(rivals, key=lambda p: p.margin, default=None)
+            if (
+                near
+                and not self.n_known
+                and (log_odds := verdict.STEEPNESS * near.margin) > logit(1 - verdict.SUREST)
+            ):
+                trial = self.cv.fit(near.uses, starts.members_of(self.data, near.uses), tune=False)
+                search.offer(replace(self._candidate(trial), log_odds=log_odds))
 
     def fit(self, responsibilities: Floats) -> Candidate[Trial]:
         uses = self.single.uses.repeat(len(responsibilities), axis=0)

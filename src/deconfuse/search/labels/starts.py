@@ -33,7 +33,7 @@ def first_domains(cv: CrossValidation, single: Trial, graph: LabelGraph, allowed
     uses = _with_known(cv.data, _label_sets(graph, allowed), max(allowed))
     if len(uses) == 1:
         return single
-    trial = cv.fit(uses, _members(cv.data, uses), np.repeat(single.penalty, len(uses)) * PENALTY_STEP)
+    trial = cv.fit(uses, members_of(cv.data, uses), np.repeat(single.penalty, len(uses)) * PENALTY_STEP)
     if graph.uses.sum(axis=0).max() == 1:
         return trial
     return max(trial, _relabelled(cv, trial), key=cv.score)
@@ -67,7 +67,7 @@ def _with_known(data: Chunk, uses: np.ndarray, most: int) -> np.ndarray:
     return joined[:most] | joined[most:].any(axis=0)
 
 
-def _members(data: Chunk, uses: np.ndarray) -> Floats:
+def members_of(data: Chunk, uses: np.ndarray) -> Floats:
     """(domains, groups) by the labels alone."""
     return infer(data, np.log(np.where(uses, 1, LEAST_STRAY))[:, labels_of(data)], np.ones(len(uses)))[0]
 

@@ -148,7 +148,11 @@ class PenalisedLearner(Learner[Run]):
             close = shared.score > free.score - NOISE_SHAPING * n_rows and self.settings.expert != "linear"
             for run in [shared, free] if moved and close else [free]:
                 run = noise.choose_effects(fitter, run, self.single.mixture)
-                search.offer(self._enriched(run) if run.score > max(best, self.single.score) - fitter.margin else self._candidate(run))
+                search.offer(
+                    self._enriched(run)
+                    if run.score > max(best, self.single.score) - fitter.margin
+                    else self._candidate(run)
+                )
             best = max(best, run.score)
         lead, chance = search.lead()
         return lead.n_domains > 1 and chance > SURE and lead.fit.mixture.experts.mean.proportional
