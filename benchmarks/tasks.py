@@ -128,7 +128,10 @@ def several_functions(seed, sizes=SIZES):
     shares = 0.6 * rng.dirichlet(np.ones(count)) + 0.4 / count
     rare = n >= 200 and size == 1 and seed % 2
     shares[-1] = rng.uniform(10, 25) / n if rare else shares[-1]
-    leaning = np.exp(rng.choice([0, 0, 1]) * np.outer(x[groups * size, 0], np.linspace(0, 1, count))) * shares
+    leaning = (
+        np.exp(rng.choice([0, 0, 0, 1, 2, 3]) * np.outer(x[groups * size, 0], np.linspace(0, 1, count)))
+        * shares
+    )
     domains = (
         (leaning / leaning.sum(axis=1, keepdims=True)).cumsum(axis=1) < rng.random(n)[groups, None]
     ).sum(1)

@@ -4,6 +4,7 @@ Each group is placed on the line from one expert (0) to the other (1). Two funct
 while one function with awkward noise fills it.
 """
 
+import math
 from functools import cached_property
 from itertools import combinations
 
@@ -19,22 +20,30 @@ from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.experts.penalised.scale import has_bound
 from deconfuse.search.learner import Pair
 
+# Of many domains, each is compared with this many: far pairs are distinct if near ones are.
 NEAREST = 3
+# This many rows are enough to know a distance or a share of neighbours to a few percent.
 QUERIES = 200
+# Experts part where their gap is this many standard errors.
+PARTED = 2.0
+# The dip is sought among the groups on which the experts lie at least so far apart, each in turn, since a far
+# pair has narrow peaks that a few groups are enough to show.
+APART = (PARTED, 3.0, 6.0, 12.0)
+# A gap that single rows do not show is detail, if it is under this share of both the widest gap and the
+# experts' own rise and fall. Long groups tell even Fridays from Thursdays.
+DETAIL = 0.5
 
 
 def pairs(fitter: Fitter, run: Run) -> list[Pair]:
     data, count = fitter.data, run.mixture.n_domains
     if count == 1:
         return []
-    scene, count = _Scene(fitter, run), run.mixture.n_domains
-    some = list(combinations(range(count), 2))
-    if count > NEAREST + 1:
-        means = scene.means[..., :: len(data) // QUERIES + 1].reshape(count, -1)
-        nearest = cdist(means, means, "cityblock").argsort(axis=1)[:, : NEAREST + 1]
-        some = [(a, b) for a, b in some if b in nearest[a] or a in nearest[b]]
-    widest = max(np.sqrt(np.mean((scene.means[a] - scene.means[b]) ** 2)) for a, b in some)
-    return [_pair(scene, a, b, widest) for a, b in some if b >= data.n_known]
+    scene = _Scene(fitter, run)
+    means = scene.means[..., :: len(data) // QUERIES + 1].reshape(count, -1)
+    widths = cdist(means, means) / np.sqrt(means.shape[1])
+    nearest = widths.argsort(axis=1)[:, : NEAREST + 1]
+    near = [(a, b) for a, b in combinations(range(count), 2) if b in nearest[a] or a in nearest[b]]
+    return [_Line(scene, a, b).pair(widths[a, b], widths.max()) for a, b in near if b >= data.n_known]
 
 
 class _Scene:
@@ -106,114 +115,115 @@ class _Scene:
         return values - groups.to_rows(groups.step(precision.astype(float), values)[0].mean)[0, 0]
 
 
-def _pair(scene: _Scene, a: int, b: int, widest: float) -> Pair:
-    data, run = scene.data, scene.run
-    gap, residual, precision, rounding = scene.line(a, b)
-    net = scene.net(gap, precision)
-    squared = data.total(net * precision * gap).sum(axis=0).clip(1e-12)
-    place, apart = data.total(net * precision * residual).sum(axis=0) / squared, np.sqrt(squared)
-    steps = (np.abs(net) * precision * np.sqrt(12 * rounding)).max(axis=0)
-    blur = np.maximum.reduceat(steps, data.starts) / squared
-    share = run.proba[0, [a, b]] * data.weight
-    groups, weight = share.sum(axis=1) + 1e-9, share.sum(axis=0) + 1e-12
-    expected = scene.prior[b] / (scene.prior[a] + scene.prior[b])
-    minor = groups.min() / groups.sum()
-    mixed = weight * (np.minimum(expected, 1 - expected) / (0.5 * minor)).clip(
-        1e-6 if data.sizes is None else 1, 1
-    )
-    sizes = share @ data.mass / groups + 1e-9
-    fitted = np.maximum(run.freedom[0, [a, b]] / (sizes * len(gap)), 1) + scene.group_columns
-    squares = (share[0] * place**2 + share[1] * (1 - place) ** 2) @ squared
-    spread = np.sqrt((squares + 1) / (max(groups.sum() - fitted.sum(), 0) + 1))
-    distance = apart / np.sqrt(spread**2 + (blur * apart) ** 2 / 12)
-    order = np.argsort(distance)
-    ends = np.cumsum(mixed[order])
-    d20, d50, d80 = distance[order][ends.searchsorted(np.array([0.2, 0.5, 0.8]) * ends[-1])]
-    if scene.stretched_bound:
-        low, high = scene.experts.scale.mean(scene.means[[a, b]], np.zeros(1))[:, 0]
-        place = (data.y[0] - low) / np.where(high == low, 1, high - low)
-    dip, ratio = _dip(place, blur, apart / max(spread, 1), mixed, fitted / weight.sum())
-    ours = weight > 0.5 * data.weight
-    parted = (apart >= min(2, apart.max())) & ours
-    wrong = np.where(expected > 0.5, *share)[parted].sum() / (share[:, parted].sum(axis=1).min() + 1)
-    inputs = scene.experts.mean.basis.inputs
-    rowwise = (gap * gap / (1 / precision + scene.between)).max(axis=0)
-    zone = (rowwise >= max(4, np.quantile(rowwise, 0.97) / 6)) & data.to_rows(ours)
-    upper = ((residual - gap / 2) * gap).sum(axis=0) > 0
-    higher = (residual - gap / 2)[0] > 0
-    pts = positions(data, inputs, scene.sources)[zone]
-    own = [data.to_rows(run.proba[0, k] > 0.5) for k in (a, b)]
-    ties = max(np.unique(data.y[0][o], return_counts=True)[1].max() / o.sum() if o.any() else 0 for o in own)
-    perrow = np.sqrt(share @ squared / (share @ data.mass + 1e-9)).min()
-    width = np.sqrt(np.mean(gap**2))
-    L, c = np.log, np.clip
-    rows = groups * sizes
-    detail = max(perrow / 3, 2 * width / (min(widest, scene.means[[a, b]].std(axis=-1).min()) + 1e-9))
-    stats = {
-        "d20": L(c(d20, 1, 30)),
-        "d50": L(c(d50, 1, 30)),
-        "d80": L(c(d80, 1, 30)),
-        "dmean": np.average(L(c(distance, 2, 30)), weights=mixed),
-        "dip": np.arcsinh(c(dip, -2, 8) / 2),
-        "ratio": c(ratio, -1, 3),
-        "wrong": L(wrong + 0.03),
-        "zone": L(c(_mixing(pts, upper[zone], minor, data.to_rows(np.arange(len(weight)))[zone]), 0.03, 1)),
-        "zone2": L(c(_mixing(pts, higher[zone], minor, data.to_rows(np.arange(len(weight)))[zone]), 0.03, 1)),
-        "zshare": L(zone.mean() + 0.02),
-        "small": L(c(groups.min(), 1, 30)),
-        "spare": L(c((groups - fitted).min(), 0, 20) + 0.5),
-        "units": L(c(groups.sum(), 4, 400)),
-        "rows": L(c(rows.min(), 1, 30)),
-        "size": L(sizes.mean()),
-        "ties": ties,
-        "minor": L(max(minor, 0.15)),
-        "minor5": L(max(minor, 0.05)),
-        "more": float(len(scene.means) > 2),
-        "noise": min(abs(float(np.diff(scene.experts.level[0, [a, b]].mean(axis=(1, 2)))[0])) / 2, 2),
-        "perrow": L(c(perrow, 1, 12)),
-        "blur": min(float(np.median(blur)), 1),
-        "detail": 3.0 if data.sizes is None else min(L(detail + 1e-9), 3),
-        "effects": float(scene.experts.between is not None),
-    }
-    loss = weight @ (data.mass * np.log1p(expected * (1 - expected) * squared / data.mass))
-    return Pair(float(loss), a, b, {k: float(v) for k, v in stats.items()})
+class _Line:
+    """The groups on the line from expert `a` to expert `b`."""
 
-
-def _dip(place: Floats, blur: Floats, apart: Floats, weight: Floats, fitted: Floats) -> tuple[float, float]:
-    best = -9.0, -3.0
-    for least in (min(2, apart.max()), 3, 6, 12):
-        counted = np.flatnonzero(apart >= least)
-        if not len(counted):
-            break
-        half, mass = min(1 / 6, 1.5 / least), weight[counted]
-        valleys = (
-            [(1 / 6, 1 / 2), (1 / 3, 2 / 3), (1 / 2, 5 / 6)] if half == 1 / 6 else [(2 * half, 1 - 2 * half)]
+    def __init__(self, scene: _Scene, a: int, b: int):
+        self.scene, self.data, self.both = scene, (data := scene.data), [a, b]
+        self.gap, self.residual, self.precision, rounding = scene.line(a, b)
+        direction = scene.net(self.gap, self.precision) * self.precision
+        self.squared = data.total(direction * self.gap).sum(axis=0).clip(1e-12)  # the gap in standard errors
+        self.place = data.total(direction * self.residual).sum(axis=0) / self.squared
+        steps = (np.abs(direction) * np.sqrt(12 * rounding)).max(axis=0)
+        self.blur = (
+            np.maximum.reduceat(steps, data.starts) / self.squared
+        )  # the step to which a place is rounded
+        self.share = scene.run.proba[0, self.both] * data.weight + 1e-12
+        self.groups, self.rows = self.share.sum(axis=1), self.share @ data.mass
+        self.minor, self.ours = (
+            self.groups.min() / self.groups.sum(),
+            self.share.sum(axis=0) > data.weight / 2,
         )
-        windows = np.array([(-half, half), (1 - half, 1 + half), *valleys])
-        below = ((windows[..., None] - place[counted]) / (blur[counted] + 1e-9) + 0.5).clip(0, 1)
-        counts = (below[:, 1] - below[:, 0]) @ mass
-        widths, valley = 2 * half / (valleys[0][1] - valleys[0][0]), counts[2:].min()
-        peak = max((counts[:2] - fitted * mass.sum()).min(), 0)
-        both = np.array([peak, valley])
-        even = (both.sum() + 1e-9) * np.array([widths, 1]) / (1 + widths)
-        z = np.sign(peak - valley * widths) * np.sqrt(max(2 * xlogy(both, both / even).sum(), 0))
-        best = max(best, (float(z), float(np.log((peak + 1) / (valley * widths + 1)))))
-    return best
+        # The gate of groups reads their mean inputs, and their rows may conflict whatever those are.
+        prior = scene.prior[self.both] if data.sizes is None else self.groups[:, None] + 0 * self.share
+        self.expected = prior[1] / prior.sum(axis=0)
+
+    def pair(self, width: float, widest: float) -> Pair:
+        scene, mass, expected, (first, second) = self.scene, self.data.mass, self.expected, self.share
+        # A group shows a gap only where the gate gives both domains a chance.
+        weight = (first + second) * (2 * np.minimum(expected, 1 - expected) / self.minor).clip(1e-6, 1)
+        # An expert sits on some of its groups by being fitted to them, so those are no evidence.
+        fitted = scene.run.freedom[0, self.both] * self.groups / (self.rows * len(self.gap))
+        fitted = np.maximum(fitted, 1) + scene.group_columns
+        squares = (first * self.place**2 + second * (1 - self.place) ** 2) @ self.squared
+        spread = np.sqrt((squares + 1) / (max(self.groups.sum() - fitted.sum(), 0) + 1))
+        separation = 1 / np.sqrt(spread**2 / self.squared + self.blur**2 / 12)  # Ashman's D
+        lower = np.quantile(separation, 0.2, weights=weight, method="inverted_cdf")
+        deviations, depth = self._dip(
+            np.sqrt(self.squared) / max(spread, 1), weight, fitted / self.groups.sum()
+        )
+        parted = (self.squared >= min(PARTED**2, self.squared.max())) & self.ours
+        misplaced = np.where(expected > 0.5, first, second)[parted].sum()
+        of_rows = np.sqrt(self.share @ self.squared / self.rows).min()
+        rise = scene.means[self.both].std(axis=-1).min()
+        detail = max(of_rows / APART[1], width / (DETAIL * min(widest, rise) + 1e-9))
+        statistics = {
+            "rows": _log(self.rows.min(), 1, 30),
+            "group_size": _log(self.rows.sum() / self.groups.sum(), 1, np.inf),
+            "third": float(len(scene.means) > 2),
+            "separation": _log(lower, 1, 30),
+            "dip": float(np.clip(depth, -1, 3)),
+            "dip_deviations": float(np.arcsinh(np.clip(deviations, -2, 8) / 2)),
+            "balance": _log(self.minor, 0.15, 1),
+            "overlap": _log((misplaced + 1) / (self.share[:, parted].sum(axis=1).min() + 1), 0.03, 1),
+            "mixing": _log(self._mixing(), 0.03, 1),
+            "prominence": _log(np.inf if self.data.sizes is None else detail, 0.1, 10),
+        }
+        # Roughly, the log-likelihood that merging them would cost.
+        loss = (first + second) @ (mass * np.log1p(expected * (1 - expected) * self.squared / mass))
+        return Pair(float(loss), self.both[0], self.both[1], statistics)
+
+    def _dip(self, apart: Floats, weight: Floats, fitted: Floats) -> tuple[float, float]:
+        """The lower peak against the valley: the signed root of their likelihood ratio, and their log ratio."""
+        place, best = self.place, (-np.inf, -np.inf)
+        if self.scene.stretched_bound:
+            low, high = self.scene.experts.scale.mean(self.scene.means[self.both], np.zeros(1))[:, 0]
+            place = (self.data.y[0] - low) / np.where(high == low, 1, high - low)
+        for least in (min(APART[0], apart.max()), *(a for a in APART[1:] if a <= apart.max())):
+            counted, half = np.flatnonzero(apart >= least), 1.5 / max(least, 9)
+            # The valley is the emptiest third of the way, or between narrow peaks the whole middle.
+            valleys = [(s / 6, s / 6 + 1 / 3) for s in (1, 2, 3)] if least < 9 else [(2 * half, 1 - 2 * half)]
+            windows = np.array([(-half, half), (1 - half, 1 + half), *valleys])
+            below = ((windows[..., None] - place[counted]) / (self.blur[counted] + 1e-9) + 0.5).clip(0, 1)
+            counts = (below[:, 1] - below[:, 0]) @ weight[counted]
+            peak, valley = max((counts[:2] - fitted * weight[counted].sum()).min(), 0), counts[2:].min()
+            widths = 2 * half / (valleys[0][1] - valleys[0][0])
+            even = (peak + valley + 1e-9) * np.array([widths, 1]) / (1 + widths)
+            root = np.sqrt(max(2 * xlogy([peak, valley], [peak, valley] / even).sum(), 0))
+            best = max(
+                best, (np.sign(peak - valley * widths) * root, np.log((peak + 1) / (valley * widths + 1)))
+            )
+        return best
+
+    def _mixing(self) -> float:
+        """Where the experts part most, how often a row's nearest neighbour lies on the other side, against chance.
+
+        Two experts can put one steep step in two places, and then the inputs tell the side.
+        """
+        data, scene = self.data, self.scene
+        squared = (self.gap**2 / (1 / self.precision + scene.between)).max(axis=0)
+        zone = (squared >= max(PARTED**2, np.quantile(squared, 0.97) / 6)) & data.to_rows(self.ours)
+        side, group = (self.residual > self.gap / 2)[0, zone], data.to_rows(np.arange(len(data.weight)))[zone]
+        points = positions(data, scene.experts.mean.basis.inputs, scene.sources)[zone]
+        fewer = np.flatnonzero(side == (2 * side.sum() < len(side)))
+        if not points.shape[1] or not len(fewer):
+            return 1 / (1 + len(points) * self.minor * bool(points.shape[1]))
+        # Whitened, since the zone along a slanted step is thin.
+        strengths, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T, ddof=0)))
+        points, asked = (
+            points @ (axes / np.sqrt(strengths.clip(0) + 1e-3)),
+            fewer[:: len(fewer) // QUERIES + 1],
+        )
+        distances = cdist(points[asked], points, "sqeuclidean")
+        distances[group[asked, None] == group] = np.inf
+        distances[:, fewer] += 1e-9  # a tie goes to the other side
+        mixed = (side[distances.argmin(axis=1)] != side[asked]).sum()
+        return float((mixed + 1) / (len(asked) * (1 - len(fewer) / len(side)) + 1))
 
 
-def _mixing(points: Floats, second: np.ndarray, minor: float, group: np.ndarray) -> float:
-    """How often a point of the rarer kind has a nearest neighbour of the other kind, against chance."""
-    fewer = np.flatnonzero(second == (2 * second.sum() < len(second)))
-    if not points.shape[1] or not len(fewer):
-        return 1 / (1 + len(points) * minor * bool(points.shape[1]))
-    strengths, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T, ddof=0)))
-    points = points @ (axes / np.sqrt(strengths.clip(0) + 1e-3))
-    asked = fewer[:: len(fewer) // QUERIES + 1]
-    distances = cdist(points[asked], points, "sqeuclidean")
-    distances[group[asked, None] == group] = np.inf
-    distances[:, fewer] += 1e-9  # a tie goes to the other kind
-    mixed = second[distances.argmin(axis=1)] != second[asked]
-    return float((mixed.sum() + 1) / (len(asked) * (1 - len(fewer) / len(second)) + 1))
+def _log(value: float, least: float, most: float) -> float:
+    """Beyond these bounds, more makes no difference."""
+    return math.log(min(max(value, least), most))
 
 
 def _local_steps(y: Floats, z: Floats) -> Floats:

@@ -21,17 +21,10 @@ T = TypeVar("T")
 Conditions = Mapping[str, Mapping[str, float]]
 # Fitted by benchmarks/verdict.py.
 NUMBERS: Conditions = {
-    "small gain": {
-        "constant": -5.5,
-        "gain": 1.0,
-        "gain_per_group": 0.5,
-        "d50": 3.0,
-        "minor": 2.0,
-        "dip": 1.0,
-    },
-    "no gap": {"constant": -1.5, "ratio": 3.0, "dip": 1.0},
-    "inputs tell": {"constant": 5.0, "zone2": 2.0},
-    "only detail": {"constant": 0.0, "detail": 8.0},
+    "small gain": {"constant": -10.0, "gain": 1.7, "rows": 3.0, "group_size": 1.5, "third": -1.5},
+    "no gap": {"constant": -5.8, "separation": 2.9, "dip": 1.5, "dip_deviations": 0.6, "gain_per_group": 0.5},
+    "inputs tell": {"constant": 6.0, "overlap": 3.0, "mixing": 4.0},
+    "only detail": {"constant": 0.0, "prominence": 8.0},
 }
 STEEPNESS = 4.0
 LABELS: Conditions = {

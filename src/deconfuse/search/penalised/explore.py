@@ -119,7 +119,9 @@ def _grow(fitter: Fitter, run: Run, most: int) -> Run:
         if grown is run:
             break
         grown = fitter.alive(grown)
-        details = fitter.long_groups and sum(pair.statistics["detail"] < 0 for pair in pairs(fitter, grown))
+        details = fitter.long_groups and sum(
+            pair.statistics["prominence"] < 0 for pair in pairs(fitter, grown)
+        )
         if grown.mixture.n_domains - details <= run.mixture.n_domains:
             break
         grown = noise.choose_intercepts(fitter, grown)

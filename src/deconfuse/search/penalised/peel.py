@@ -32,6 +32,8 @@ DECAY, NOISE = (0.1, 0.35), (0.06, 0.25)
 BALLS, GUESSES, STEPS = 12, 96, 20
 # A ball holds this many rows of a function for each coefficient of a quadratic.
 ROWS_PER_COEFFICIENT = 10
+# Under this many such balls of rows, there is nowhere to follow a function to.
+ROOM = 3
 # Peeling ends when a function is no likelier than this, in logs, against the rest taken as noise.
 LEAST_GAIN = 8.0
 # It also ends when less than this share of the rows is left.
@@ -46,7 +48,7 @@ def peel(fitter: Fitter, run: Run, kept: list[int], most: int) -> Run:
     experts, data = run.mixture.experts, ungrouped(fitter.data)
     inputs = experts.mean.basis.inputs
     sources = strong_inputs(experts.mean)[:MOST_INPUTS]
-    if not sources:
+    if not sources or len(data) < ROOM * ROWS_PER_COEFFICIENT * comb(len(sources) + 2, 2):
         return run
     basis = Basis(inputs, _smoothest_terms(inputs, sources))
     columns, points = basis.design(factors(inputs, data)), positions(data, inputs, sources)
