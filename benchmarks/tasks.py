@@ -140,12 +140,13 @@ def several_functions(seed, sizes=SIZES):
         "offset": lambda k: k + 0 * common,
         "slope": lambda k: k * (x[:, 0] + rng.uniform(-1, 3)),
         "crossing": lambda k: k * (x[:, 0] + rng.uniform(-1, 1)),
+        "converging": lambda k: 2 * k * np.maximum(x[:, 0] + 0.5, 0),
         "curve": lambda k: (k > 0) * 1.5 * (lambda w: w / w.std())(_waves(rng, 1)(x[:, :1])) + 0.7 * k,
     }
-    difference = list(differences.values())[seed // 2 % 4]
-    truth = common[:, None] + rng.uniform(3.2, 8) * (1 + rare * rng.uniform(0.5, 3)) * np.column_stack(
-        [difference(k) for k in range(count)]
-    )
+    difference = list(differences.values())[seed // 2 % 5]
+    truth = common[:, None] + np.exp(rng.uniform(np.log(3), np.log(8))) * (
+        1 + rare * rng.uniform(0.5, 3)
+    ) * np.column_stack([difference(k) for k in range(count)])
     if seed % 7 == 0:  # a sensor that is stuck
         truth[:, -1], error = np.quantile(truth[:, 0], 0.1) - 2, error * (domains < count - 1)
     return Task(x, truth[np.arange(n), domains] + error, groups if size > 1 else None, domains, x, truth)

@@ -14,7 +14,6 @@ class Settings:
     """Columns are those of the encoded x, by number."""
 
     n_domains: tuple[int, ...] | None = None  # None is automatic; one value is exactly that many
-    least_domains: int = 1  # of an automatic number
     expert: str = "smooth"  # or "linear"
     family: str = "auto"  # or "gaussian", "student", or one of `experts.families.FAMILIES`
     gate: str | tuple[int, ...] = "auto"  # or "constant", or the columns that predict membership
@@ -28,6 +27,7 @@ class Settings:
     gate_only: tuple[int, ...] = ()  # the columns that experts do not see
     offset: int | None = None  # the column that is added to a family's raw output
     trials: int | None = None  # the column that holds a binomial's trials
+    least_domains: int = 1  # of an automatic number
 
     def allowed(self, n_known: int) -> tuple[int, ...]:
         """The numbers of domains to choose from, rising."""

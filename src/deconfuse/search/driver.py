@@ -57,11 +57,10 @@ class Search(Generic[T]):
         chances = verdict.probabilities(self.findings(), table)
         count = max(chances, key=chances.__getitem__)
         report("Fitting all rows", share)
-        compared = learner.tabulates and (settings.n_domains is not None or settings.criterion != "conflict")
         finals = {
             k: learner.finish(found.candidate, lambda stage, done: report(stage, share + (1 - share) * done))
             for k, found in table.items()
-            if compared or k == count
+            if k == count or (learner.tabulates and learner.compares)
         }
         anchors = {k: k if k in finals else count for k in table}
         rows = [
@@ -85,7 +84,7 @@ class Search(Generic[T]):
         return candidate
 
     def findings(self) -> dict[int, Finding[T]]:
-        return verdict.findings(self.candidates, self._judge)
+        return verdict.findings(self.candidates, self._judge, self.learner.data.copies.sum())
 
     def lead(self, allowed: tuple[int, ...] | None = None) -> tuple[Candidate[T], float]:
         """The likeliest candidate, of any number of domains or of some, and its probability."""
@@ -143,7 +142,7 @@ class Search(Generic[T]):
     def _fill(self, chosen: Finding[T]) -> None:
         """A candidate for each number of domains that is to be reported. Those to be compared get a new try."""
         settings, count = self.learner.settings, chosen.candidate.n_domains
-        compared = settings.n_domains is not None or settings.criterion != "conflict"
+        compared = self.learner.compares
         for k in range(count - 1, min(self.allowed) - 1, -1):
             if compared or k not in self.findings():
                 self._merge(self.findings()[k + 1])
@@ -154,8 +153,7 @@ class Search(Generic[T]):
         return self._finding(self.offer(self.learner.merge(found.candidate, found.agreeing)))
 
     def _finding(self, candidate: Candidate[T]) -> Finding[T]:
-        fewer = [c for c in self.candidates if c.n_domains < candidate.n_domains]
-        return verdict.findings([*fewer, candidate], self._judge)[candidate.n_domains]
+        return self._judge(candidate, verdict.rival(self.findings(), candidate.n_domains))
 
     def _judged(self, candidate: Candidate[T], fewer: Candidate[T] | None) -> Finding[T]:
         if candidate.log_odds is not None:

@@ -83,6 +83,7 @@ class Learner(ABC, Generic[T]):
         self.rows, self.settings = rows, settings
         self.n_known = 0 if rows.known is None else int(rows.known.max()) + 1
         self.allowed = settings.allowed(self.n_known)
+        self.compares = settings.n_domains is not None or settings.criterion != "conflict"  # finished fits
 
     @abstractmethod
     def fit(self, responsibilities: Floats) -> Candidate[T]:

@@ -32,6 +32,8 @@ APART = (PARTED, 3.0, 6.0, 12.0)
 # A gap that single rows do not show is detail, if it is under this share of both the widest gap and the
 # experts' own rise and fall. Long groups tell even Fridays from Thursdays.
 DETAIL = 0.5
+# A stray group counts as this many standard errors from its expert.
+WILD = 8.0
 
 
 def pairs(fitter: Fitter, run: Run) -> list[Pair]:
@@ -145,10 +147,10 @@ class _Line:
         # An expert sits on some of its groups by being fitted to them, so those are no evidence.
         fitted = scene.run.freedom[0, self.both] * self.groups / (self.rows * len(self.gap))
         fitted = np.maximum(fitted, 1) + scene.group_columns
-        squares = (first * self.place**2 + second * (1 - self.place) ** 2) @ self.squared
+        squares = (self.share * np.minimum((self.place - [[0], [1]]) ** 2 * self.squared, WILD**2)).sum()
         spread = np.sqrt((squares + 1) / (max(self.groups.sum() - fitted.sum(), 0) + 1))
         separation = 1 / np.sqrt(spread**2 / self.squared + self.blur**2 / 12)  # Ashman's D
-        lower = np.quantile(separation, 0.2, weights=weight, method="inverted_cdf")
+        lower, median = np.quantile(separation, [0.2, 0.5], weights=weight, method="inverted_cdf")
         deviations, depth = self._dip(
             np.sqrt(self.squared) / max(spread, 1), weight, fitted / self.groups.sum()
         )
@@ -159,11 +161,13 @@ class _Line:
         detail = max(of_rows / APART[1], width / (DETAIL * min(widest, rise) + 1e-9))
         statistics = {
             "rows": _log(self.rows.min(), 1, 30),
-            "group_size": _log(self.rows.sum() / self.groups.sum(), 1, np.inf),
+            "group_size": _log(self.rows.sum() / self.groups.sum(), 1, 6),
             "third": float(len(scene.means) > 2),
             "separation": _log(lower, 1, 30),
+            "median": _log(median, 1, 30),
             "dip": float(np.clip(depth, -1, 3)),
             "dip_deviations": float(np.arcsinh(np.clip(deviations, -2, 8) / 2)),
+            "dip_z": float(np.clip(deviations, -2, 10)),
             "balance": _log(self.minor, 0.15, 1),
             "overlap": _log((misplaced + 1) / (self.share[:, parted].sum(axis=1).min() + 1), 0.03, 1),
             "mixing": _log(self._mixing(), 0.03, 1),

@@ -37,6 +37,8 @@ LABELS: Conditions = {
 AMPLE = {"gain": 3.0, "gain_per_group": 1.0, "deviations": 9.0, "effect": 9.0, "hiddenness": 9.0}
 # No verdict is surer than this: the search may have missed a domain, or the model may not suit the data.
 SUREST = 0.99
+# The most evidence per row that free experts gain by shaping the noise alone.
+NOISE_SHAPING = 0.3
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Finding(Generic[T]):
 
     @property
     def distinct(self) -> bool:
-        return self.log_odds > 0
+        return bool(self.log_odds > 0)
 
     @property
     def agreeing(self) -> list[tuple[int, int]]:
@@ -73,18 +75,23 @@ def agreeing(pairs: Iterable[Pair]) -> list[tuple[int, int]]:
 
 
 def findings(
-    candidates: Iterable[Candidate[T]], judge: Callable[[Candidate[T], Candidate[T] | None], Finding[T]]
+    candidates: Iterable[Candidate[T]],
+    judge: Callable[[Candidate[T], Candidate[T] | None], Finding[T]],
+    n_rows: float,
 ) -> dict[int, Finding[T]]:
-    """For each number of domains, rising: its distinct candidate with the highest evidence, or else any.
-
-    Each is judged against the best finding with fewer.
-    """
+    """The best candidate for each number of domains, rising: by its evidence, and by how distinct it is."""
     found: dict[int, Finding[T]] = {}
-    for count, rivals in groupby(sorted(candidates, key=lambda c: c.n_domains), lambda c: c.n_domains):
-        fewer = max((f.candidate for f in found.values()), key=lambda c: c.evidence, default=None)
-        judged = (judge(candidate, fewer) for candidate in rivals)
-        found[count] = max(judged, key=lambda f: (f.distinct, f.candidate.evidence))
+    for count, some in groupby(sorted(candidates, key=lambda c: c.n_domains), lambda c: c.n_domains):
+        judged = [judge(candidate, rival(found, count)) for candidate in some]
+        found[count] = max(
+            judged, key=lambda f: f.candidate.evidence + NOISE_SHAPING * n_rows * expit(f.log_odds)
+        )
     return found
+
+
+def rival(found: Mapping[int, Finding[T]], count: int) -> Candidate[T] | None:
+    """What a candidate with this many domains must improve on."""
+    return max((f.candidate for k, f in found.items() if k < count), key=lambda c: c.evidence, default=None)
 
 
 def probabilities(found: Mapping[int, Finding[Any]], allowed: Iterable[int]) -> dict[int, float]:

@@ -55,7 +55,11 @@ def gain(cv: CrossValidation, more: Trial, fewer: Trial, single: Trial) -> Stati
         # On the one fold of a sample, tuning can stop early. What the split gains by going on is not its own.
         again = _gain(cv, more, cv.fit(fewer.uses, fewer.members, more.penalty[:-1], tune=False))
         found = {name: min(value, again[name]) for name, value in found.items()}
-    return found | {"hiddenness": _hiddenness(cv, more, single)}
+    # Regions of the inputs gain by having other labels. A gain on the same labels is a conflict.
+    counts = np.array([np.bincount(cv.labels, weight, more.uses.shape[1]) for weight in cv.weights(more)])
+    roots = np.sqrt(counts / (counts.sum(axis=1, keepdims=True) + graph.TINY))
+    shared = (roots @ roots.T - np.eye(len(roots))).max()  # Bhattacharyya's coefficient
+    return found | {"hiddenness": _hiddenness(cv, more, single) + shared * max(found["effect"], 0)}
 
 
 def _gain(cv: CrossValidation, more: Trial, fewer: Trial) -> dict[str, float]:
@@ -63,7 +67,9 @@ def _gain(cv: CrossValidation, more: Trial, fewer: Trial) -> dict[str, float]:
     least = min(LEAST_GAIN_OF_ALL * rows.sum(), LEAST_GAIN_OF_SMALLEST * rows.min())
     # In a sample, a few groups with large weights would hide that all the others gain too.
     each = more.scores - fewer.scores if cv.sampled else gains
-    deviations = float(each.sum() / (each.std() * np.sqrt(len(each)) + graph.TINY))
+    # A long group's gain is a log-likelihood ratio of many rows, whose variance is about twice its size.
+    variance = np.minimum((each - each.mean()) ** 2, 2 * np.abs(each)).sum()
+    deviations = float(each.sum() / (np.sqrt(variance) + graph.TINY))
     return {"deviations": deviations, "effect": graph.log_ratio(gains.sum(), least)}
 
 

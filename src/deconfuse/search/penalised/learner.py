@@ -11,7 +11,7 @@ from deconfuse.core.threads import one_blas_thread
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.finish import Data, finish, with_errors
-from deconfuse.experts.irls.fitter import better
+from deconfuse.experts.irls.fitter import Fitter, better
 from deconfuse.experts.irls.start import fit_one, with_gate
 from deconfuse.experts.mixture import Solution
 from deconfuse.experts.penalised.scale import has_bound
@@ -24,13 +24,14 @@ from deconfuse.search.penalised.random_starts import QUORUM, best_start
 from deconfuse.search.penalised.rethread import rethread
 from deconfuse.search.penalised.shapes import freed, released, shared_shapes
 from deconfuse.search.penalised.strays import LEAST_STRAYS, from_strays, strays_of
+from deconfuse.search.verdict import NOISE_SHAPING
 
 # The search first allows this many domains, and twice as many whenever nearly all of them conflict.
 FIRST_LIMIT = 8
-# Free experts are not tried where domains of one shape are this probable.
+# The second way to search is left out where the first has found domains that are this probable.
 SURE = 0.9
-# The most evidence per row that free experts gain by shaping the noise alone.
-NOISE_SHAPING = 0.3
+# With more columns than this in one function, free experts are tried first.
+RICH = 60
 # Two fits are different candidates if their responsibilities differ by this much for each group.
 MOVED = 0.1
 
@@ -68,23 +69,30 @@ class PenalisedLearner(Learner[Run]):
         lines = self.settings.expert == "linear"
         if lines and len(self.allowed) == 1 and self._random_starts(search):
             return
-        search.offer(self._enriched(self.single))
+        single = search.offer(self._enriched(self.single))
         if max(self.allowed) == 1:
             return
-        if not self._shapes(search) or lines or search.lead()[0].n_domains < min(self.allowed):
-            self._free_experts(search)
-        self._strays(search)
+        # Rows that determine so rich a function need no shared shape, and each start costs much.
+        rich = self.single.mixture.experts.mean.basis.size > RICH
+        for way in [self._free_experts, self._shapes] if rich else [self._shapes, self._free_experts]:
+            way(search)
+            lead, chance = search.lead()
+            sure = chance > SURE and lead.n_domains >= max(min(self.allowed), 2)
+            if sure and not lines and (rich or lead.fit.mixture.experts.mean.proportional):
+                break
+        if chance < SURE and lead is not single:
+            self._strays(search, single)
+        self._strays(search, search.lead()[0])
 
     def split(self, candidate: Penalised) -> Penalised:
         run = replace(candidate.fit, mixture=released(candidate.fit.mixture))
-        return self._candidate(add_one(self.fitter.enriched(), run))
+        return self._candidate(add_one(self._neighbour_fitter(), run))
 
     def merge(self, candidate: Penalised, agreeing: list[tuple[int, int]]) -> Penalised:
         fitter, run, settings = self.fitter.enriched(), candidate.fit, self.settings
-        if not agreeing and settings.n_domains is None and settings.criterion == "conflict":
-            # This fit only explains the choice, so it gets no new terms.
+        if not agreeing and not self.compares:
             nearest = min(candidate.pairs)
-            return self._candidate(moves.merge(replace(fitter, revised=()), run, nearest.a, nearest.b))
+            return self._candidate(moves.merge(self._neighbour_fitter(), run, nearest.a, nearest.b))
         if agreeing:
             return self._candidate(fitter.note(moves.merge(fitter, run, *agreeing[0]), "merge"))
         run = fitter.settle(moves.drop(fitter, run).mixture, rounds=2)
@@ -137,8 +145,7 @@ class PenalisedLearner(Learner[Run]):
         agreed = fitter.agreement(count)[0] >= min(QUORUM, self.settings.n_init)
         return straight and agreed and not verdict.agreeing(found.pairs)
 
-    def _shapes(self, search: Moves[Run]) -> bool:
-        """Whether they leave no doubt."""
+    def _shapes(self, search: Moves[Run]) -> None:
         fitter, best, n_rows = self.fitter, -np.inf, self.data.copies.sum()
         for shared in shared_shapes(fitter, self.single):
             if shared.score < best - NOISE_SHAPING * n_rows:
@@ -154,8 +161,6 @@ class PenalisedLearner(Learner[Run]):
                     else self._candidate(run)
                 )
             best = max(best, run.score)
-        lead, chance = search.lead()
-        return lead.n_domains > 1 and chance > SURE and lead.fit.mixture.experts.mean.proportional
 
     def _free_experts(self, search: Moves[Run]) -> None:
         most, run = max(FIRST_LIMIT, min(self.allowed) + 2), self.single
@@ -166,9 +171,9 @@ class PenalisedLearner(Learner[Run]):
                 break
             most *= 2
 
-    def _strays(self, search: Moves[Run]) -> None:
+    def _strays(self, search: Moves[Run], lead: Penalised) -> None:
         """On the sample, or on the pool where only that has enough of them."""
-        lead, fitter = search.lead()[0], self.fitter
+        fitter = self.fitter
         run, strays = lead.fit, strays_of(fitter, lead.fit)
         if len(strays) < 2 * LEAST_STRAYS and fitter.sampled:
             fitter = replace(fitter, data=replace(self.whole.discounted, dtype=np.float32))
@@ -182,6 +187,12 @@ class PenalisedLearner(Learner[Run]):
             search.candidates[:] = [self._candidate(run)]
         if fitter is self.fitter:
             search.offer(self._candidate(grown))
+
+    def _neighbour_fitter(self) -> Fitter:
+        """Fits that only explain the choice get no new terms and few starts."""
+        if self.compares:
+            return self.fitter.enriched()
+        return replace(self.fitter, revised=(), settings=replace(self.settings, n_init=3))
 
     def _enriched(self, run: Run) -> Penalised:
         rich, gate = self.fitter.enriched(), self.settings.gate
