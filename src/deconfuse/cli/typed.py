@@ -112,7 +112,8 @@ def _typed(table: Table, name: str) -> Any:
 
 def _text(table: Table, name: str) -> Any:
     cells = as_written(table, name).tolist()
-    return pa.array([as_text(cell) or None for cell in cells], pa.string())
+    text = pa.array(cells if set(map(type, cells)) <= {str} else list(map(as_text, cells)), pa.string())
+    return pc.if_else(pc.equal(text, ""), None, text)
 
 
 def _plain_text(table: Table, name: str) -> Any:

@@ -112,6 +112,12 @@ def _from_series(series: Any) -> np.ndarray:
     import narwhals as nw
 
     dtype = series.dtype
+    if series.implementation.is_pyarrow() and not series.null_count():
+        # Arrow's `to_numpy` imports pandas, which takes longer than the command's work on most files.
+        if dtype.is_float() or dtype.is_integer():
+            return np.from_dlpack(series.to_arrow())
+        if dtype == nw.String:
+            return _column(np.fromiter(series.to_list(), object, len(series)))
     if dtype.is_float() or dtype in (nw.Datetime, nw.Duration):
         return _column(series.to_numpy())
     if dtype == nw.Date:
