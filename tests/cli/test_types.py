@@ -300,8 +300,8 @@ def test_a_run_in_parquet_replaces_the_tables_of_one_in_csv():
         np.testing.assert_allclose(again.iloc[:, -1].astype(float), table.iloc[:, -1].astype(float))
 
 
-def table_of_release_0_1():
-    """Its command fitted the models in `untyped/` to this table, and wrote their answers beside them."""
+def table_of_version_1():
+    """The command fitted the models in `untyped/` to this table. Their answers lie beside them."""
     i = np.arange(200)
     return pd.DataFrame(
         {
@@ -327,7 +327,7 @@ def write_typed(frame, suffix):
 @pytest.mark.usefixtures("_in_parts")
 @pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
 def test_a_model_that_read_its_file_as_text_predicts_as_it_did(suffix):
-    write_typed(table_of_release_0_1(), suffix)
+    write_typed(table_of_version_1(), suffix)
     model = Path(__file__).with_name("untyped") / f"{suffix}.safetensors"
     before = json.loads(model.with_suffix(".json").read_text())
     run(f"fit t.{suffix} --init {model} --no-report --out run")

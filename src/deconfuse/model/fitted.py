@@ -246,6 +246,6 @@ def load(path: Location, expert: Factory | None = None, device: str = "auto") ->
         diagnostics=Diagnostics(**diagnostics, interrupted=stopped),
         classes=state["classes"] and Classes(state["classes"]),
         front=state["front"],
-        # The command of release 0.1.0 read typed files as text, and saved no front.
+        # Under format version 1 the command, which saves no front, read typed files as text.
         typed=state.get("typed", bool(state["front"])),
     )

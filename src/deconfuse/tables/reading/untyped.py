@@ -1,4 +1,4 @@
-"""Parquet as release 0.1.0 read it, for the models that its command fitted: in ticks, and else as text."""
+"""Parquet for the command's models of format version 1: durations in ticks, and most types as text."""
 
 import tempfile
 from pathlib import Path
