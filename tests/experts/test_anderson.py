@@ -19,7 +19,9 @@ def started(family, size=1, known=False, noise=0.8, max_iter=3):
     y = rng.poisson(np.exp(0.7 * raw)) if family == "poisson" else raw + noise * rng.standard_t(6, 900)
     told = np.where(group < 10, domain, -1) if known else None
     data = canonical(Rows(x, y[:, None] * 1.0, group if size > 1 else None, known=told))
-    settings = Settings((2,), "linear", family, "constant", None, max_iter=max_iter)
+    settings = Settings(
+        (2,), expert="linear", family=family, gate="constant", random_effects=None, max_iter=max_iter
+    )
     fitter, single = fit_one(data, np.arange(2), settings)
     return data, fitter, best_start(fitter, single, 2).mixture
 

@@ -155,9 +155,11 @@ def test_groups_that_fan_out_are_no_domains(domains, random_effects):
 
 def test_a_gate_on_a_new_column_leaves_the_experts_alone():
     rows = draw("gaussian", 2000)
-    settings = Settings((2,), "linear", "gaussian", "constant")
+    settings = Settings((2,), expert="linear", family="gaussian", gate="constant")
     before = learner.fit(Rows(rows.x[:, :2], rows.y), np.arange(2), settings).mixture
-    after = refit.fit_gate(rows, np.arange(3), before, Settings((2,), "linear", "gaussian", (2,))).mixture
+    after = refit.fit_gate(
+        rows, np.arange(3), before, Settings((2,), expert="linear", family="gaussian", gate=(2,))
+    ).mixture
     assert_allclose(after.predict_all(rows.x), before.predict_all(rows.x[:, :2]), rtol=0, atol=0)
     assert_allclose(after.gate_proba(rows.x)[:, 1], special.expit(rows.x[:, 2] - 0.7), atol=0.06)
 
@@ -182,7 +184,9 @@ def test_one_wide_function_has_the_errors_of_least_squares():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 330))
     rows = Rows(x, x[:, :1] + rng.normal(size=(2000, 1)))
-    mixture = learner.fit(rows, np.arange(330), Settings((1,), "linear", "gaussian", "constant")).mixture
+    mixture = learner.fit(
+        rows, np.arange(330), Settings((1,), expert="linear", family="gaussian", gate="constant")
+    ).mixture
     variances = mixture.uncertainty.mean[0, 0].diagonal() * mixture.uncertainty.inflation
     errors = np.sqrt(variances[1:]) * mixture.experts.scale.unit.item()
     assert_allclose(errors.mean(), np.sqrt(1 / (2000 - 331)), rtol=0.05)
