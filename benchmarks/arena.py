@@ -21,7 +21,9 @@ SLACK = 0.15  # by which the adjusted Rand index may trail the oracle's
 SURE = 0.9
 # What should not change the number of domains.
 CHANGES = {
-    "order": lambda table, rng: table.sample(frac=1, random_state=rng).sample(frac=1, axis=1, random_state=rng),
+    "order": lambda table, rng: table.sample(frac=1, random_state=rng).sample(
+        frac=1, axis=1, random_state=rng
+    ),
     "seed": lambda table, rng: table,
     "noise": lambda table, rng: table.assign(noise=rng.normal(size=len(table))),
     "rounding": lambda table, rng: table.map(lambda value: float(f"{value:.4g}")),
@@ -46,7 +48,12 @@ def result(folder, entry, change=None, told=False):
     seconds = time.process_time() - start
     rand = adjusted_rand_score(table.domain, model.labels_)
     right = is_found(model.n_domains_, rand, entry.n_domains, entry.oracle)
-    found = {"K": model.n_domains_, "confidence": getattr(model, "confidence_", 1), "rand": rand, "right": right}
+    found = {
+        "K": model.n_domains_,
+        "confidence": getattr(model, "confidence_", 1),
+        "rand": rand,
+        "right": right,
+    }
     return {"file": entry.file, "splice": entry.splice, **found, "seconds": seconds}
 
 
@@ -64,7 +71,9 @@ def reliability(sets, path):
         bins = results.groupby(pd.cut(results.confidence, [0, 0.7, 0.9, 0.97, 1]), observed=True)
         share, count = bins.right.mean(), bins.size()
         error = np.sqrt((share * count + 1) * ((1 - share) * count + 1) / (count + 2) ** 3)
-        ax.errorbar(bins.confidence.mean(), share, error, marker="o", capsize=2, label=f"{name} ({len(results)})")
+        ax.errorbar(
+            bins.confidence.mean(), share, error, marker="o", capsize=2, label=f"{name} ({len(results)})"
+        )
     ax.set(xlabel="confidence_", ylabel="share of verdicts that are right")
     ax.legend(frameon=False, loc="lower right")
     ax.figure.savefig(path, dpi=110)
@@ -76,11 +85,15 @@ if __name__ == "__main__":
     parser.add_argument("--change", nargs="+", default=[], choices=CHANGES, help="Fit again after each.")
     parser.add_argument("--told", action="store_true", help="Give the true number of domains.")
     parser.add_argument("--out", type=Path, help="A CSV file for each table's result.")
-    parser.add_argument("--plot", type=Path, help="Only draw the reliability curves of FOLDER's CSV files of results.")
+    parser.add_argument(
+        "--plot", type=Path, help="Only draw the reliability curves of FOLDER's CSV files of results."
+    )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     if arguments.plot:
-        reliability({path.stem: pd.read_csv(path) for path in sorted(arguments.folder.glob("*.csv"))}, arguments.plot)
+        reliability(
+            {path.stem: pd.read_csv(path) for path in sorted(arguments.folder.glob("*.csv"))}, arguments.plot
+        )
         parser.exit()
     index = list(pd.read_csv(arguments.folder / "index.csv").itertuples())
     results = pd.DataFrame([result(arguments.folder, entry, told=arguments.told) for entry in index])
@@ -90,4 +103,7 @@ if __name__ == "__main__":
     print(f"{results.seconds.sum():.0f} s of CPU; {calibration(results)}", flush=True)
     for change in arguments.change:
         same = [result(arguments.folder, entry, change)["K"] for entry in index] == results.K
-        print(f"{change}: the same K on {same.sum()} of {len(same)}; not on {list(results.file[~same])}", flush=True)
+        print(
+            f"{change}: the same K on {same.sum()} of {len(same)}; not on {list(results.file[~same])}",
+            flush=True,
+        )

@@ -225,3 +225,12 @@ def test_under_uneven_noise_a_gross_error_outranks_a_slight_one_in_the_quiet_ran
 def test_too_many_targets_are_refused_at_once():
     with pytest.raises(InputError, match="201 targets, and the limit is 200"):
         MixtureRegressor().fit(GRID, np.arange(9.0)[:, None] + np.arange(201))
+
+
+def test_many_targets_let_in_no_terms_by_chance():
+    rng = np.random.default_rng(0)
+    x, second, slopes = rng.uniform(-2, 2, (600, 3)), rng.random((600, 1)) < 0.4, rng.normal(size=(2, 3, 50))
+    y = np.where(second, x @ slopes[1] + 1, x @ slopes[0]) + 0.2 * rng.normal(size=(600, 50))
+    model = MixtureRegressor().fit(x, y)
+    assert_array_equal(model.labels_, second[:, 0])
+    assert model.model_.mixture.experts.mean.basis.size == 4

@@ -52,10 +52,15 @@ def thinned(surface: Surface) -> Surface:
     # At MacKay's fixed point, this is the share of a term's coefficients that the data determine.
     determined = (surface.precision * surface.by_term(surface.coef**2) / basis.widths).clip(0, 1 - 1e-9)
     gains = 0.5 * basis.widths * (determined / (1 - determined) + np.log1p(-determined))
-    gains = gains.reshape(-1, len(basis.terms)).sum(axis=0)
+    gains = _best_output(gains.reshape(gains.shape[1], -1, len(basis.terms)))
     return surface.on(
         _with_smoother([t for t, gain in zip(basis.terms, gains, strict=True) if not t or gain > KEEP])
     )
+
+
+def _best_output(gains: Floats) -> Floats:
+    """From (domains, outputs, ...). Summed over many outputs, chance gains would let every term in."""
+    return gains.sum(axis=0).max(axis=0) - np.log(gains.shape[1])
 
 
 def _with_smoother(terms: list[Term]) -> tuple[Term, ...]:
@@ -99,7 +104,7 @@ def _revised(
         squares = (columns * columns) @ both[:, len(total) :]
         information = (squares - level * level / total).clip(1e-4 * squares + 1e-9)
         excess = (pull * pull / information).mean(axis=0).clip(1.001)
-        gains[term] = 0.5 * len(columns) * (excess - 1 - np.log(excess)).sum()
+        gains[term] = _best_output(0.5 * len(columns) * (excess - 1 - np.log(excess)).reshape(shape[0], -1))
         precisions[term] = (information.mean(axis=0) + 1) / (excess - 0.9)
     size = sum(map(basis.inputs.width, kept))
     room, needed = min(most - size, max(size, 24)), GAIN[name] + np.log(len(candidates) + 2)

@@ -6,13 +6,14 @@ import numpy as np
 
 from deconfuse.core.chunks import Source
 from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.sampling import sample
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.core.threads import one_blas_thread
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.finish import Data, finish, with_errors
 from deconfuse.experts.irls.fitter import Fitter, better
-from deconfuse.experts.irls.start import fit_one, with_gate
+from deconfuse.experts.irls.start import SAMPLE_ROWS, fit_one, with_gate
 from deconfuse.experts.mixture import Solution
 from deconfuse.experts.penalised.scale import has_bound
 from deconfuse.search import separation, verdict
@@ -83,6 +84,8 @@ class PenalisedLearner(Learner[Run]):
         if chance < SURE and lead is not single:
             self._strays(search, single)
         self._strays(search, search.lead()[0])
+        if lines and search.lead()[0].n_domains < max(self.settings.n_domains or [0]):
+            self._forced_lines(search)
 
     def split(self, candidate: Penalised) -> Penalised:
         run = replace(candidate.fit, mixture=released(candidate.fit.mixture))
@@ -187,6 +190,21 @@ class PenalisedLearner(Learner[Run]):
             search.candidates[:] = [self._candidate(run)]
         if fitter is self.fitter:
             search.offer(self._candidate(grown))
+
+    def _forced_lines(self, search: Moves[Run]) -> None:
+        """Domains that the data do not ask for have many maxima of nearly one height.
+
+        So they are sought on more rows, and grown one by one, which keeps the likelihood from falling.
+        """
+        lead, pool = search.lead()[0], self.whole.discounted
+        kept = [c for c in search.candidates if c.n_domains <= lead.n_domains or c.evidence > lead.evidence]
+        if self.fitter.sampled and len(self.data) < SAMPLE_ROWS["smooth"]:
+            self.data = sample(pool, SAMPLE_ROWS["smooth"], self.fitter.rng)
+            self.fitter = replace(self.fitter, data=self.data, sampled=len(self.data) < len(pool))
+            moved = {c: self._candidate(self.fitter.run(c.fit.mixture, 4)) for c in kept}
+            lead, kept = moved[lead], list(moved.values())
+        search.candidates[:] = kept
+        search.grow(lead, min(self.allowed))
 
     def _neighbour_fitter(self) -> Fitter:
         """Fits that only explain the choice get no new terms and few starts."""
