@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import entr
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.search.learner import Candidate, Final
@@ -38,7 +37,7 @@ def criteria(
     height, count = final.totals or (factor * anchor.log_likelihood, anchor.n_parameters)
     height += factor * (candidate.log_likelihood - anchor.log_likelihood)
     count += candidate.n_parameters - anchor.n_parameters
-    doubt = np.average(entr(proba).sum(axis=0), weights=sample.weight)
+    doubt = found.entropy / sample.weight.sum()
     # As in flexmix, BIC counts rows, and ICL takes each group at its likeliest domain.
     bic = -2 * height + count * np.log(rows)
     return Criteria(

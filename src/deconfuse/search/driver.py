@@ -18,8 +18,6 @@ T = TypeVar("T")
 
 # An information criterion chooses among up to this many domains more than conflict.
 BEYOND = 3
-
-
 # A number of domains with this probability is reported, and is the runner-up if no other has more.
 PLAUSIBLE = 0.1
 
@@ -46,7 +44,7 @@ class Search(Generic[T]):
     def __init__(self, learner: Learner[T]) -> None:
         self.learner, self.allowed = learner, learner.allowed
         self.candidates: list[Candidate[T]] = []
-        self._judge = cache(self._judged)
+        self._judge, self._split = cache(self._judged), cache(learner.split)
 
     def run(self, report: Progress) -> Solution:
         learner, settings, share = self.learner, self.learner.settings, self.learner.search_share
@@ -109,7 +107,7 @@ class Search(Generic[T]):
         """Split while that finds new functions, or until the number of domains is one that is allowed."""
         failed = False
         while candidate.n_domains < min(most, max(self.learner.most, min(self.allowed))):
-            fewer, candidate = candidate, self.offer(self.learner.split(candidate))
+            fewer, candidate = candidate, self.offer(self._split(candidate))
             if self._finding(candidate).distinct:
                 failed = False
             elif candidate.n_domains in self.allowed:
@@ -156,10 +154,11 @@ class Search(Generic[T]):
         return self._judge(candidate, verdict.rival(self.findings(), candidate.n_domains))
 
     def _judged(self, candidate: Candidate[T], fewer: Candidate[T] | None) -> Finding[T]:
+        entropy = candidate.entropy(self.learner.data)
         if candidate.log_odds is not None:
-            return Finding(candidate, candidate.log_odds, "small gain")
+            return Finding(candidate, entropy, candidate.log_odds, "small gain")
         gain = self.learner.gain(candidate, fewer) if fewer else verdict.AMPLE
-        return Finding(candidate, *verdict.weakest(candidate.pairs, gain))
+        return Finding(candidate, entropy, *verdict.weakest(candidate.pairs, gain))
 
 
 def _order(final: Final, rows: Rows) -> Ints:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
+from scipy.special import entr
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Rows
@@ -44,6 +45,10 @@ class Candidate(Generic[T]):
     @property
     def n_domains(self) -> int:
         return len(self.responsibilities)
+
+    def entropy(self, data: Chunk) -> float:
+        """The doubt about the domains of all groups together."""
+        return float(entr(self.responsibilities.astype(float)).sum(axis=0) @ data.weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,13 +120,14 @@ class Learner(ABC, Generic[T]):
         return self.fit(np.delete(joined, b, axis=0))
 
     def gain(self, more: Candidate[T], fewer: Candidate[T]) -> Statistics:
-        return gain_of(more.evidence - fewer.evidence, self.data)
+        return gain_of(more.evidence - fewer.evidence, more, fewer, self.data)
 
     def patient(self, more: Candidate[T], fewer: Candidate[T]) -> bool:
         """Whether to split once more after a split that found no new function."""
         return False
 
 
-def gain_of(evidence: float, data: Chunk) -> Statistics:
-    """The statistics of a rise in log evidence. The arcsinh is a log that also takes a fall."""
-    return {"gain": np.arcsinh(evidence / 3), "gain_per_group": np.arcsinh(5 * evidence / data.weight.sum())}
+def gain_of(evidence: float, more: Candidate[T], fewer: Candidate[T], data: Chunk) -> Statistics:
+    """A rise in log evidence, less that in entropy, as in ICL. The arcsinh is a log that takes a fall too."""
+    rise = evidence - more.entropy(data) + fewer.entropy(data)
+    return {"gain": np.arcsinh(rise / 3), "gain_per_group": np.arcsinh(5 * rise / data.weight.sum())}

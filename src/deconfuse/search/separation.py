@@ -150,12 +150,10 @@ class _Line:
         squares = (self.share * np.minimum((self.place - [[0], [1]]) ** 2 * self.squared, WILD**2)).sum()
         spread = np.sqrt((squares + 1) / (max(self.groups.sum() - fitted.sum(), 0) + 1))
         separation = 1 / np.sqrt(spread**2 / self.squared + self.blur**2 / 12)  # Ashman's D
-        lower, median = np.quantile(separation, [0.2, 0.5], weights=weight, method="inverted_cdf")
+        lower = np.quantile(separation, 0.2, weights=weight, method="inverted_cdf")
         deviations, depth = self._dip(
             np.sqrt(self.squared) / max(spread, 1), weight, fitted / self.groups.sum()
         )
-        parted = (self.squared >= min(PARTED**2, self.squared.max())) & self.ours
-        misplaced = np.where(expected > 0.5, first, second)[parted].sum()
         of_rows = np.sqrt(self.share @ self.squared / self.rows).min()
         rise = scene.means[self.both].std(axis=-1).min()
         detail = max(of_rows / APART[1], width / (DETAIL * min(widest, rise) + 1e-9))
@@ -164,12 +162,9 @@ class _Line:
             "group_size": _log(self.rows.sum() / self.groups.sum(), 1, 6),
             "third": float(len(scene.means) > 2),
             "separation": _log(lower, 1, 30),
-            "median": _log(median, 1, 30),
             "dip": float(np.clip(depth, -1, 3)),
-            "dip_deviations": float(np.arcsinh(np.clip(deviations, -2, 8) / 2)),
-            "dip_z": float(np.clip(deviations, -2, 10)),
+            "dip_deviations": float(np.clip(deviations, -2, 10)),
             "balance": _log(self.minor, 0.15, 1),
-            "overlap": _log((misplaced + 1) / (self.share[:, parted].sum(axis=1).min() + 1), 0.03, 1),
             "mixing": _log(self._mixing(), 0.03, 1),
             "prominence": _log(np.inf if self.data.sizes is None else detail, 0.1, 10),
         }

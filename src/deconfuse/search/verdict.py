@@ -1,8 +1,8 @@
 """The verdict: the probability of each number of domains.
 
-A candidate's domains are distinct if every pair of them meets every condition below. A condition is a logistic
-model on a few statistics, and the weakest gives the candidate's odds. The number of domains is the largest
-whose candidate is distinct. docs/method.md explains the statistics.
+A candidate's domains are distinct if every pair of them meets every condition below. A condition is a
+logistic model on a few statistics, and the weakest gives the candidate's odds. The number of domains is the
+largest whose candidate is distinct. docs/method.md explains the statistics.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -21,17 +21,25 @@ T = TypeVar("T")
 Conditions = Mapping[str, Mapping[str, float]]
 # Fitted by benchmarks/verdict.py.
 NUMBERS: Conditions = {
-    "small gain": {"constant": -10.0, "gain": 1.7, "rows": 3.0, "group_size": 1.5, "third": -1.5},
-    "no gap": {"constant": -5.8, "separation": 2.9, "dip": 1.5, "dip_deviations": 0.6, "gain_per_group": 0.5},
-    "inputs tell": {"constant": 6.0, "overlap": 3.0, "mixing": 4.0},
+    "small gain": {"constant": -7.4, "gain": 0.8, "rows": 2.3, "group_size": 2.3, "third": -2.1},
+    "no gap": {
+        "constant": -3.0,
+        "separation": 1.7,
+        "dip": 1.0,
+        "dip_deviations": 0.8,
+        "gain_per_group": 0.7,
+        "balance": 1.7,
+    },
+    "inputs tell": {"constant": 0.5, "mixing": 5.4, "separation": 4.0},
     "only detail": {"constant": 0.0, "prominence": 8.0},
 }
+# Set by hand: a statistic of labels is the log of a ratio to its limit, and twice the limit gives 94%.
 STEEPNESS = 4.0
 LABELS: Conditions = {
     "small gain": {"constant": -6.0, "deviations": 2.0},
-    "small effect": {"constant": 0.0, "effect": 4.0},
-    "no conflict": {"constant": 0.0, "disagreement": 4.0},
-    "inputs tell": {"constant": 0.0, "hiddenness": 4.0},
+    "small effect": {"constant": 0.0, "effect": STEEPNESS},
+    "no conflict": {"constant": 0.0, "disagreement": STEEPNESS},
+    "inputs tell": {"constant": 0.0, "hiddenness": STEEPNESS},
 }
 # What a candidate is taken to gain where only its pairs are in question.
 AMPLE = {"gain": 3.0, "gain_per_group": 1.0, "deviations": 9.0, "effect": 9.0, "hiddenness": 9.0}
@@ -46,6 +54,7 @@ class Finding(Generic[T]):
     """The best candidate with one number of domains."""
 
     candidate: Candidate[T]
+    entropy: float
     log_odds: float  # that its domains are distinct
     doubt: str  # its weakest condition
 
@@ -80,22 +89,25 @@ def findings(
     n_rows: float,
 ) -> dict[int, Finding[T]]:
     """The best candidate for each number of domains, rising: by its evidence, and by how distinct it is."""
+
+    def merit(f: Finding[T]) -> float:
+        return f.candidate.evidence + float(expit(f.log_odds)) * (NOISE_SHAPING * n_rows - f.entropy)
+
     found: dict[int, Finding[T]] = {}
     for count, some in groupby(sorted(candidates, key=lambda c: c.n_domains), lambda c: c.n_domains):
         judged = [judge(candidate, rival(found, count)) for candidate in some]
-        found[count] = max(
-            judged, key=lambda f: f.candidate.evidence + NOISE_SHAPING * n_rows * expit(f.log_odds)
-        )
+        found[count] = max(judged, key=merit)
     return found
 
 
 def rival(found: Mapping[int, Finding[T]], count: int) -> Candidate[T] | None:
     """What a candidate with this many domains must improve on."""
-    return max((f.candidate for k, f in found.items() if k < count), key=lambda c: c.evidence, default=None)
+    fewer = [f for k, f in found.items() if k < count]
+    return max(fewer, key=lambda f: f.candidate.evidence - f.entropy).candidate if fewer else None
 
 
 def probabilities(found: Mapping[int, Finding[Any]], allowed: Iterable[int]) -> dict[int, float]:
-    """That a number of domains is distinct, and no larger one. One that is not allowed counts for the next below."""
+    """That a number of domains is distinct, and no larger one. One not allowed counts for the next below."""
     numbers = [count for count in allowed if count in found] or [max(found)]
     result, left = dict.fromkeys(numbers, 0.0), 1.0
     for count in sorted(found, reverse=True):

@@ -21,7 +21,7 @@ from deconfuse.search.driver import search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.explore import add_one, explore
-from deconfuse.search.penalised.random_starts import QUORUM, best_start
+from deconfuse.search.penalised.random_starts import QUORUM, best_start, gated_start
 from deconfuse.search.penalised.rethread import rethread
 from deconfuse.search.penalised.shapes import freed, released, shared_shapes
 from deconfuse.search.penalised.strays import LEAST_STRAYS, from_strays, strays_of
@@ -83,6 +83,8 @@ class PenalisedLearner(Learner[Run]):
                 break
         if chance < SURE and lead is not single:
             self._strays(search, single)
+        if self.settings.gate == "auto" and self.data.sizes is None and lead.n_domains <= 2 and not sure:
+            search.offer(self._enriched(gated_start(self.fitter, self.single)))
         self._strays(search, search.lead()[0])
         if lines and search.lead()[0].n_domains < max(self.settings.n_domains or [0]):
             self._forced_lines(search)
@@ -102,6 +104,7 @@ class PenalisedLearner(Learner[Run]):
         if settings.expert == "linear":
             run = replace(run, mixture=released(run.mixture))
             run = better(run, best_start(fitter, run, run.mixture.n_domains))
+            run = run if fitter.sampled else fitter.maximise(run.mixture)
         return self._candidate(run)
 
     def finish(self, candidate: Penalised, report: Progress) -> Final:

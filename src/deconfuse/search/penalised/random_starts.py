@@ -10,7 +10,7 @@ import numpy as np
 from deconfuse.core.rows import Floats
 from deconfuse.experts.irls import em
 from deconfuse.experts.irls.em import Run
-from deconfuse.experts.irls.fitter import Fitter, one_hot
+from deconfuse.experts.irls.fitter import Fitter, one_hot, strong_inputs
 from deconfuse.experts.membership import bayes
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import design
@@ -36,6 +36,8 @@ MOMENTUM = 0.7
 LOOSE = 1.0
 # Added to the squares of each column, so that an empty domain still has a line.
 RIDGE = 1e-3
+# Gated starts cut the target at these quantiles, and their gate reads this many inputs.
+CUTS, GATED_INPUTS = (0.3, 0.5, 0.7), 2
 
 # After each step: the log-likelihood of every start, and a way to end one of them.
 Steps = Iterator[tuple[Floats, Callable[[int], Run]]]
@@ -53,6 +55,16 @@ def best_start(fitter: Fitter, run: Run, count: int) -> Run:
     if fitter.least_squares(mixture):
         return _until_quorum(fitter, _least_squares(fitter, mixture, proba))
     return _until_quorum(fitter, _any_lines(fitter, fitter.restart(mixture, proba, run.inlier[0])))
+
+
+def gated_start(fitter: Fitter, single: Run) -> Run:
+    """High rows against low ones, with a gate from the start: domains may keep to their own ranges of x."""
+    mixture, data = loosened(single.mixture.domains([0] * max(fitter.n_known, 2))), fitter.data
+    lines = [((source, 0),) for source in strong_inputs(mixture.experts.mean)[:GATED_INPUTS]]
+    mixture = replace(mixture, gate=mixture.gate.on(((), *filter(mixture.gate.basis.inputs.width, lines))))
+    sides = data.y[0] > np.quantile(data.y[0], CUTS)[:, None]
+    starts = fitter.restart(mixture, one_hot(sides, mixture.n_domains), single.inlier[0])
+    return fitter.note(fitter.race(starts, 12), "gate")
 
 
 def _leaning(fitter: Fitter, mixture: Mixture) -> np.ndarray:
