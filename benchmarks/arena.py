@@ -59,7 +59,8 @@ def result(folder, entry, change=None, told=False):
 
 def calibration(results):
     sure = results[results.confidence >= SURE]
-    return f"{len(sure) / len(results):.0%} have a confidence of {SURE} or more, and {sure.right.mean():.0%} of those are right"
+    share, right = len(sure) / len(results), sure.right.mean()
+    return f"{share:.0%} have a confidence of {SURE} or more, and {right:.1%} of those are right"
 
 
 def reliability(sets, path):

@@ -65,7 +65,10 @@ def examples(table, kind, x, y, groups, domains, oracle):
     learner.explore(search)
     search.table()
     for number, candidate in enumerate(search.candidates):
-        count, rand = candidate.n_domains, adjusted_rand_score(domains, candidate.fit.mixture.posterior(rows).domain)
+        count, rand = (
+            candidate.n_domains,
+            adjusted_rand_score(domains, candidate.fit.mixture.posterior(rows).domain),
+        )
         right = is_found(count, rand, truth, oracle)
         if count > 1 and (right or count > truth or (count == truth and rand < UNRELATED)):
             fewer = (c for c in search.candidates if c.n_domains < count)
@@ -92,7 +95,9 @@ def fitted(pairs):
         z = soft.to_numpy()[at]
         chance = MISLABELLED + (1 - 2 * MISLABELLED) * (p := expit(sign[at] * z))
         slope = -weight[at] * sign[at] * (1 - 2 * MISLABELLED) * p * (1 - p) / chance
-        slopes = [x[at].T @ (slope * np.exp((z - o[at]) / softness)) for x, o in zip(columns, odds, strict=True)]
+        slopes = [
+            x[at].T @ (slope * np.exp((z - o[at]) / softness)) for x, o in zip(columns, odds, strict=True)
+        ]
         return RIDGE * w @ w - weight[at] @ np.log(chance), np.concatenate(slopes) + 2 * RIDGE * w
 
     w = np.concatenate([[3.0 * i] + [0.5] * (len(some) - 1) for i, some in enumerate(names.values())])
@@ -106,7 +111,13 @@ def result(kind, x, y, groups, domains, oracle):
     warnings.simplefilter("ignore")
     model, truth = MixtureRegressor().fit(x, y, groups), len(set(domains))
     right = is_found(model.n_domains_, adjusted_rand_score(domains, model.labels_), truth, oracle)
-    return {"kind": kind, "truth": truth, "K": model.n_domains_, "confidence": model.confidence_, "right": right}
+    return {
+        "kind": kind,
+        "truth": truth,
+        "K": model.n_domains_,
+        "confidence": model.confidence_,
+        "right": right,
+    }
 
 
 if __name__ == "__main__":
@@ -126,7 +137,10 @@ if __name__ == "__main__":
         print(calibration(results))
         parser.exit()
     if not arguments.cache.exists():
-        tables = [*generated(range(arguments.tables)), *(spliced(arguments.splices) if arguments.splices else [])]
+        tables = [
+            *generated(range(arguments.tables)),
+            *(spliced(arguments.splices) if arguments.splices else []),
+        ]
         found = parallel(delayed(examples)(number, *table) for number, table in enumerate(tables))
         pd.DataFrame([row for rows in found for row in rows]).to_csv(arguments.cache, index=False)
     print(fitted(pd.read_csv(arguments.cache)))

@@ -27,7 +27,7 @@ def model():
 
 def test_it_opens_with_the_finding(model):
     first = str(summarise(model)).splitlines()[0]
-    assert first == "The 200 rows follow 2 different functions for price, with shares of 70% and 30%."
+    assert first == "The 200 rows clearly follow 2 different functions for price, with shares of 70% and 30%."
     assert summarise(model).remarks == []
 
 

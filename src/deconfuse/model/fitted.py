@@ -157,7 +157,7 @@ class Model:
             "options": self.options.state(),
             "encoder": self.encoder.state(),
             "mixture": self.mixture.state(),
-            "interrupted": diagnostics.pop("interrupted"),  # release 0.1.0 refuses a new key among them
+            "interrupted": diagnostics.pop("interrupted"),
             "diagnostics": diagnostics,
             "classes": self.classes and self.classes.labels,
             "front": self.front,
@@ -238,7 +238,7 @@ def load(path: Location, expert: Factory | None = None, device: str = "auto") ->
     if options.uses_networks:
         for part in filter(None, (mixture["experts"], mixture["assigner"])):
             part["state"] |= {"factory": expert, "device": options.device}
-    # The files of release 0.1.0 say so only in words.
+    # The files of version 1 say so only in words.
     stopped = state.get("interrupted", any(text.startswith("Interrupted") for text in diagnostics["notices"]))
     return Model(
         roles=Roles(**state["roles"]),

@@ -117,8 +117,10 @@ def reason(options: Options, diagnostics: Diagnostics) -> str:
 
 def _verdict(options: Options, diagnostics: Diagnostics) -> str:
     k, tried = len(diagnostics.shares), diagnostics.selection
-    why = f"K = {k}{_with_probability(diagnostics.confidence)}: domains count as different only if they conflict, "
-    why += f"giving clearly different answers for the same inputs. {'No two were found that do.' if k == 1 else f'These {k} do.'}"
+    why = (
+        f"K = {k}{_with_probability(diagnostics.confidence)}: domains count as different only if they "
+        "conflict, giving clearly different answers for the same inputs. "
+    ) + ("No two were found that do." if k == 1 else f"These {k} do.")
     if (more := next((row for row in tried if row["n_domains"] > k), None)) and more.get("doubt"):
         why += f" With {more['n_domains']}, {_DOUBTS[more['doubt']][0]}."
     # Only over a range is each K fitted as it would be under the criterion.
@@ -138,18 +140,15 @@ def _with_probability(value: float) -> str:
 
 def runner_up(diagnostics: Diagnostics) -> str:
     """The other number of domains that is plausible, and what would settle the matter; or nothing."""
-    rows, k, other = (
-        {row["n_domains"]: row for row in diagnostics.selection},
-        len(diagnostics.shares),
-        len(diagnostics.runner_up),
-    )
+    rows = {row["n_domains"]: row for row in diagnostics.selection}
+    k, other = len(diagnostics.shares), len(diagnostics.runner_up)
     if other not in rows:
         return ""
     shares = f", with shares of {_listed(f'{s:.0%}' for s in diagnostics.runner_up)}," if other > 1 else ""
     return (
         f"{counted(other, 'function').capitalize()}{shares} {'are' if other > 1 else 'is'} also plausible, "
-        f"with a probability of {rows[other]['probability']:.0%}: n_domains={other} (--n-domains {other}) gives "
-        f"that fit. {_DOUBTS[rows[max(k, other)]['doubt']][1]} would settle it."
+        f"with a probability of {rows[other]['probability']:.0%}: n_domains={other} (--n-domains {other}) "
+        f"gives that fit. {_DOUBTS[rows[max(k, other)]['doubt']][1]} would settle it."
     )
 
 

@@ -138,7 +138,7 @@ class Search(Generic[T]):
         return RunnerUp((rows[order] / rows.sum()).tolist(), rough.mixture.domains(order) if rough else None)
 
     def _fill(self, chosen: Finding[T]) -> None:
-        """A candidate for each number of domains that is to be reported. Those to be compared get a new try."""
+        """A candidate for each number of domains to be reported. Those to be compared get a new try."""
         settings, count = self.learner.settings, chosen.candidate.n_domains
         compared = self.learner.compares
         for k in range(count - 1, min(self.allowed) - 1, -1):

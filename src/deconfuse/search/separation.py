@@ -173,7 +173,7 @@ class _Line:
         return Pair(float(loss), self.both[0], self.both[1], statistics)
 
     def _dip(self, apart: Floats, weight: Floats, fitted: Floats) -> tuple[float, float]:
-        """The lower peak against the valley: the signed root of their likelihood ratio, and their log ratio."""
+        """The lower peak against the valley: the signed root of the likelihood ratio, and the log ratio."""
         place, best = self.place, (-np.inf, -np.inf)
         if self.scene.stretched_bound:
             low, high = self.scene.experts.scale.mean(self.scene.means[self.both], np.zeros(1))[:, 0]
@@ -195,7 +195,7 @@ class _Line:
         return best
 
     def _mixing(self) -> float:
-        """Where the experts part most, how often a row's nearest neighbour lies on the other side, against chance.
+        """How often a row's nearest neighbour is on the other side, against chance, where the experts part.
 
         Two experts can put one steep step in two places, and then the inputs tell the side.
         """

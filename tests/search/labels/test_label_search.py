@@ -205,3 +205,11 @@ def test_an_interruption_gives_the_tasks_found_so_far():
     assert accuracy(solution, SEPARATE) > 0.85
     assert not solution.converged
     assert solution.notices[0].startswith("Interrupted")
+
+
+@pytest.mark.parametrize("own_topics", [False, True])
+def test_one_of_three_vendors_with_its_labels_backwards_is_set_apart(own_topics):
+    rng = np.random.default_rng(2)
+    vendor = np.digitize(X[:, 5], [-0.43, 0.43]) if own_topics else rng.integers(3, size=len(X))
+    rows = one_task(X, (X[:, 0] + X[:, 1] > 0) ^ (vendor == 1) ^ (rng.random(len(X)) < 0.1), vendor)
+    assert (solve(rows).mixture.posterior(rows).domain == (vendor == 1)).all()

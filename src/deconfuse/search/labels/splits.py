@@ -46,7 +46,7 @@ def splits(cv: CrossValidation, trial: Trial, forced: bool, rng: np.random.Gener
 
 
 def gain(cv: CrossValidation, more: Trial, fewer: Trial, single: Trial) -> Statistics:
-    """How much better a split predicts held-out rows, and how far it is from cutting the inputs into regions."""
+    """How much better a split predicts held-out rows, and how far it is from mere regions of the inputs."""
     found = _gain(cv, more, fewer)
     retuned = (
         cv.sampled and more.n_domains == fewer.n_domains + 1 and (more.penalty[:-1] < fewer.penalty).any()

@@ -116,7 +116,7 @@ class RegressorLearner(Learner[Trained]):
         return Trained(Mixture(experts, gate), scores * data.weight, length, guide)
 
     def _evidence(self, more: Candidate[Trained], fewer: Candidate[Trained]) -> float:
-        """The held-out gain, or less if that is within the luck of training: its likelihood ratio against none."""
+        """The held-out gain, or its likelihood ratio against none where luck in training could give it."""
         gains = more.fit.scores - fewer.fit.scores
         return float(min(gains.sum(), gains.sum() ** 2 / (2 * len(gains) * gains.var() + 1e-12)))
 

@@ -83,7 +83,7 @@ def _best(fitter: Fitter, run: Run, starts: list[Ints]) -> Run:
 
 
 def _pulls(fitter: Fitter, run: Run) -> Floats:
-    """(ways, groups) how each group's residuals lean: up, with the fitted values, and along the slopes' axes."""
+    """(ways, groups) how a group's residuals lean: up, with the fitted values, and along each axis."""
     data, experts = fitter.data, run.mixture.experts
     means, inputs = experts.mean.at(design(experts.mean, data))[0], experts.mean.basis.inputs
     own = means[data.to_rows(run.proba[0].argmax(axis=0)), :, np.arange(len(data))].T
