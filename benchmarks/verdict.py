@@ -44,6 +44,10 @@ def generated(seeds):
         yield "one function", task.x, task.y, task.groups, np.zeros(len(task.y), int), 1
         task = tasks.latent_classes(seed)
         yield "latent classes", task.x, task.y, task.groups, task.domains, 0.85
+        if seed % 5 == 0:
+            task = tasks.random_functions(seed // 5, 1) if seed % 15 else tasks.curves(seed, 300, 1, 0.15)
+            rows = slice(300 * task.truth.shape[1])
+            yield "crossing functions", task.x[rows], task.y[rows], None, task.domains[rows], 0.75
         task = tasks.several_functions(seed, SIZES)
         group = np.arange(len(task.y)) if task.groups is None else task.groups
         nearest = np.argmin([np.bincount(group, np.abs(task.y - f)) for f in task.truth.T], axis=0)[group]
@@ -72,7 +76,7 @@ def examples(table, kind, x, y, groups, domains, oracle):
         right = is_found(count, rand, truth, oracle)
         if count > 1 and (right or count > truth or (count == truth and rand < UNRELATED)):
             fewer = (c for c in search.candidates if c.n_domains < count)
-            gain = learner.gain(candidate, max(fewer, key=lambda c: c.evidence - c.entropy(learner.data)))
+            gain = learner.gain(candidate, max(fewer, key=lambda c: c.evidence))
             weight = INVENTION if truth == 1 and kind != "spliced" else 1
             facts = {"table": table, "K": count, "candidate": number, "right": right, "weight": weight}
             found += [{**facts, "constant": 1, **gain, **pair.statistics} for pair in candidate.pairs]

@@ -124,7 +124,11 @@ def _plain(values: Floats, weight: Floats | None) -> tuple[Floats, Floats, Ints]
     shifted -= shifted.min(axis=0)
     span = shifted.max(axis=0)
     span[span == 0] = 1
-    return shifted, span, np.argsort((shifted.sum(axis=0) if weight is None else weight @ shifted) / span)
+    means = ((shifted.mean(axis=0) if weight is None else weight @ shifted / weight.sum()) / span).round(12)
+    # The columns of a designed experiment tie in their means, though seldom in their numbers of values.
+    tied = np.isclose(means, 0.5)
+    counts = [len(np.unique(column)) if tie else 0 for column, tie in zip(shifted.T, tied, strict=True)]
+    return shifted, span, np.lexsort((counts, means))
 
 
 def ranked(data: Chunk, sources: Ints) -> Ints:

@@ -120,14 +120,13 @@ class Learner(ABC, Generic[T]):
         return self.fit(np.delete(joined, b, axis=0))
 
     def gain(self, more: Candidate[T], fewer: Candidate[T]) -> Statistics:
-        return gain_of(more.evidence - fewer.evidence, more, fewer, self.data)
+        return gain_of(more.evidence - fewer.evidence, self.data)
 
     def patient(self, more: Candidate[T], fewer: Candidate[T]) -> bool:
         """Whether to split once more after a split that found no new function."""
         return False
 
 
-def gain_of(evidence: float, more: Candidate[T], fewer: Candidate[T], data: Chunk) -> Statistics:
-    """A rise in log evidence, less that in entropy, as in ICL. The arcsinh is a log that takes a fall too."""
-    rise = evidence - more.entropy(data) + fewer.entropy(data)
-    return {"gain": np.arcsinh(rise / 3), "gain_per_group": np.arcsinh(5 * rise / data.weight.sum())}
+def gain_of(evidence: float, data: Chunk) -> Statistics:
+    """The statistics of a rise in log evidence. The arcsinh is a log that also takes a fall."""
+    return {"gain": np.arcsinh(evidence / 3), "gain_per_row": np.arcsinh(5 * evidence / data.copies.sum())}

@@ -45,7 +45,7 @@ def pairs(fitter: Fitter, run: Run) -> list[Pair]:
     widths = cdist(means, means) / np.sqrt(means.shape[1])
     nearest = widths.argsort(axis=1)[:, : NEAREST + 1]
     near = [(a, b) for a, b in combinations(range(count), 2) if b in nearest[a] or a in nearest[b]]
-    return [_Line(scene, a, b).pair(widths[a, b], widths.max()) for a, b in near if b >= data.n_known]
+    return [_Line(scene, a, b).pair(widths.max()) for a, b in near if b >= data.n_known]
 
 
 class _Scene:
@@ -140,7 +140,7 @@ class _Line:
         prior = scene.prior[self.both] if data.sizes is None else self.groups[:, None] + 0 * self.share
         self.expected = prior[1] / prior.sum(axis=0)
 
-    def pair(self, width: float, widest: float) -> Pair:
+    def pair(self, widest: float) -> Pair:
         scene, mass, expected, (first, second) = self.scene, self.data.mass, self.expected, self.share
         # A group shows a gap only where the gate gives both domains a chance.
         weight = (first + second) * (2 * np.minimum(expected, 1 - expected) / self.minor).clip(1e-6, 1)
@@ -151,19 +151,18 @@ class _Line:
         spread = np.sqrt((squares + 1) / (max(self.groups.sum() - fitted.sum(), 0) + 1))
         separation = 1 / np.sqrt(spread**2 / self.squared + self.blur**2 / 12)  # Ashman's D
         lower = np.quantile(separation, 0.2, weights=weight, method="inverted_cdf")
-        deviations, depth = self._dip(
-            np.sqrt(self.squared) / max(spread, 1), weight, fitted / self.groups.sum()
-        )
+        dip = self._dip(np.sqrt(self.squared) / max(spread, 1), weight, fitted / self.groups.sum())
         of_rows = np.sqrt(self.share @ self.squared / self.rows).min()
-        rise = scene.means[self.both].std(axis=-1).min()
+        # On the rows of one of them, since an expert's guess far from its own rows is no gap.
+        width = np.sqrt(self.share @ (self.data.total(self.gap**2).mean(axis=0)) / self.rows).min()
+        rise = scene.means[self.both].std(axis=-1).max()
         detail = max(of_rows / APART[1], width / (DETAIL * min(widest, rise) + 1e-9))
         statistics = {
             "rows": _log(self.rows.min(), 1, 30),
             "group_size": _log(self.rows.sum() / self.groups.sum(), 1, 6),
             "third": float(len(scene.means) > 2),
             "separation": _log(lower, 1, 30),
-            "dip": float(np.clip(depth, -1, 3)),
-            "dip_deviations": float(np.clip(deviations, -2, 10)),
+            "dip": float(np.clip(dip, -2, 10)),
             "balance": _log(self.minor, 0.15, 1),
             "mixing": _log(self._mixing(), 0.03, 1),
             "prominence": _log(np.inf if self.data.sizes is None else detail, 0.1, 10),
@@ -172,9 +171,9 @@ class _Line:
         loss = (first + second) @ (mass * np.log1p(expected * (1 - expected) * self.squared / mass))
         return Pair(float(loss), self.both[0], self.both[1], statistics)
 
-    def _dip(self, apart: Floats, weight: Floats, fitted: Floats) -> tuple[float, float]:
-        """The lower peak against the valley: the signed root of the likelihood ratio, and the log ratio."""
-        place, best = self.place, (-np.inf, -np.inf)
+    def _dip(self, apart: Floats, weight: Floats, fitted: Floats) -> float:
+        """The lower peak against the valley: the signed root of the likelihood ratio."""
+        place, best = self.place, -np.inf
         if self.scene.stretched_bound:
             low, high = self.scene.experts.scale.mean(self.scene.means[self.both], np.zeros(1))[:, 0]
             place = (self.data.y[0] - low) / np.where(high == low, 1, high - low)
@@ -189,9 +188,7 @@ class _Line:
             widths = 2 * half / (valleys[0][1] - valleys[0][0])
             even = (peak + valley + 1e-9) * np.array([widths, 1]) / (1 + widths)
             root = np.sqrt(max(2 * xlogy([peak, valley], [peak, valley] / even).sum(), 0))
-            best = max(
-                best, (np.sign(peak - valley * widths) * root, np.log((peak + 1) / (valley * widths + 1)))
-            )
+            best = max(best, np.sign(peak - valley * widths) * root)
         return best
 
     def _mixing(self) -> float:

@@ -19,19 +19,20 @@ T = TypeVar("T")
 
 # For each kind of target, each doubt with the weights of the condition that dispels it.
 Conditions = Mapping[str, Mapping[str, float]]
-# Fitted by benchmarks/verdict.py.
+# Fitted by benchmarks/verdict.py, but for the last.
 NUMBERS: Conditions = {
-    "small gain": {"constant": -7.4, "gain": 0.8, "rows": 2.3, "group_size": 2.3, "third": -2.1},
+    "small gain": {"constant": -9.5, "gain": 0.9, "rows": 2.9, "group_size": 2.1, "third": -2.1},
     "no gap": {
-        "constant": -3.0,
-        "separation": 1.7,
-        "dip": 1.0,
-        "dip_deviations": 0.8,
-        "gain_per_group": 0.7,
-        "balance": 1.7,
+        "constant": -4.4,
+        "separation": 2.0,
+        "dip": 1.5,
+        "gain_per_row": 1.0,
+        "balance": 2.0,
+        "group_size": 0.4,
+        "third": 1.0,
     },
-    "inputs tell": {"constant": 0.5, "mixing": 5.4, "separation": 4.0},
-    "only detail": {"constant": 0.0, "prominence": 8.0},
+    "inputs tell": {"constant": 3.0, "mixing": 6.0, "separation": 2.5},
+    "only detail": {"constant": -4.0, "prominence": 8.0, "dip": 0.8},
 }
 # Set by hand: a statistic of labels is the log of a ratio to its limit, and twice the limit gives 94%.
 STEEPNESS = 4.0
@@ -42,7 +43,7 @@ LABELS: Conditions = {
     "inputs tell": {"constant": 0.0, "hiddenness": STEEPNESS},
 }
 # What a candidate is taken to gain where only its pairs are in question.
-AMPLE = {"gain": 3.0, "gain_per_group": 1.0, "deviations": 9.0, "effect": 9.0, "hiddenness": 9.0}
+AMPLE = {"gain": 3.0, "gain_per_row": 1.0, "deviations": 9.0, "effect": 9.0, "hiddenness": 9.0}
 # No verdict is surer than this: the search may have missed a domain, or the model may not suit the data.
 SUREST = 0.99
 # The most evidence per row that free experts gain by shaping the noise alone.
@@ -102,8 +103,7 @@ def findings(
 
 def rival(found: Mapping[int, Finding[T]], count: int) -> Candidate[T] | None:
     """What a candidate with this many domains must improve on."""
-    fewer = [f for k, f in found.items() if k < count]
-    return max(fewer, key=lambda f: f.candidate.evidence - f.entropy).candidate if fewer else None
+    return max((f.candidate for k, f in found.items() if k < count), key=lambda c: c.evidence, default=None)
 
 
 def probabilities(found: Mapping[int, Finding[Any]], allowed: Iterable[int]) -> dict[int, float]:

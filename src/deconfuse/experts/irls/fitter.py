@@ -217,8 +217,9 @@ def strong_inputs(*surfaces: Surface) -> list[int]:
 
 
 def positions(data: Chunk, inputs: Inputs, sources: list[int], by_group: bool = False) -> Floats:
-    """(rows or groups, columns): standardised values of some inputs."""
-    return factors(inputs, data, by_group).standard[np.isin(inputs.sources, sources)].T
+    """(rows or groups, columns): standardised values of some inputs, in the order of their content."""
+    columns = [column for source, own in inputs.columns.items() if source in sources for column in own]
+    return factors(inputs, data, by_group).standard[columns].T
 
 
 def one_hot(labels: Ints, count: int) -> Floats:

@@ -86,7 +86,7 @@ class RegressorLearner(Learner[Trained]):
         return self._candidate(self._trained(candidate.n_domains + 1))
 
     def gain(self, more: Candidate[Trained], fewer: Candidate[Trained]) -> Statistics:
-        return gain_of(self._evidence(more, fewer), more, fewer, self.data)
+        return gain_of(self._evidence(more, fewer), self.data)
 
     def patient(self, more: Candidate[Trained], fewer: Candidate[Trained]) -> bool:
         """Two networks may gain nothing on three functions."""

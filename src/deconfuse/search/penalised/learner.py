@@ -83,7 +83,7 @@ class PenalisedLearner(Learner[Run]):
                 break
         if chance < SURE and lead is not single:
             self._strays(search, single)
-        if self.settings.gate == "auto" and self.data.sizes is None and lead.n_domains <= 2 and not sure:
+        if self.settings.gate == "auto" and self.data.sizes is None and not sure:
             search.offer(self._enriched(gated_start(self.fitter, self.single)))
         self._strays(search, search.lead()[0])
         if lines and search.lead()[0].n_domains < max(self.settings.n_domains or [0]):

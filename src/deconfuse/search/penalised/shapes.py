@@ -14,9 +14,9 @@ from deconfuse.core.rows import Floats, Ints
 from deconfuse.core.settings import MAX_DOMAINS
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
-from deconfuse.experts.irls.fitter import Fitter, better, one_hot
+from deconfuse.experts.irls.fitter import Fitter, better, one_hot, positions
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised.experts import design, factors
+from deconfuse.experts.penalised.experts import design
 from deconfuse.search.penalised.moves import loosened
 
 # Up to this many domains are reached by cutting one in two. More must show as layers.
@@ -90,7 +90,7 @@ def _pulls(fitter: Fitter, run: Run) -> Floats:
     residual = (experts.target(data).z - own).clip(-WILD, WILD)
     first = np.abs(residual).mean(axis=1).argmax()
     residual, own = residual[first], (own[first] - own[first].mean()) / (own[first].std() + 1e-9)
-    lines = factors(inputs, data).standard[inputs.sources >= 0]
+    lines = positions(data, inputs, list(inputs.columns)).T
     pulls = data.total(residual * np.vstack([np.ones_like(own), own, lines]).clip(-3, 3)) / data.mass
     along = np.linalg.eigh(pulls[2:] * data.weight @ pulls[2:].T)[1][:, ::-1][:, :AXES].T @ pulls[2:]
     return np.vstack([pulls[:2], along * np.sign((along**3).sum(axis=1, keepdims=True) + 1e-30)])
