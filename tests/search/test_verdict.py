@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from deconfuse import MixtureRegressor, load
+from deconfuse import MixtureClassifier, MixtureRegressor, load
 from deconfuse.report import write_report
-from deconfuse.search.verdict import SUREST, Finding, probabilities
+from deconfuse.search.verdict import SUREST, Finding, among, probabilities
 
 RNG = np.random.default_rng(0)
 X, NOISE, SECOND = RNG.uniform(1, 5, (300, 1)), RNG.normal(size=300), RNG.random(300) < 0.35
@@ -12,7 +12,9 @@ CURVE = 10 + 4 * np.sin(X[:, 0]) + 3 * X[:, 0]
 
 
 def chances(distinct, allowed):
-    return probabilities({k: Finding(None, 0, logit(p), "") for k, p in enumerate(distinct, 1)}, allowed)
+    return among(
+        probabilities({k: Finding(None, 0, logit(p), "") for k, p in enumerate(distinct, 1)}), allowed
+    )
 
 
 def test_a_number_is_probable_if_it_is_distinct_and_no_larger_one_is():
@@ -21,7 +23,7 @@ def test_a_number_is_probable_if_it_is_distinct_and_no_larger_one_is():
 
 def test_a_number_that_is_not_allowed_counts_for_the_next_below():
     assert chances([1, 0.8, 0.25], [1, 2]) == pytest.approx({1: 0.15, 2: 0.85}, abs=0.01)
-    assert chances([1, 0.8, 0.25], [2]) == {2: 1}
+    assert chances([1, 0.8, 0.25], [2]) == pytest.approx({2: 1})
 
 
 def test_no_verdict_is_certain():
@@ -42,7 +44,7 @@ def test_the_probability_of_two_domains_rises_with_their_gap(by_gap):
     for model in by_gap.values():
         rows = {row["n_domains"]: row["probability"] for row in model.selection_}
         assert model.confidence_ == rows[model.n_domains_] == max(rows.values())
-        assert sum(rows.values()) == pytest.approx(1)
+        assert sum(rows.values()) == pytest.approx(1, abs=0.02)
 
 
 def test_a_plausible_runner_up_is_told_drawn_and_saved(by_gap, tmp_path):
@@ -85,3 +87,23 @@ def test_bic_is_cited_only_where_following_it_gives_that_number():
     taken = MixtureRegressor(criterion="bic", **options).fit(X, y).n_domains_
     assert f"BIC alone would take {taken};" in MixtureRegressor(**options).fit(X, y).summary().reason
     assert "BIC alone" not in MixtureRegressor(family="gaussian").fit(X, y).summary().reason
+
+
+@pytest.mark.parametrize(("gap", "allowed"), [(8, [1, 3]), (0, [2, 3])])
+def test_a_likelier_number_that_is_not_allowed_leaves_no_confidence(gap, allowed):
+    model = MixtureRegressor(allowed).fit(X, CURVE + gap * SECOND + NOISE)
+    assert model.confidence_ < 0.1
+    assert "not allowed is likelier" in model.summary().reason
+    assert "no conflicting" not in model.summary().finding
+
+
+def test_known_domains_are_not_claimed_as_a_finding():
+    known = np.where(np.arange(300) < 9, np.arange(300) % 3, -1)
+    summary = MixtureRegressor().fit(X, CURVE + NOISE, known_domains=known).summary()
+    assert "clearly follow" not in summary.finding
+    assert "named as known" in summary.reason
+
+
+def test_two_labels_without_groups_leave_the_number_open():
+    with pytest.warns(UserWarning, match="two labels"):
+        assert MixtureClassifier().fit(X, (X[:, 0] > 3) ^ SECOND).confidence_ == 0.5

@@ -30,7 +30,8 @@ def relations(model: Model, columns: Columns, found: Assignment) -> list[list[An
                 np.sqrt(np.mean((rest / spread) ** 2))
                 for rest in (own - first - offset, own - factor * first)
             ]
-        if min(misses) < CLOSE < np.std(own / spread):
+        differs = min(np.std(own / spread), np.abs((own - first) / spread).mean() / 2) > CLOSE
+        if min(misses) < CLOSE and differs and (found.domain == k).any():
             result.append(
                 [k, "offset", float(offset)] if misses[0] <= misses[1] else [k, "factor", float(factor)]
             )

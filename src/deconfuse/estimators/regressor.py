@@ -78,7 +78,7 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     ----------
     n_domains_ : int
     confidence_ : float
-        The probability that `n_domains_` is right, among those allowed. NaN if the fit did not judge it.
+        The probability that `n_domains_` is right: 1 if it was given. NaN if the fit did not judge it.
     shares_ : (K,)
     labels_ : (n,)
         The domain of each training row. Model files do not hold it.

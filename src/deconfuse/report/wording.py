@@ -1,5 +1,6 @@
 """The sentences in which a fit is told."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -28,8 +29,8 @@ _DOUBTS = {
         "Longer groups of rows that share a domain, or inputs that explain more of the noise,",
     ),
     "inputs tell": (
-        "the inputs tell two of the domains apart, so they are one function",
-        "Rows of both domains at the same inputs",
+        "two of the domains seldom give different answers for the same inputs",
+        "Rows of both domains at the same inputs, where their answers differ,",
     ),
     "only detail": ("two of the domains differ only in detail", "A recorded column that tells the two apart"),
     "no conflict": (
@@ -120,7 +121,7 @@ def _verdict(options: Options, diagnostics: Diagnostics) -> str:
     why = (
         f"K = {k}{_with_probability(diagnostics.confidence)}: domains count as different only if they "
         "conflict, giving clearly different answers for the same inputs. "
-    ) + ("No two were found that do." if k == 1 else f"These {k} do.")
+    ) + _conflict(diagnostics)
     if (more := next((row for row in tried if row["n_domains"] > k), None)) and more.get("doubt"):
         why += f" With {more['n_domains']}, {_DOUBTS[more['doubt']][0]}."
     # Only over a range is each K fitted as it would be under the criterion.
@@ -134,6 +135,23 @@ def _verdict(options: Options, diagnostics: Diagnostics) -> str:
     return why
 
 
+def _conflict(diagnostics: Diagnostics) -> str:
+    k = len(diagnostics.shares)
+    if _allowed(diagnostics) < 0.5:
+        return "A number that was not allowed is likelier: n_domains='auto' finds it."
+    if k == 1:
+        return "No two were found that do."
+    row = next((row for row in diagnostics.selection if row["n_domains"] == k), {})
+    if row.get("doubt") == "":
+        return f"These {k} were named as known and are not tested, and no further one was found."
+    return f"These {k} {'do' if row.get('conflicting', True) else 'may'}."
+
+
+def _allowed(diagnostics: Diagnostics) -> float:
+    """The probability of all the numbers of domains that are listed."""
+    return sum(row.get("probability", 1) for row in diagnostics.selection or [{}])
+
+
 def _with_probability(value: float) -> str:
     return "" if np.isnan(value) else f", with a probability of {value:.0%}"
 
@@ -144,19 +162,22 @@ def runner_up(diagnostics: Diagnostics) -> str:
     k, other = len(diagnostics.shares), len(diagnostics.runner_up)
     if other not in rows:
         return ""
-    shares = f", with shares of {_listed(f'{s:.0%}' for s in diagnostics.runner_up)}," if other > 1 else ""
+    shares = f", with shares near {_listed(f'{s:.0%}' for s in diagnostics.runner_up)}," if other > 1 else ""
     return (
         f"{counted(other, 'function').capitalize()}{shares} {'are' if other > 1 else 'is'} also plausible, "
         f"with a probability of {rows[other]['probability']:.0%}: n_domains={other} (--n-domains {other}) "
-        f"gives that fit. {_DOUBTS[rows[max(k, other)]['doubt']][1]} would settle it."
+        f"fits that many. {_DOUBTS[rows[max(k, other)]['doubt']][1]} would settle it."
     )
 
 
 def _relations(diagnostics: Diagnostics) -> Iterator[str]:
     for k, kind, size in diagnostics.relations:
         side = "above" if size > 0 else "below"
+        digits = 2 + max(-math.floor(math.log10(abs(size - 1) + 1e-9)), 0)  # enough to tell a factor from 1
         how = (
-            f"is {numbers([size], 2)} times" if kind == "factor" else f"lies {numbers([abs(size)], 3)} {side}"
+            f"is {numbers([size], digits)} times"
+            if kind == "factor"
+            else f"lies {numbers([abs(size)], 3)} {side}"
         )
         yield f"Domain {k} {how} domain 0."
 
@@ -172,9 +193,12 @@ def finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
     if options.candidates == (k,):
         return f"As asked, the {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
     sure = next((f" {word}" for least, word in _SURENESS if diagnostics.confidence >= least), "")
-    rows += sure * (options.criterion == "conflict")
+    named = k > 1 and any(row["n_domains"] == k and row.get("doubt") == "" for row in diagnostics.selection)
+    rows += sure * (options.criterion == "conflict" and not named)
     if k == 1:
-        why = ": no conflicting domains were found" * (options.criterion == "conflict")
+        why = ": no conflicting domains were found" * (
+            options.criterion == "conflict" and _allowed(diagnostics) >= 0.5
+        )
         return f"The {rows} follow one function for {target}{why}."
     return f"The {rows} follow {k} different functions for {target}{shares}."
 

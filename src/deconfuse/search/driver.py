@@ -4,6 +4,7 @@ from functools import cache
 from typing import Generic, TypeVar
 
 import numpy as np
+from scipy.special import logit
 
 from deconfuse.core.numbering import numbering
 from deconfuse.core.rows import Ints, Rows
@@ -52,8 +53,10 @@ class Search(Generic[T]):
         learner.explore(self)
         report("Choosing their number", 0.75 * share)
         table = self.table()
-        chances = verdict.probabilities(self.findings(), table)
-        count = max(chances, key=chances.__getitem__)
+        count = self.choice().n_domains
+        chances = (
+            verdict.probabilities(self.findings(), learner.surest) if len(self.allowed) > 1 else {count: 1.0}
+        )
         report("Fitting all rows", share)
         finals = {
             k: learner.finish(found.candidate, lambda stage, done: report(stage, share + (1 - share) * done))
@@ -69,10 +72,11 @@ class Search(Generic[T]):
             count = min(rows, key=lambda row: getattr(row, settings.criterion)).n_domains
         final = finals[count]
         # With too few experts for the functions, they may overlap, but they are no duplicates.
-        duplicates = table[count].agreeing if self.lead()[0].n_domains <= count else []
+        doubted = table[count].log_odds < logit(PLAUSIBLE) and self.lead()[0].n_domains <= count
+        duplicates = table[count].agreeing if doubted else []
         details = [vars(row) for row in rows], duplicates, final.notices, final.starts
-        second = max(chances.keys() - {count}, key=chances.__getitem__, default=count)
-        plausible = second != count and chances[second] >= PLAUSIBLE
+        second = max(table.keys() - {count}, key=chances.__getitem__, default=count)
+        plausible = second != count and chances[second] >= PLAUSIBLE and settings.criterion == "conflict"
         runner_up = self._runner_up(table[second].candidate) if plausible else None
         solution = Solution(final.mixture, final.converged, final.n_iter, *details, runner_up)
         return solution.numbered(_order(final, learner.rows))
@@ -87,7 +91,7 @@ class Search(Generic[T]):
     def lead(self, allowed: tuple[int, ...] | None = None) -> tuple[Candidate[T], float]:
         """The likeliest candidate, of any number of domains or of some, and its probability."""
         found = self.findings()
-        chances = verdict.probabilities(found, allowed or found)
+        chances = verdict.among(verdict.probabilities(found), allowed or found)
         count = max(chances, key=chances.__getitem__)
         return found[count].candidate, chances[count]
 
@@ -126,7 +130,7 @@ class Search(Generic[T]):
             if learner.tabulates:
                 self._fill(found[count])
         found = self.findings()
-        chances = verdict.probabilities(found, self.allowed)
+        chances = verdict.among(verdict.probabilities(found), self.allowed)
         most = chosen.n_domains + (1 if settings.criterion == "conflict" else BEYOND)
         short = learner.tabulates and settings.n_domains is None
         return {k: found[k] for k in chances if not short or k <= most or chances[k] >= PLAUSIBLE}

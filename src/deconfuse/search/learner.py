@@ -15,7 +15,8 @@ from deconfuse.experts.mixture import Mixture
 
 T = TypeVar("T")
 
-
+# No verdict is surer than this: the search may have missed a domain, or the model may not suit the data.
+SUREST = 0.99
 # What the verdict weighs, by name.
 Statistics = Mapping[str, float]
 
@@ -82,6 +83,7 @@ class Learner(ABC, Generic[T]):
     data: Chunk  # the groups on which candidates are compared: all, a sample, or those held out
     most = MAX_DOMAINS  # splits can show no more domains than this
     tabulates = False  # whether fits cost so little that every number of domains gets one
+    surest = SUREST
     search_share = 0.8  # of the time, for progress
 
     def __init__(self, rows: Rows, settings: Settings) -> None:

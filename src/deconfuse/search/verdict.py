@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from scipy.special import expit
 
-from deconfuse.search.learner import Candidate, Pair, Statistics
+from deconfuse.search.learner import SUREST, Candidate, Pair, Statistics
 
 T = TypeVar("T")
 
@@ -21,17 +21,17 @@ T = TypeVar("T")
 Conditions = Mapping[str, Mapping[str, float]]
 # Fitted by benchmarks/verdict.py, but for the last.
 NUMBERS: Conditions = {
-    "small gain": {"constant": -9.5, "gain": 0.9, "rows": 2.9, "group_size": 2.1, "third": -2.1},
+    "small gain": {"constant": -8.5, "gain": 0.9, "rows": 2.9, "group_size": 2.0, "third": -2.6},
     "no gap": {
         "constant": -4.4,
-        "separation": 2.0,
-        "dip": 1.5,
-        "gain_per_row": 1.0,
-        "balance": 2.0,
-        "group_size": 0.4,
-        "third": 1.0,
+        "separation": 1.7,
+        "dip": 1.6,
+        "gain_per_row": 1.5,
+        "balance": 1.9,
+        "group_size": 0.9,
+        "third": 0.6,
     },
-    "inputs tell": {"constant": 3.0, "mixing": 6.0, "separation": 2.5},
+    "inputs tell": {"constant": -2.5, "mixing": 3.3, "separation": 2.3, "dip": 0.4},
     "only detail": {"constant": -4.0, "prominence": 8.0, "dip": 0.8},
 }
 # Set by hand: a statistic of labels is the log of a ratio to its limit, and twice the limit gives 94%.
@@ -44,8 +44,6 @@ LABELS: Conditions = {
 }
 # What a candidate is taken to gain where only its pairs are in question.
 AMPLE = {"gain": 3.0, "gain_per_row": 1.0, "deviations": 9.0, "effect": 9.0, "hiddenness": 9.0}
-# No verdict is surer than this: the search may have missed a domain, or the model may not suit the data.
-SUREST = 0.99
 # The most evidence per row that free experts gain by shaping the noise alone.
 NOISE_SHAPING = 0.3
 
@@ -106,13 +104,19 @@ def rival(found: Mapping[int, Finding[T]], count: int) -> Candidate[T] | None:
     return max((f.candidate for k, f in found.items() if k < count), key=lambda c: c.evidence, default=None)
 
 
-def probabilities(found: Mapping[int, Finding[Any]], allowed: Iterable[int]) -> dict[int, float]:
-    """That a number of domains is distinct, and no larger one. One not allowed counts for the next below."""
-    numbers = [count for count in allowed if count in found] or [max(found)]
-    result, left = dict.fromkeys(numbers, 0.0), 1.0
+def probabilities(found: Mapping[int, Finding[Any]], surest: float = SUREST) -> dict[int, float]:
+    """That a number of domains is distinct, and no larger one."""
+    result, left = {}, 1.0
     for count in sorted(found, reverse=True):
-        share = left * (1 if count <= numbers[0] else float(expit(found[count].log_odds)))
-        result[max((k for k in numbers if k <= count), default=numbers[0])] += share
-        left -= share
-    spare = (1 - SUREST) / max(len(result) - 1, 1)
-    return {k: p * SUREST + (1 - p) * spare if len(result) > 1 else 1.0 for k, p in result.items()}
+        result[count] = left * (1 if count == min(found) else float(expit(found[count].log_odds)))
+        left -= result[count]
+    spare = (1 - surest) / max(len(result) - 1, 1)
+    return {k: p * surest + (1 - p) * spare for k, p in sorted(result.items())}
+
+
+def among(chances: Mapping[int, float], allowed: Iterable[int]) -> dict[int, float]:
+    """For choosing: a number that is not allowed counts for the next below, or else for the least."""
+    result = dict.fromkeys([count for count in allowed if count in chances] or [max(chances)], 0.0)
+    for count, chance in chances.items():
+        result[max((k for k in result if k <= count), default=min(result))] += chance
+    return result

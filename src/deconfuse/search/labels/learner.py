@@ -17,7 +17,7 @@ from deconfuse.experts.mixture import Solution
 from deconfuse.search import verdict
 from deconfuse.search.driver import search
 from deconfuse.search.labels import splits, starts
-from deconfuse.search.learner import Candidate, Final, Learner, Moves, Statistics
+from deconfuse.search.learner import SUREST, Candidate, Final, Learner, Moves, Statistics
 
 WAVES = 768  # more gain little on tables, and their principal axes take long to find
 # Two tasks of equal share that always disagree leave one model half right. Above this there is no such pair.
@@ -57,12 +57,14 @@ class LabelLearner(Learner[Trial]):
             self._offer(search, self._look_again(first))
         if not self.grouped:
             self.most = first.n_domains
+            if self.single.uses.sum() == 2:  # opposed tasks would look the same
+                self.surest = 0.5
             rivals = [p for p in graph.proposals if len(p.uses) > self.most and len(p.uses) in self.allowed]
             near = max(rivals, key=lambda p: p.margin, default=None)
             if (
                 near
                 and not self.n_known
-                and (log_odds := verdict.STEEPNESS * near.margin) > logit(1 - verdict.SUREST)
+                and (log_odds := verdict.STEEPNESS * near.margin) > logit(1 - SUREST)
             ):
                 trial = self.cv.fit(near.uses, starts.members_of(self.data, near.uses), tune=False)
                 search.offer(replace(self._candidate(trial), log_odds=log_odds))
