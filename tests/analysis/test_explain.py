@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from deconfuse.analysis.explain import explain
-from deconfuse.analysis.switches import fit, switching_column
+from deconfuse.analysis.fitting import fit
+from deconfuse.analysis.switches import switching_column
 from deconfuse.model.options import Options
 from deconfuse.tables.columns import as_columns
 from deconfuse.tables.roles import Roles

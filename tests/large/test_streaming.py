@@ -92,7 +92,8 @@ def test_the_default_fit_finds_the_domains_and_reports_on_its_sample(frame, shri
     frame.to_csv("data.csv.gz", index=False)
     shrink()
     assert (
-        "6,000 rows in 1,500 groups follow 2" in run("fit data.csv.gz --target y --group g --out run").stdout
+        "6,000 rows in 1,500 groups clearly follow 2"
+        in run("fit data.csv.gz --target y --group g --out run").stdout
     )
     assert "come from a sample of 2,2" in Path("run/report.html").read_text()
 

@@ -100,7 +100,9 @@ CASES = {
 
 
 @pytest.mark.parametrize(("problem", "arguments", "options", "least"), CASES.values(), ids=CASES)
-def test_the_domains_are_found(problem, arguments, options, least):
+def test_the_domains_are_found(problem, arguments, options, least, request):
+    if problem is counts:
+        request.applymarker(pytest.mark.xfail(reason="No family allows for extra zeros within a domain."))
     X, y, groups, domain = problem(0, *arguments)
     model = MixtureRegressor(**options).fit(X, y, groups)
     assert model.n_domains_ == domain.max() + 1

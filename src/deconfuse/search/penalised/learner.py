@@ -31,7 +31,7 @@ from deconfuse.search.verdict import NOISE_SHAPING
 FIRST_LIMIT = 8
 # The second way to search is left out where the first has found domains that are this probable.
 SURE = 0.9
-# With more columns than this in one function, free experts are tried first.
+# With more coefficients than this in one function, free experts are tried first.
 RICH = 60
 # Two fits are different candidates if their responsibilities differ by this much for each group.
 MOVED = 0.1
@@ -74,7 +74,7 @@ class PenalisedLearner(Learner[Run]):
         if max(self.allowed) == 1:
             return
         # Rows that determine so rich a function need no shared shape, and each start costs much.
-        rich = self.single.mixture.experts.mean.basis.size > RICH
+        rich = self.single.mixture.experts.mean.basis.size * len(self.data.y) > RICH
         for way in [self._free_experts, self._shapes] if rich else [self._shapes, self._free_experts]:
             way(search)
             lead, chance = search.lead()

@@ -34,10 +34,13 @@ BINS = 8 * MAX_DOMAINS
 
 
 def shared_shapes(fitter: Fitter, single: Run) -> Iterator[Run]:
-    """The best fits with one more domain, with two more, and so on while they gain. Then any layers."""
+    """Any layers; then the best fits with one more domain, with two more, and so on while they gain."""
     blank = released(single.mixture.with_experts(between=None, slopes=()), not fitter.settings.shared, True)
     first = last = fitter.run(loosened(blank), 2)
     level = _pulls(fitter, single)[0]
+    layers = _layers(level, fitter.data.weight) * (not fitter.n_known)
+    if layers.max() >= MOST_CUT and (run := fitter.alive(_best(fitter, first, [layers]))).score > first.score:
+        yield run
     for count in range(first.mixture.n_domains + 1, MOST_CUT + 1):
         even = np.digitize(level, np.quantile(level, np.arange(1, count) / count))
         run = _best(fitter, last, [even, *_cuts(fitter, last)])
@@ -45,11 +48,6 @@ def shared_shapes(fitter: Fitter, single: Run) -> Iterator[Run]:
         if count > 2 and run.score < last.score + fitter.margin:
             break
         last = run
-    layers = _layers(level, fitter.data.weight)
-    if layers.max() >= last.mixture.n_domains and not fitter.n_known:
-        run = fitter.alive(_best(fitter, first, [layers]))
-        if run.score > last.score:
-            yield run
 
 
 def released(mixture: Mixture, shape: bool = False, noise: bool = False) -> Mixture:
