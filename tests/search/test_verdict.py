@@ -79,7 +79,9 @@ def test_unrelated_functions_get_no_relation():
 def test_domains_that_keep_mostly_to_their_own_ranges_are_found():
     x = 39 + 8 * SECOND + RNG.normal(0, 3.5, 300)
     y = np.where(SECOND, 4.5 + 0.2 * x, 18.4) + 0.8 * NOISE
-    assert (MixtureRegressor().fit(x[:, None], y).labels_ == SECOND).mean() > 0.95
+    model = MixtureRegressor().fit(x[:, None], y)
+    assert (model.labels_ == SECOND).mean() > 0.95
+    assert model.selection_[2]["log_likelihood"] > model.selection_[1]["log_likelihood"] - 3
 
 
 def test_bic_is_cited_only_where_following_it_gives_that_number():
