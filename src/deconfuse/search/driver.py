@@ -125,7 +125,8 @@ class Search(Generic[T]):
         while (chosen := self.choice()).n_domains not in done:
             count, found = chosen.n_domains, self.findings()
             done.add(count)
-            fair = count + 1 in found and found[count + 1].candidate.log_likelihood > chosen.log_likelihood
+            more = found.get(count + 1)  # one that is compared gets a new try below
+            fair = more and (learner.compares or more.candidate.log_likelihood > chosen.log_likelihood)
             if not (learner.tabulates and fair):
                 self.grow(chosen, max(self.allowed))
             if learner.tabulates:
