@@ -141,10 +141,18 @@ def _conflict(diagnostics: Diagnostics) -> str:
         return "A number that was not allowed is likelier: n_domains='auto' finds it."
     if k == 1:
         return "No two were found that do."
-    row = next((row for row in diagnostics.selection if row["n_domains"] == k), {})
-    if row.get("doubt") == "":
+    if _all_known(diagnostics):
         return f"These {k} were named as known and are not tested, and no further one was found."
-    return f"These {k} {'do' if row.get('conflicting', True) else 'may'}."
+    return f"These {k} {'do' if _chosen(diagnostics).get('conflicting', True) else 'may'}."
+
+
+def _chosen(diagnostics: Diagnostics) -> dict[str, Any]:
+    return next((row for row in diagnostics.selection if row["n_domains"] == len(diagnostics.shares)), {})
+
+
+def _all_known(diagnostics: Diagnostics) -> bool:
+    """Whether the user named all of several domains, so that the verdict had no pair to doubt."""
+    return len(diagnostics.shares) > 1 and _chosen(diagnostics).get("doubt") == ""
 
 
 def _allowed(diagnostics: Diagnostics) -> float:
@@ -193,8 +201,7 @@ def finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
     if options.candidates == (k,):
         return f"As asked, the {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
     sure = next((f" {word}" for least, word in _SURENESS if diagnostics.confidence >= least), "")
-    named = k > 1 and any(row["n_domains"] == k and row.get("doubt") == "" for row in diagnostics.selection)
-    rows += sure * (options.criterion == "conflict" and not named)
+    rows += sure * (options.criterion == "conflict" and not _all_known(diagnostics))
     if k == 1:
         why = ": no conflicting domains were found" * (
             options.criterion == "conflict" and _allowed(diagnostics) >= 0.5

@@ -66,8 +66,8 @@ def freed(fitter: Fitter, run: Run) -> Run:
 
 def _best(fitter: Fitter, run: Run, starts: list[Ints]) -> Run:
     """From several ways to label the groups."""
-    count, experts = int(np.max(starts)) + 1, run.mixture.experts
-    count, inputs = max(count, run.mixture.n_domains + 1), experts.mean.basis.inputs
+    count, experts = max(int(np.max(starts)), run.mixture.n_domains) + 1, run.mixture.experts
+    inputs = experts.mean.basis.inputs
     # Every input may matter again, since opposite functions cancel in a fit of both.
     bands = (0, 1) if "mean" in fitter.revised and len(inputs.columns) <= BENDING_INPUTS else (0,)
     terms = filter(inputs.width, [((source, band),) for source in inputs.columns for band in bands])
