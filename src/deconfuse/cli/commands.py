@@ -58,6 +58,16 @@ def _n_domains(text: str) -> str | int | range:
     return text
 
 
+def _bounds(text: str) -> str | tuple[float | None, ...] | None:
+    if text.lower() in ("auto", "none"):
+        return "auto" if text.lower() == "auto" else None
+    try:
+        low, high = (None if end.strip().lower() in ("", "none") else float(end) for end in text.split(","))
+    except ValueError:
+        raise ValueError(f"{text!r} is not auto, none, or a floor and a cap such as 0,100 or 0,") from None
+    return low, high
+
+
 def _separator(text: str) -> str:
     text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
     if len(text) != 1 or text in '"\r\n':
@@ -184,12 +194,21 @@ def demo(out: Path | None, overwrite: bool) -> None:
 @click.option("--known-domains", "known", metavar="COL", help="Domains from 0; empty or -1 where unknown.")
 @click.option("--offset", metavar="COL", help="Added to the linear predictor: the log of an exposure.")
 @click.option("--trials", metavar="COL", help="A binomial's trials. Without it, the target is 0 or 1.")
+@click.option("--item", metavar="COL", help="What several rows label, or are the options of.")
+@click.option("--order", metavar="COL", help="The time along which domains persist.")
+@click.option("--censored", metavar="COL", help="1 where the true target is higher, -1 where it is lower.")
+@click.option("--group-weight", metavar="COL", help="Each group's weight, as in a survey.")
+@click.option(
+    "--bounds", type=_bounds, default="auto", metavar="auto|none|LO,HI", help="A floor and a cap: 0, or ,100."
+)
 @click.option("--n-domains", type=_n_domains, default="auto", metavar="auto|N|LO-HI", help="How many.")
 @_choice("criterion", "What chooses the number of domains.")
 @_choice("kind", "With auto, text is classified and numbers are regressed.")
 @_choice("solver", "osl and csl are the published methods, and need --n-domains N.")
 @_choice("expert", "The model of one domain.")
 @_choice("family", "The noise around a domain.")
+@_choice("noise", "Whether all domains must have the same noise.")
+@_choice("covariance", "Of the random effects: one for all domains, or one for each.")
 @_choice_or_columns("gate", "Whether the shares may depend on the inputs, or on which.")
 @click.option("--gate-only", metavar="A,B", multiple=True, help="Columns that the gate reads, and no expert.")
 @click.option("--shared", metavar="A,B", multiple=True, help="Columns with one effect in all domains.")

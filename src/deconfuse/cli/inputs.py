@@ -43,8 +43,8 @@ def model_columns(table: Table, roles: Roles, quiet: bool = False) -> Columns:
     """The columns that have a role, under the model's names for them. The features must be there."""
     table.resolve(roles.features)
     columns = {name: table.columns[own] for name, _ in roles.listed() if (own := table.find(name))}
-    if roles.group in columns:
-        columns[roles.group], notices = _ids(roles.group, columns[roles.group])
+    for name in (name for name in (roles.group, roles.item) if name and name in columns):
+        columns[name], notices = _ids(name, columns[name])
         tell([] if quiet else notices)
     return columns
 

@@ -18,7 +18,7 @@ from deconfuse.tables.columns import Columns
 from deconfuse.tables.reading import Table
 
 # The roles that a refit may read from other columns. The others are what the model is.
-MOVABLE = ("group", "weight", "known")
+MOVABLE = ("group", "weight", "known", "item", "order", "censored", "group_weight")
 
 
 class Prepared(NamedTuple):

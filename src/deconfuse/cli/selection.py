@@ -15,7 +15,7 @@ from deconfuse.tables.encoding.parsing import parsed_if_clean
 from deconfuse.tables.leaks import leaks, renamings
 from deconfuse.tables.profiles import Profile
 from deconfuse.tables.reading import Table
-from deconfuse.tables.roles import Roles
+from deconfuse.tables.roles import COLUMN_ROLES, Roles
 
 MAX_AUTO_LEVELS = 60  # room for states or weeks; more labels are usually names, ids or free text
 MIN_GROUPS = 10  # a column with fewer values is more likely a category
@@ -35,6 +35,15 @@ class Request:
     backbone: str | None = None
     offset: str | None = None
     trials: str | None = None
+    item: str | None = None
+    order: str | None = None
+    censored: str | None = None
+    group_weight: str | None = None
+
+    @property
+    def others(self) -> tuple[str | None, ...]:
+        """The columns with a role of their own that follow the group in `Roles`."""
+        return self.weight, self.known, self.offset, self.trials, *(getattr(self, r) for r in COLUMN_ROLES)
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class Selection:
 def select(table: Table, request: Request, needed: tuple[str, ...] = ()) -> Selection:
     """The `needed` columns are features, whether or not the request has them."""
     target, named, ignored = (names(table, e) for e in (request.target, request.features, request.ignore))
-    single = request.group, request.weight, request.known, request.offset, request.trials
+    single = request.group, *request.others
     group, *rest = (table.resolve([name])[0] if name else None for name in single)
     named, taken = named and tuple(dict.fromkeys(named + needed)), {*target, group, *rest}
     if both := [name for name in ignored if name in taken or name in named + needed]:

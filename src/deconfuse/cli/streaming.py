@@ -108,7 +108,7 @@ class Streamed:
         wanted = (
             *(names(table, request.features) or table.columns),
             *names(table, sum(plan.options.columns.values(), ())),
-            *resolved(request.weight, request.known, request.offset, request.trials),
+            *resolved(*request.others),
         )
         others = tuple(sorted(set(wanted) - {*target, *group, *names(table, request.ignore)}))
         labelled = classifies(request.kind, {name: table.columns[name] for name in target})

@@ -33,6 +33,7 @@ class Chunk:
     weight: Floats  # (groups,) copies of a whole group
     known: Ints | None  # (groups,)
     dtype: type[np.floating] = np.float64  # of the arithmetic; the search works in single precision
+    item: Ints | None = None  # (rows,)
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -41,11 +42,12 @@ class Chunk:
         weight = None if rows.weight is None else rows.weight[order]
         known = None if rows.known is None else rows.known[order]
         x, y = rows.x[order], rows.y[order].T
+        item = None if rows.item is None else rows.item[order]
         if rows.group is None:
-            return cls(x, y, None, None, np.ones(len(x)) if weight is None else weight, known)
+            return cls(x, y, None, None, np.ones(len(x)) if weight is None else weight, known, item=item)
         starts = np.flatnonzero(np.diff(rows.group[order], prepend=-1))
         known = None if known is None else np.maximum.reduceat(known, starts)
-        return cls(x, y, np.diff(starts, append=len(x)), weight, np.ones(len(starts)), known)
+        return cls(x, y, np.diff(starts, append=len(x)), weight, np.ones(len(starts)), known, item=item)
 
     @classmethod
     def grouped(cls, rows: Rows) -> "Chunk":
@@ -114,7 +116,10 @@ class Chunk:
             rows = np.repeat(self.starts[groups] - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
         row_weight = None if self.row_weight is None else self.row_weight[rows]
         known = None if self.known is None else self.known[groups]
-        return Chunk(self.x[rows], self.y[:, rows], sizes, row_weight, self.weight[groups], known, self.dtype)
+        item = None if self.item is None else self.item[rows]
+        return Chunk(
+            self.x[rows], self.y[:, rows], sizes, row_weight, self.weight[groups], known, self.dtype, item
+        )
 
     def split(self, rows: int = CHUNK_ROWS) -> list["Chunk"]:
         if len(self) <= rows:

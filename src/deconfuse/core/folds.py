@@ -1,4 +1,4 @@
-"""Folds for cross-validation, which keep groups together."""
+"""Folds for cross-validation, which keep items or groups together."""
 
 import numpy as np
 
@@ -14,13 +14,16 @@ KNOWN_BLOCKS = 200
 
 
 def random_folds(data: Chunk, longest: int, seed: int, most: int | None = None) -> Ints:
-    """(rows,) each row's fold. Groups are held out in blocks of up to `longest` rows.
+    """(rows,) each row's fold. Items are held out whole, or else groups, in blocks of `longest` rows.
 
     With `most`, folds are filled in turn until they hold about so many rows, and the other rows get -1.
     """
     first = (np.arange(len(data)) - data.to_rows(data.starts)) % longest == 0
     first |= first.sum() < LEAST_GROUPS
-    block, count = np.cumsum(first) - 1, int(first.sum())
+    block = np.cumsum(first) - 1
+    if data.item is not None and data.item.max() >= FOLDS:
+        _, first, block = np.unique(data.item, return_index=True, return_inverse=True)
+    count = int(block.max()) + 1
     place = np.random.default_rng(seed).permutation(count)
     if most is None or most >= len(data):
         return place[block] % FOLDS

@@ -18,6 +18,9 @@ class Rows:
     group: Ints | None = None  # (rows,) codes from 0; a row that stands alone has a code of its own
     weight: Floats | None = None  # (rows,) above 0; weight 3 means three copies
     known: Ints | None = None  # (rows,) the domain, or -1; the rows of a group never disagree
+    item: Ints | None = None  # (rows,) codes of the thing that a row labels, or of its choice set
+    order: Floats | None = None  # (rows,) time or position
+    group_weight: Floats | None = None  # (rows,) the same throughout a group
 
     def order_by_group(self) -> Ints | slice:
         """An order that brings the rows of each group together, and otherwise keeps theirs."""

@@ -39,7 +39,7 @@ def canonical(rows: Rows) -> Chunk:
     merged = np.add.reduceat(weight[order], np.flatnonzero(first))
     weight, order = np.zeros_like(weight), order[first]
     weight[order] = _scaled(merged)
-    rows = Rows(rows.x, rows.y, group, None if np.ptp(merged) == 0 else weight, known)
+    rows = replace(rows, weight=None if np.ptp(merged) == 0 else weight)
     return Chunk.of(rows, order)
 
 
@@ -159,7 +159,7 @@ def _thinned(data: Chunk, rows: int, rng: np.random.Generator) -> Chunk:
     place = np.arange(len(data)) - data.to_rows(data.starts)
     keep = np.sort(shuffled[place <= np.sort(place)[rows]])
     known = None if data.known is None else data.to_rows(data.known)
-    thinned = Chunk.of(Rows(data.x, data.y.T, group, data.row_weight, known), keep)
+    thinned = Chunk.of(Rows(data.x, data.y.T, group, data.row_weight, known, data.item), keep)
     thinned.__dict__["group_x"] = data.group_x  # the gate reads the whole group
     return thinned
 
@@ -187,4 +187,4 @@ def cut(data: Chunk, longest: Ints | int, rng: np.random.Generator) -> tuple[Chu
     row_weight = None if data.row_weight is None else data.row_weight[order]
     known = None if data.known is None else data.known[group]
     pieces = Chunk(data.x[order], data.y[:, order], np.bincount(piece), row_weight, data.weight[group], known)
-    return pieces, group, order
+    return replace(pieces, item=None if data.item is None else data.item[order]), group, order

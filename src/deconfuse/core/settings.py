@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
+from deconfuse.core.rows import Ints
+
 MAX_DOMAINS = 32
 
 # Called with the stage of the work and the fraction of the whole that is done.
@@ -28,6 +32,14 @@ class Settings:
     offset: int | None = None  # the column that is added to a family's raw output
     trials: int | None = None  # the column that holds a binomial's trials
     least_domains: int = 1  # of an automatic number
+    censored: int | None = None  # the column that says on which side of y the true value lies
+    bounds: str | tuple[float | None, float | None] | None = "auto"  # the floor and cap that censor y
+    noise: str = "auto"  # or "shared" by all domains
+    covariance: str = "shared"  # of the random effects; or "separate" for each domain
+
+    def expert_sources(self, sources: Ints) -> Ints:
+        """The input of each column, or -1 where only the gate sees it."""
+        return np.where(np.isin(np.arange(len(sources)), self.gate_only), -1, sources)
 
     def allowed(self, n_known: int) -> tuple[int, ...]:
         """The numbers of domains to choose from, rising."""

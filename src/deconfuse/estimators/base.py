@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
+from functools import partial
 from inspect import signature
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -27,6 +28,7 @@ from deconfuse.model.options import NAMING, Options
 from deconfuse.model.storage import Location
 from deconfuse.report.summary import Summary, summarise
 from deconfuse.tables.columns import as_columns
+from deconfuse.tables.roles import COLUMN_ROLES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,16 +84,16 @@ class BaseMixture(AnswersMixin, BaseEstimator):
             model = updating.with_effort(model, vars(self._options(layout)))
             return self._keep(updating.refit(model, columns, progress), layout)
         given = X, y, groups, sample_weight, known_domains, self.group_column, offset, trials
+        named = {role: getattr(self, f"{role}_column", None) for role in COLUMN_ROLES}
+        tabulate = partial(training_table, role_columns=named)
         if hasattr(X, "__dask_graph__"):
             from deconfuse.estimators import dask_frames
 
             arguments = signature(training_table).bind(*given).arguments
-            model, layout, labels, notices = dask_frames.fit(
-                training_table, arguments, self._options, progress
-            )
+            model, layout, labels, notices = dask_frames.fit(tabulate, arguments, self._options, progress)
             self.__dict__.pop("_labels", None)
             return self._finish(model, layout, labels, notices, depth=3)
-        columns, roles, layout = training_table(*given)
+        columns, roles, layout = tabulate(*given)
         return self._keep(analysed.fit(columns, roles, self._options(layout), progress), layout)
 
     def explain(
@@ -255,11 +257,11 @@ class BaseMixture(AnswersMixin, BaseEstimator):
     def _of(cls, model: Model) -> Self:
         """The estimator that would have fitted this model."""
         roles = model.roles
-        of_command = Layout(
-            [*roles.features, *roles.exposures.values()], named=True, group_column=roles.group
-        )
+        named = {role: name for role in COLUMN_ROLES if (name := getattr(roles, role))}
+        of_command = Layout([*roles.features, *roles.exposures.values()], True, roles.group, named)
         layout = Layout(**model.front) if model.front else of_command
         given = {name: getattr(model.options, name) for name in _OPTIONS & cls().get_params().keys()}
+        given |= {f"{role}_column": column for role, column in layout.role_columns.items()}
         estimator = cls().set_params(**given, group_column=layout.group_column)
         estimator._adopt(model, layout)
         return estimator

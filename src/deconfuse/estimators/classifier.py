@@ -23,10 +23,12 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
 
     Parameters
     ----------
-    gate : "auto" or "constant"
-        No effect: the shares are constant.
-    random_effects : "auto" or None
-        No effect: groups have no levels of their own.
+    item_column : str or int, optional
+        A column of X that says which rows label the same thing. Without it, rows with equal inputs do, unless
+        the inputs take only a few values.
+    random_effects : "auto", "intercept" or None
+        Whether each group, such as a rater, has a leaning and an error rate of its own. "auto" gives them
+        where they predict better.
     n_init : int, optional
         The number of starts of "osl" and "csl". It has no effect on the search.
 
@@ -48,9 +50,13 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         *,
         expert: Any = Options.expert,
         gate: str | Sequence[str] = Options.gate,
+        gate_only: Sequence[str | int] = Options.gate_only,
         random_effects: str | Sequence[str] | None = Options.random_effects,
+        criterion: str = Options.criterion,
         solver: str = Options.solver,
         group_column: str | int | None = None,
+        item_column: str | int | None = None,
+        order_column: str | int | None = None,
         backbone: str | None = None,
         device: str = Options.device,
         training: Training | None = None,
@@ -66,7 +72,11 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         self.gate = gate
         self.random_effects = random_effects
         self.solver = solver
+        self.gate_only = gate_only
+        self.criterion = criterion
         self.group_column = group_column
+        self.item_column = item_column
+        self.order_column = order_column
         self.backbone = backbone
         self.device = device
         self.training = training

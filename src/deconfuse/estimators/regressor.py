@@ -54,6 +54,18 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         The last two are the published methods. They need PyTorch, and an int for `n_domains`.
     group_column : str or int, optional
         A column of X that holds the groups. Unlike `groups=`, it passes through `GridSearchCV`.
+    group_weight_column : str or int, optional
+        A column of X with each group's weight, as in a survey.
+    censored_column : str or int, optional
+        A column of X that is 1 where the true y is above the given one, -1 where it is below, and else 0.
+    order_column : str or int, optional
+        A column of X with the time or position along which domains persist. Each group is then one sequence.
+    bounds : "auto", None or (floor, cap)
+        Values at which y is censored. Either may be None. "auto" finds them under `family="auto"`.
+    noise : "auto" or "shared"
+        Whether all domains must have the same noise.
+    covariance : "shared" or "separate"
+        Whether the random effects have one covariance in all domains, or one in each.
     backbone : str, optional
         A Hugging Face name, a folder or "auto": the pretrained model that embeds images or free text.
     device : "auto", "cpu", "cuda", "cuda:N" or "mps"
@@ -105,7 +117,13 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         random_effects: str | Sequence[str | int] | None = Options.random_effects,
         criterion: str = Options.criterion,
         solver: str = Options.solver,
+        bounds: str | Sequence[float | None] | None = Options.bounds,
+        noise: str = Options.noise,
+        covariance: str = Options.covariance,
         group_column: str | int | None = None,
+        group_weight_column: str | int | None = None,
+        censored_column: str | int | None = None,
+        order_column: str | int | None = None,
         backbone: str | None = None,
         device: str = Options.device,
         training: Training | None = None,
@@ -125,7 +143,13 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         self.random_effects = random_effects
         self.criterion = criterion
         self.solver = solver
+        self.bounds = bounds
+        self.noise = noise
+        self.covariance = covariance
         self.group_column = group_column
+        self.group_weight_column = group_weight_column
+        self.censored_column = censored_column
+        self.order_column = order_column
         self.backbone = backbone
         self.device = device
         self.training = training

@@ -61,6 +61,9 @@ class Mixture(Generic[E]):
     assigner: Assigner | None = None  # None is Bayes' rule
     uncertainty: Uncertainty | None = None
     support: Floats | None = None  # (2, outputs) the bounds of the targets, beside those of a family
+    rare: Floats | None = (
+        None  # (domains, classes) the shares of labels that an expert gave up, and its rows have
+    )
 
     @property
     def n_domains(self) -> int:
@@ -95,10 +98,16 @@ class Mixture(Generic[E]):
 
         def predict(rows: slice) -> Floats:
             shift = None if offset is None or not offset.size else np.moveaxis(offset[rows], 0, -1)
-            return self.experts.predict(Chunk.of(_inputs_only(x), rows), shift)[0].transpose(2, 0, 1)
+            return self._answers(Chunk.of(_inputs_only(x), rows), shift).transpose(2, 0, 1)
 
         parts = [predict(slice(i, i + CHUNK_ROWS)) for i in range(0, len(x) or 1, CHUNK_ROWS)]
         return self.within_support(np.concatenate(parts))
+
+    def _answers(self, chunk: Chunk, offset: Floats | None) -> Floats:
+        answers = self.experts.predict(chunk, offset)[0]
+        if self.rare is None:
+            return answers
+        return answers * (1 - self.rare.sum(axis=1))[:, None, None] + self.rare[..., None]
 
     def within_support(self, answers: Floats) -> Floats:
         """Of shape (..., outputs)."""
@@ -141,8 +150,11 @@ class Mixture(Generic[E]):
             proba, _ = bayes(self.assigner.log_odds(self.experts, chunk)[None], chunk)
         domain = chunk.to_rows(_likeliest(proba[0]))
         proba, log_likelihood = chunk.to_rows(proba[0]), chunk.to_rows(total[0] / chunk.mass)
-        score = np.sqrt(2 * (scores.fall if scores.misfit is None else scores.misfit).min(axis=0))
-        answers = self.experts.predict(chunk, scores.offset)[0]
+        misfit = scores.fall if scores.misfit is None else scores.misfit
+        if scores.by_group and chunk.sizes is not None:
+            misfit = misfit + chunk.to_rows(scores.log_likelihood.max(axis=0) - scores.log_likelihood)
+        score = np.sqrt(2 * misfit.min(axis=0))
+        answers = self._answers(chunk, scores.offset)
         expected = self.within_support(answers[domain, :, np.arange(len(chunk))])
         offset = np.empty((self.n_domains, 0, len(chunk))) if scores.offset is None else scores.offset
         return [domain, proba.T, log_likelihood, score, score > OUTLYING, expected, offset.transpose(2, 0, 1)]
@@ -172,6 +184,7 @@ class Mixture(Generic[E]):
             "experts": named_state(self.experts),
             "gate": self.gate.state(),
             "support": self.support,
+            "rare": self.rare,
             **parts,
         }
 
@@ -180,7 +193,7 @@ class Mixture(Generic[E]):
         assigner = state["assigner"] and from_named_state(state["assigner"])
         known = state["uncertainty"] and Uncertainty(**state["uncertainty"])
         experts, gate = from_named_state(state["experts"]), Surface.from_state(state["gate"])
-        return Mixture(experts, gate, assigner, known, state.get("support"))
+        return Mixture(experts, gate, assigner, known, state.get("support"), state.get("rare"))
 
 
 class RunnerUp(NamedTuple):

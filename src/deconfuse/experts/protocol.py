@@ -30,6 +30,7 @@ class Scores(NamedTuple):
     fall: Floats  # (domains, rows) how far the row's log-density lies below that of the likeliest answer
     offset: Floats | None = None  # (domains, outputs x effects, rows) the random effects of the row's group
     misfit: Floats | None = None  # as `fall`, where the eye would judge the rows otherwise than the density
+    by_group: bool = False  # whether a row is judged under its group's domain, and not under the nearest
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """scikit-learn's separate arguments (X, y, groups and so on) as the one table that a model takes."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Protocol
 
@@ -15,6 +15,9 @@ from deconfuse.tables.columns import Columns, as_columns, counted, n_rows, requi
 from deconfuse.tables.encoding.media import medium_of
 from deconfuse.tables.roles import Roles
 
+# The column that holds the number of rows, where X has no other.
+NO_INPUTS = "\0rows"
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -23,6 +26,7 @@ class Layout:
     columns: list[str]
     named: bool
     group_column: str | int | None
+    role_columns: dict[str, str | int] = field(default_factory=dict)  # as the user named them, by role
 
 
 class Estimator(Protocol):
@@ -47,11 +51,14 @@ def training_table(
     group_column: str | int | None,
     offset: Any = None,
     trials: Any = None,
+    role_columns: Mapping[str, Any] | None = None,
 ) -> tuple[Columns, Roles, Layout]:
+    X = _or_empty(X, y)
     inputs = _inputs(X)
     n, table = n_rows(inputs), dict(inputs)
-    position = int(group_column) if isinstance(group_column, np.integer) else group_column
-    layout = Layout(list(inputs), _is_named(X), position)
+    given = {role: _plain(column) for role, column in (role_columns or {}).items() if column is not None}
+    layout = Layout([c for c in inputs if c != NO_INPUTS], _is_named(X), _plain(group_column), given)
+    named = {role: _column_of(column, layout) for role, column in given.items()}
 
     def add(name: str, values: np.ndarray) -> str:
         name = _free_name(name, table)
@@ -77,8 +84,8 @@ def training_table(
         _own_column(role, values, inputs) or add_given(role, _for_each_row(values, n))
         for role, values in (("offset", offset), ("trials", trials))
     ]
-    features = tuple(name for name in inputs if name not in (*id_columns, *exposures))
-    return table, Roles(tuple(target), features, group, weight, known, *exposures), layout
+    features = tuple(c for c in layout.columns if c not in (*id_columns, *exposures, *named.values()))
+    return table, Roles(tuple(target), features, group, weight, known, *exposures, **named), layout
 
 
 def by_name(value: Any, columns: list[str]) -> Any:
@@ -124,7 +131,7 @@ def target_table(
     known_domains: Any = None,
 ) -> tuple[Model, Columns]:
     """As `input_table`, for rows that have targets."""
-    model, columns = input_table(estimator, X, groups, offset, trials)
+    model, columns = input_table(estimator, _or_empty(X, y), groups, offset, trials)
     columns |= new_targets(y, model.roles, n_rows(columns))
     given = {"weight": ("sample_weight", sample_weight), "known": ("known_domains", known_domains)}
     for role, (argument, values) in given.items():
@@ -148,8 +155,10 @@ def _new_inputs(X: Any, layout: Layout, roles: Roles, estimator: str) -> Columns
         inputs = dict(zip(layout.columns, inputs.values(), strict=True))
     require(inputs, roles.features, "X")
     own = [name for name in roles.exposures.values() if name in layout.columns]
+    own += [getattr(roles, role) for role in layout.role_columns]
     wanted = (*roles.features, *own, roles.group if _holds_groups(layout, roles) else None)
-    return {name: inputs[name] for name in wanted if name is not None and name in inputs}
+    found = {name: inputs[name] for name in wanted if name is not None and name in inputs}
+    return found or {NO_INPUTS: np.zeros(n_rows(inputs))}
 
 
 def _new_exposures(X: Any, roles: Roles, n: int, offset: Any, trials: Any) -> Columns:
@@ -203,6 +212,8 @@ def _inputs(X: Any) -> Columns:
     if issparse(X):
         raise InputError("X is sparse, and sparse data are not supported. Pass X.toarray().")
     inputs = as_columns(X)
+    if not inputs and hasattr(type(X), "columns"):
+        return {NO_INPUTS: np.zeros(len(X))}
     if not inputs:
         raise InputError(
             f"X has 0 feature(s) (shape={np.shape(X)}) while a minimum of 1 is required. Give it a column."
@@ -239,11 +250,21 @@ def _id_columns(inputs: Columns, groups: Any, layout: Layout) -> list[str]:
     if groups is not None:
         ids = _one_column("groups", groups, n_rows(inputs))
         return [c for c in inputs if (c == _name(groups) or ids.dtype == object) and _same(inputs[c], ids)]
-    if column is None:
-        return []
+    return [] if column is None else [_column_of(column, layout)]
+
+
+def _column_of(column: str | int, layout: Layout) -> str:
     name = _at(column, layout.columns) if isinstance(column, int) else str(column)
-    require(inputs, [name], "X")
-    return [name]
+    require(layout.columns, [name], "X")
+    return name
+
+
+def _plain(column: Any) -> Any:
+    return int(column) if isinstance(column, np.integer) else column
+
+
+def _or_empty(X: Any, y: Any) -> Any:
+    return {NO_INPUTS: np.zeros(n_rows(as_columns(y)))} if X is None and y is not None else X
 
 
 def _at(position: int | np.integer, columns: list[str]) -> str:

@@ -1,6 +1,6 @@
 """The domain of every row of a table, with or without its target."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,6 +22,13 @@ class Prediction:
     probabilities: Floats  # (rows, K)
     expected: Floats  # (rows, outputs or classes): that domain's answer, or each class's probability
     notices: tuple[Notice, ...]
+    answers: Floats | None = field(default=None, kw_only=True)  # (rows, K, ...) for the rows without a target
+
+    @property
+    def averaged(self) -> Floats:
+        """The domains' answers, weighted by their probabilities."""
+        assert self.answers is not None
+        return np.einsum("nk,nkc->nc", self.probabilities, self.answers)
 
     @property
     def domain_probability(self) -> Floats:
@@ -78,7 +85,7 @@ def _assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None
     followers, uninformed = (witness >= 0) & ~used, witness < 0
 
     width = seen.n_classes or seen.y.shape[1]
-    proba, expected, answers = np.empty((n, k)), np.empty((n, width)), np.empty((n, k, width))
+    proba, expected, answers = np.empty((n, k)), np.empty((n, width)), np.zeros((n, k, width))
     log_likelihood, outlier_score, unfitted = np.full(n, np.nan), np.full(n, np.nan), np.zeros(n, dtype=bool)
     if used.any():
         found = mixture.posterior(seen.rows(x))
@@ -106,4 +113,5 @@ def _assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None
         outlier_score=outlier_score,
         fits_no_domain=unfitted,
         group=seen.group,
+        answers=answers,
     )

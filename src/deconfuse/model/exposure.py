@@ -12,7 +12,7 @@ from deconfuse.tables.observations import Observations, refuse
 from deconfuse.tables.roles import Roles
 
 # What stands in where only a prediction is wanted.
-NEUTRAL = {"offset": 0.0, "trials": 1.0}
+NEUTRAL = {"offset": 0.0, "trials": 1.0, "censored": 0.0}
 
 
 def check_family(family: str, roles: Roles) -> None:

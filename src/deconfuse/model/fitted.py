@@ -119,7 +119,8 @@ class Model:
             return replace(found, notices=tuple(dict.fromkeys(notices + found.notices)))
         proba = self.mixture.gate_proba(x, self._groups(columns))
         chosen = proba.argmax(axis=1) if chosen is None else chosen
-        return Prediction(chosen, proba, of_domain(self.mixture.predict_all(x), chosen), notices)
+        answers = self.mixture.predict_all(x)
+        return Prediction(chosen, proba, of_domain(answers, chosen), notices, answers=answers)
 
     def intervals(self, columns: Columns, level: float) -> Floats:
         """(rows, K, targets, 2): the bounds of the target of a row from a new group, under each domain."""
@@ -204,7 +205,10 @@ class Model:
         if uninformed := int((~np.isin(group[:n], group[both.has_target])).sum()):
             kind = "The context has no target for the group of {count} row{s}."
             notices += (Notice(kind, count=uninformed),)
-        return Prediction(found.domain[:n], found.probabilities[:n], found.expected[:n], notices)
+        answers = None if found.answers is None else found.answers[:n]
+        return Prediction(
+            found.domain[:n], found.probabilities[:n], found.expected[:n], notices, answers=answers
+        )
 
     def _joint_groups(self, columns: Columns, context: Columns, n: int) -> Ints:
         name = self.roles.group

@@ -19,6 +19,7 @@ from deconfuse.model.diagnostics import diagnose
 from deconfuse.model.exposure import check_family, check_targets, divisor, exposures
 from deconfuse.model.fitted import Model, Notices, numbers_of
 from deconfuse.model.options import Options
+from deconfuse.model.rare_labels import rare_labels
 from deconfuse.model.reading import Reading, read, read_to_fit
 from deconfuse.model.solving import check_columns, ends_on_all_rows, solve
 from deconfuse.model.support import support_of
@@ -118,6 +119,9 @@ def conclude(
         support = support_of(mixture, seen.y[used], assignment.expected[used], seen.fit_weight[used])
         mixture = replace(mixture, support=support)
         assignment = replace(assignment, expected=mixture.within_support(assignment.expected))
+    if mixture.rare is None and classes is not None:
+        mixture = replace(mixture, rare=(rare := rare_labels(assignment, seen)))
+        assignment = assign(mixture, x, replace(seen, notices=notices)) if rare.any() else assignment
     solution = replace(solution, notices=solution.notices + remarks)
     per = divisor(options.family, roles, numbers_of(encoder, x, roles.exposures.values()))
     rates = assignment if per is None else replace(assignment, expected=assignment.expected / per)
@@ -163,7 +167,8 @@ def _classes(columns: Columns, roles: Roles, options: Options) -> Classes | None
             f"A classifier has one target, and {len(roles.target)} are given. Where an input has several "
             "labels, give it one row for each."
         )
-    options.refuse_statistics("A classifier", "use regression", noise=("auto",))
+    able = ("gate", "gate_only", "criterion") + ("random_effects",) * (options.random_effects == "intercept")
+    options.refuse_statistics("A classifier", "use regression", ("auto",), () if options.estimator else able)
     return Classes.fit(name, columns[name])
 
 

@@ -1,9 +1,11 @@
 """The options of a fit, as users give them, and their checks."""
 
+import math
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from difflib import get_close_matches
+from numbers import Real
 from os import PathLike, fspath
 from typing import Any, Self
 
@@ -13,13 +15,15 @@ from deconfuse.core.settings import MAX_DOMAINS, Settings
 from deconfuse.training import Factory, Recipe, Training
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
-    "kind": ("auto", "regression", "classification"),
+    "kind": ("auto", "regression", "classification", "ranking"),
     "expert": ("auto", "linear", "smooth", "network"),
     "family": ("auto", "gaussian", "student", "poisson", "negative_binomial", "gamma", "binomial"),
     "gate": ("auto", "constant"),
     "random_effects": ("auto", "intercept", None),
     "solver": ("search", "osl", "csl"),
     "criterion": ("conflict", "aic", "bic", "icl"),
+    "noise": ("auto", "shared"),
+    "covariance": ("shared", "separate"),
 }
 # These take the names of columns, besides any choices.
 NAMING = ("gate", "random_effects", "shared", "gate_only")
@@ -48,6 +52,9 @@ class Options:
     criterion: str = Settings.criterion
     shared: tuple[str, ...] = ()
     gate_only: tuple[str, ...] = ()
+    bounds: Any = Settings.bounds
+    noise: str = Settings.noise
+    covariance: str = Settings.covariance
 
     def __post_init__(self) -> None:
         if hasattr(self.expert, "state_dict"):
@@ -69,6 +76,7 @@ class Options:
             "random_state": whole("random_state", self.random_state, least=0),
             "backbone": _backbone(self.backbone),
             "device": _device(self.device),
+            "bounds": _bounds(self.bounds),
         }
         for name, value in plain.items():
             object.__setattr__(self, name, value)
@@ -120,6 +128,9 @@ class Options:
             expert="linear" if self.expert == "linear" else Settings.expert,
             family=self.family,
             criterion=self.criterion,
+            bounds=self.bounds,
+            noise=self.noise,
+            covariance=self.covariance,
             **choices,
             n_init=self.n_init or Settings.n_init,
             max_iter=self.max_iter or Settings.max_iter,
@@ -165,14 +176,18 @@ class Options:
         return cls(**state | given)
 
     def refuse_statistics(
-        self, beside: str, way_out: str, noise: Sequence[str] = ("auto", "gaussian")
+        self, beside: str, way_out: str, noise: Sequence[str] = ("auto", "gaussian"), but: Sequence[str] = ()
     ) -> None:
-        """Refuse what only linear and smooth regressors can do."""
-        plain = {"family": noise, "random_effects": ("auto", None), "criterion": (Settings.criterion,)}
+        """Refuse what only linear and smooth regressors can do, `but` for some options."""
+        plain: dict[str, Any] = {
+            name: [getattr(Settings, name)] for name in ("criterion", "noise", "covariance")
+        }
+        plain |= {"family": noise, "random_effects": ("auto", None), "bounds": ("auto", None)}
         for name in [*self.columns, *(name for name in plain if getattr(self, name) not in plain[name])]:
-            raise InputError(
-                f"{beside} cannot fit {name}={getattr(self, name)!r}. Leave it out, or {way_out}."
-            )
+            if name not in but:
+                raise InputError(
+                    f"{beside} cannot fit {name}={getattr(self, name)!r}. Leave it out, or {way_out}."
+                )
 
     def _with_room(self, highest_known: int) -> tuple[int, ...] | None:
         """The candidates that hold every known domain."""
@@ -225,6 +240,17 @@ def _choice_or_columns(name: str, value: Any) -> str | tuple[str, ...] | None:
         raise InputError(f"{name} cannot be {value!r}. Give {way_out}a list of columns.")
     # No columns leave the gate its constant, and the groups their intercept.
     return tuple(dict.fromkeys(map(str, value))) or (choices[1] if choices else ())
+
+
+def _bounds(value: Any) -> str | tuple[float | None, ...] | None:
+    if value is None or (isinstance(value, str) and value == "auto"):
+        return value
+    pair = list(value) if isinstance(value, Collection) and not isinstance(value, str) else []
+    if len(pair) == 2 and all(end is None or (isinstance(end, Real) and end == end) for end in pair):
+        low, high = (None if end is None or math.isinf(end) else float(end) for end in pair)
+        if low is None or high is None or low < high:
+            return low, high
+    raise InputError(f"bounds cannot be {value!r}. Give (floor, cap), such as (0, None), 'auto' or None.")
 
 
 def _device(value: Any) -> str:

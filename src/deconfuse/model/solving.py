@@ -10,6 +10,7 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk, Source, T
 from deconfuse.core.errors import InputError
+from deconfuse.core.items import with_items
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.core.threads import one_blas_thread
@@ -50,6 +51,8 @@ def solve(
     settings = replace(
         settings_of(options, encoder, roles, highest_known), least_domains=max(highest_known + 1, 1)
     )
+    if n_classes:
+        rows = with_items(rows, settings.expert_sources(encoder.sources))
     search = partial(_search, encoder.sources, options, settings, recipe, n_classes, progress)
     numbers = np.setdiff1d([] if rows.known is None else rows.known, -1).astype(np.intp)
     if len(numbers) > highest_known:
@@ -112,7 +115,7 @@ def check_columns(options: Options, roles: Roles) -> None:
                 f"Column {min(hidden)!r} is in {option} and in gate_only, which hides it from the experts. "
                 "Take it out of one."
             )
-    if set(options.gate_only) == set(roles.features):
+    if options.gate_only and set(options.gate_only) == set(roles.features):
         raise InputError("Every feature is in gate_only, so the experts see none. Give them at least one.")
     if "random_effects" in options.columns and roles.group is None:
         raise InputError("random_effects lets slopes vary by group, and there are no groups. Give them.")

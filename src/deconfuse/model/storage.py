@@ -13,7 +13,7 @@ import safetensors.numpy
 from deconfuse.core.errors import InputError
 from deconfuse.core.files import whole_file
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # One metadata entry holds everything: safetensors orders several at random, so equal models would differ.
 _ENTRY = "deconfuse"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,9 @@ from deconfuse.tables.classes import Classes
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.encoding import as_numbers
 from deconfuse.tables.encoding.cells import Cells, as_text
+from deconfuse.tables.encoding.dates import read_days
 from deconfuse.tables.encoding.encoder import Gap
+from deconfuse.tables.encoding.kinds import kind_of
 from deconfuse.tables.roles import Roles
 
 Mask = NDArray[np.bool_]
@@ -32,6 +35,9 @@ class Observations:
     n_classes: int | None = None
     stray: Mask | None = None  # the rows with a target that hold a sentinel
     gaps: tuple[Gap, ...] = ()  # in the inputs
+    item: Ints | None = None
+    order: Floats | None = None  # numbers, or days
+    group_weight: Floats | None = None
 
     @cached_property
     def has_target(self) -> Mask:
@@ -55,12 +61,12 @@ class Observations:
         """The used rows, as solvers and mixtures take them."""
         used = self.used
         keep = slice(None) if used.all() else used
+        others = self.weight, self.known, self.item, self.order, self.group_weight
         return Rows(
             x[keep],
             self.y[keep],
             None if self.group is None else from_zero(self.group[keep]),
-            None if self.weight is None else self.weight[keep],
-            None if self.known is None else self.known[keep],
+            *(None if values is None else values[keep] for values in others),
         )
 
 
@@ -75,7 +81,10 @@ def observe(columns: Columns, roles: Roles, classes: Classes | None = None) -> O
         known = _known_by_group(known, group, weight, ids=columns[roles.group])
     y = np.column_stack([numbers for numbers, _ in targets])
     notices = tuple(notice for _, own in targets for notice in own)
-    return Observations(y, group, weight, known, notices, None if classes is None else len(classes))
+    readers = {"item": lambda name, ids: group_codes(ids), "order": _times, "group_weight": _weights}
+    named = {role: name for role in readers if (name := getattr(roles, role)) in columns}
+    more: dict[str, Any] = {role: readers[role](name, columns[name]) for role, name in named.items()}
+    return Observations(y, group, weight, known, notices, None if classes is None else len(classes), **more)
 
 
 def group_codes(ids: np.ndarray) -> Ints:
@@ -100,6 +109,12 @@ def _weights(name: str, values: np.ndarray) -> Floats:
     weight, _ = as_numbers(name, values)
     refuse(name, values, ~(weight >= 0), "Weights must be numbers, 0 or more.")
     return weight
+
+
+def _times(name: str, values: np.ndarray) -> Floats:
+    times, _ = (read_days if kind_of(values) == "date" else as_numbers)(name, values)
+    refuse(name, values, ~np.isfinite(times), "Every row needs its place in the order: a number or a date.")
+    return times
 
 
 def _known(name: str, values: np.ndarray) -> Ints:

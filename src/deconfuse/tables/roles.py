@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from deconfuse.core.errors import InputError
 
+# The roles that an estimator finds in X, each by its parameter `<role>_column`.
+COLUMN_ROLES = ("item", "order", "censored", "group_weight")
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -14,14 +17,16 @@ class Roles:
     known: str | None = None
     offset: str | None = None
     trials: str | None = None
+    item: str | None = None
+    order: str | None = None  # it may be a feature too
+    censored: str | None = None
+    group_weight: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", tuple(self.target))
         object.__setattr__(self, "features", tuple(self.features))
         if not self.target:
             raise InputError("There is no target. Name the column to predict.")
-        if not self.features:
-            raise InputError("There are no features. Give at least one column that the target depends on.")
         seen: dict[str, str] = {}
         for name, role in self.listed():
             if name in seen:
@@ -32,13 +37,15 @@ class Roles:
 
     @property
     def exposures(self) -> dict[str, str]:
-        """The names of the offset and of the trials, where there are any."""
-        named = {"offset": self.offset, "trials": self.trials}
+        """The columns that go into x for the family's sake, where there are any."""
+        named = {"offset": self.offset, "trials": self.trials, "censored": self.censored}
         return {role: name for role, name in named.items() if name is not None}
 
     def listed(self) -> list[tuple[str, str]]:
         """Each column with its role in words."""
         single = {"the group": self.group, "the weight": self.weight, "the known domain": self.known}
+        single |= {"the item": self.item, "the group's weight": self.group_weight}
+        single |= {} if self.order in self.features else {"the order": self.order}
         return [
             *((name, "the target") for name in self.target),
             *((name, "a feature") for name in self.features),

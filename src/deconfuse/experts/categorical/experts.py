@@ -105,7 +105,7 @@ class CategoricalExperts:
         proba = with_strays(np.exp(given), self.stray[0, :, None], self._n_labels[0, :, 0])
         proba *= 1 - self.foreign * (~self.uses[0]).sum(axis=1, keepdims=True)
         fall = (log_softmax.max(axis=1) - given).clip(max=FARTHEST)
-        return Scores(chunk.total(np.log(np.where(own, proba, self.foreign))), fall)
+        return Scores(chunk.total(np.log(np.where(own, proba, self.foreign))), fall, by_group=True)
 
     def describe(self) -> Description:
         inputs = np.flatnonzero(np.isfinite(self.features.unit)).tolist()

@@ -129,8 +129,7 @@ class NetworkExperts:
         coding = self.networks.coding
         if (n_classes := coding.n_classes) is not None:
             losses = self.losses(chunk)
-            fall = losses + self._log_proba(chunk).max(axis=1)
-            return Scores(chunk.total(or_stray(-losses, -np.log(n_classes))), fall)
+            return Scores(chunk.total(or_stray(-losses, -np.log(n_classes))), losses, by_group=True)
         spread = self.spread[0, ..., None]
         fall = 0.5 * ((chunk.y - self.predict(chunk)[0]) / spread) ** 2
         log_density = -(fall + np.log(np.sqrt(2 * np.pi) * spread)).sum(axis=1)

@@ -74,7 +74,7 @@ class ScikitClassifiers(Unstored):
     def scores(self, chunk: Chunk, answers: Floats) -> Scores:
         log_proba = np.log(self._tempered(answers).clip(LEAST_PROBA))
         given = log_proba[:, chunk.y[0].astype(np.intp), np.arange(len(chunk))]
-        return Scores(chunk.total(given), log_proba.max(axis=1) - given)
+        return Scores(chunk.total(given), -given, by_group=True)
 
     def describe(self) -> Description:
         k = self.uses.shape[1]

@@ -143,8 +143,6 @@ class Encoder:
         beside ordinary columns is left out. With `pixels` and no backbone, a column of images that is the
         only input stays as it is: see `image_shape`.
         """
-        if not columns:
-            raise InputError("There are no input columns. Give at least one.")
         _check_width(len(columns))
         if weight is None:
             weight = np.ones(n_rows(columns))
@@ -201,6 +199,8 @@ class Encoder:
     def read(self, columns: Columns) -> tuple[np.ndarray, list[Notice], tuple[Gap, ...]]:
         """As `transform`, and also where it filled something in."""
         require(columns, self.columns, "the data")
+        if not self.inputs:
+            return np.empty((n_rows(columns), 0)), [], ()
         if self._only_numbers:
             given = [columns[name] for name in self.columns]
             # Column by column, a single row would take longer to encode than to predict.
@@ -219,7 +219,7 @@ class Encoder:
     @property
     def image_shape(self) -> tuple[int, int, int] | None:
         """(height, width, 3) where each encoded row is one image's uint8 pixels, flattened."""
-        coder = self.inputs[0].coder
+        coder = self.inputs[0].coder if self.inputs else None
         return coder.shape if isinstance(coder, PixelCoder) else None
 
     @cached_property

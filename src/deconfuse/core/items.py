@@ -1,0 +1,58 @@
+"""Items: the things that several rows label. Held-out rows must not share one with the training rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from deconfuse.core.rows import Ints, Rows
+
+# Inputs take only a few values if none has more than this many, and together they could not make this many
+# times the combinations that occur. Rows are then equal by chance.
+FEW_VALUES, SPARSE = 32, 10
+# Items matter to the folds where at least this share of the rows repeat one.
+REPEATS = 0.02
+
+
+def items_of(x: np.ndarray, sources: Ints) -> Ints | None:
+    """Codes from 0 that are equal where the inputs are, or None if the inputs take only a few values.
+
+    `sources` is the input that each column belongs to, or -1 for a column that is not the item's.
+    """
+    columns = np.flatnonzero(sources >= 0)
+    _, codes = np.unique(_keys(x, columns), return_inverse=True)
+    count, combinations = int(codes.max(initial=0)) + 1, 1.0
+    if count <= FEW_VALUES and len(columns) <= FEW_VALUES:
+        return None
+    some = x[np.unique(codes, return_index=True)[1][: SPARSE * FEW_VALUES**2]]
+    for source in np.unique(sources[columns]):
+        values = len(np.unique(_keys(some, np.flatnonzero(sources == source))))
+        combinations *= values
+        if values > FEW_VALUES or combinations > SPARSE * count:
+            return codes
+    return codes if count <= FEW_VALUES else None
+
+
+def with_items(rows: Rows, sources: Ints) -> Rows:
+    """With items, where they repeat, numbered by their content so that ids and order play no part."""
+    item = items_of(rows.x, sources) if rows.item is None else np.unique(rows.item, return_inverse=True)[1]
+    if item is None or item.max() + 1 > (1 - REPEATS) * len(item):
+        return replace(rows, item=None)
+    if rows.item is not None:
+        content = np.zeros(item.max() + 1, np.uint64)
+        np.add.at(content, item, _keys(rows.x, np.flatnonzero(sources >= 0)) + _keys(rows.y, np.arange(1)))
+        item = content.argsort(kind="stable").argsort()[item]
+    return replace(rows, item=item)
+
+
+def _keys(x: np.ndarray, columns: Ints) -> np.ndarray:
+    """A hash of each row's values in these columns, whatever the columns' order."""
+    key = np.zeros(len(x), np.uint64)
+    # Of an embedding or an image, so many columns tell the rows apart.
+    for column in columns[:: len(columns) // 256 + 1]:
+        cell = (x[:, column].astype(np.float32) + 0).view(np.uint32).astype(np.uint64)
+        cell += (cell * (np.uint64(1) << np.uint64(20))).sum()
+        for _ in range(2):
+            cell *= np.uint64(0x9E3779B97F4A7C15)
+            cell ^= cell >> np.uint64(32)
+        key += cell
+    return key
