@@ -97,8 +97,12 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         groups: Any = None,
         context: Sequence[Any] | None = None,
     ) -> Floats:
-        """(n, classes) the probabilities of `classes_` in one domain. Arguments are as in `predict`."""
-        return self._predict(X, domain, groups, context).expected
+        """(n, classes) the probabilities of `classes_`. Arguments are as in `predict`.
+
+        Without `domain`, they are averaged over the domains, each by its probability given the context.
+        """
+        found = self._predict(X, domain, groups, context)
+        return found.averaged if domain is None else found.expected
 
     def _adopt(self, model: Model, layout: Layout) -> None:
         super()._adopt(model, layout)

@@ -57,10 +57,10 @@ class Axes:
         """The same axes, with other rows."""
         return replace(self, data=replace(data, x=self.features.times(data.x, self._basis)))
 
-    def on_features(self, heads: Heads, factor: Floats, wrong: Floats) -> Heads:
-        """Heads on the leading axes, as calibrated heads on the features themselves."""
-        coef = heads.coef * factor[:, None, None] @ self._basis[:, : heads.coef.shape[2]].T
-        return replace(heads, coef=coef.astype(np.float32), wrong=wrong)
+    def on_features(self, heads: Heads) -> Heads:
+        """Heads on the leading axes, as heads on the features themselves."""
+        coef = heads.coef @ self._basis[:, : heads.coef.shape[2]].T
+        return replace(heads, coef=coef.astype(np.float32))
 
     @cached_property
     def _basis(self) -> Floats:

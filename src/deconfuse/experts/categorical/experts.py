@@ -1,13 +1,15 @@
 """Experts whose answers are labels: a softmax for each domain, over the labels that it uses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints
+from deconfuse.experts.categorical.raters import Population, flattening
 from deconfuse.experts.penalised.basis import Inputs
 from deconfuse.experts.protocol import Description, Scores, codes_of
 
@@ -89,23 +91,47 @@ class CategoricalExperts:
     intercepts: Floats  # (starts, domains, classes)
     uses: np.ndarray  # (starts, domains, classes) the labels of each domain
     stray: Floats  # (starts, domains)
+    # Where groups have effects of their own, the logits are those of a rater without a leaning.
+    leaning: Floats | None = None  # (starts, domains) the variance of the leanings
+    rates: Floats | None = None  # (starts, domains, rates) the shares of raters with each error rate
 
     def map(self, change: Callable[[Floats], Floats], shared: bool) -> Self:
-        stacked = self.slopes, self.intercepts, self.uses, self.stray
-        return type(self)(self.features, self.foreign, *map(change, stacked))
+        stacked = self.slopes, self.intercepts, self.uses, self.stray, self.leaning, self.rates
+        changed: list[Any] = [None if part is None else change(part) for part in stacked]
+        return type(self)(self.features, self.foreign, *changed)
 
     def predict(self, chunk: Chunk, offset: Floats | None = None) -> Floats:
-        own = with_strays(np.exp(self._log_softmax(chunk)), self.stray[..., None, None], self._n_labels)
-        return np.where(self.uses[..., None], own, 0.0)
+        """For raters with these effects (domains, 2 + classes, rows), or else over all raters."""
+        logits, stray = self.logits(chunk), self.stray[0, :, None, None]
+        if self.leaning is not None and offset is not None:
+            logits, stray = (logits + offset[:, 2:]) / flattening(offset[:, 1:2]), offset[:, :1]
+        elif self.leaning is not None:
+            logits = logits / flattening(self.leaning[0, :, None, None])
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        own = with_strays(odds / odds.sum(axis=1, keepdims=True), stray, self._n_labels[..., None])
+        return (own * self.uses[0, ..., None])[None]
 
     def evaluate(self, chunk: Chunk) -> Scores:
         """The fall leaves the strays out: it says how sure the expert is that the label is a wrong one."""
-        labels, log_softmax = chunk.y[0].astype(np.intp), self._log_softmax(chunk)[0]
-        given, own = log_softmax[:, labels, np.arange(len(chunk))], self.uses[0][:, labels]
-        proba = with_strays(np.exp(given), self.stray[0, :, None], self._n_labels[0, :, 0])
-        proba *= 1 - self.foreign * (~self.uses[0]).sum(axis=1, keepdims=True)
-        fall = (log_softmax.max(axis=1) - given).clip(max=FARTHEST)
-        return Scores(chunk.total(np.log(np.where(own, proba, self.foreign))), fall, by_group=True)
+        labels, logits, uses = chunk.y[0].astype(np.intp), self.logits(chunk), self.uses[0]
+        own, effects = uses[:, labels], None
+        if self.leaning is not None:
+            totals, effects = self._of_raters(chunk, logits, labels)
+            logits = logits + effects[:, 2:]
+        logits = logits - logits.max(axis=1, keepdims=True)
+        given = logits[:, labels, np.arange(len(chunk))] - np.log(np.exp(logits).sum(axis=1))
+        if effects is None:
+            totals = chunk.total(own * np.log(with_strays(np.exp(given), self.stray.T, self._n_labels)))
+        kept = np.log1p(-self.foreign * (~uses).sum(axis=1, keepdims=True))
+        totals = totals + chunk.total(np.where(own, kept, np.log(self.foreign)))
+        return Scores(totals, -given.clip(-FARTHEST, 0), effects, by_group=True)
+
+    def logits(self, chunk: Chunk) -> Floats:
+        """(domains, classes, rows) of the first start: minus infinity for a label that is not a domain's."""
+        uses = self.uses[0]
+        logits = np.full((*uses.shape, len(chunk)), -np.inf)
+        logits[uses] = chunk.remember(self, lambda: self.features.times(chunk.x, self._coef).T)
+        return logits
 
     def describe(self) -> Description:
         inputs = np.flatnonzero(np.isfinite(self.features.unit)).tolist()
@@ -114,23 +140,33 @@ class CategoricalExperts:
         return Description(shapes, [inputs if len(labels) > 1 else [] for labels in classes], classes)
 
     def state(self) -> dict[str, Any]:
-        return {**vars(self), "features": dict(vars(self.features))}
+        stored = {field.name: getattr(self, field.name) for field in fields(self)}
+        return stored | {"features": dict(vars(self.features))}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         return cls(**{**state, "features": Features(**state["features"])})
 
-    @property
+    @cached_property
     def _n_labels(self) -> Ints:
-        return self.uses.sum(axis=2)[..., None, None]
+        return self.uses[0].sum(axis=1, keepdims=True)
 
-    def _log_softmax(self, chunk: Chunk) -> Floats:
-        """(starts, domains, classes, rows)"""
-        coef = np.vstack([self.intercepts[self.uses], self.slopes[self.uses].T])
-        logits = np.full((*self.uses.shape, len(chunk)), -np.inf)
-        logits[self.uses] = chunk.remember(self, lambda: self.features.times(chunk.x, coef).T)
-        logits -= logits.max(axis=2, keepdims=True)
-        return logits - np.log(np.exp(logits).sum(axis=2, keepdims=True))
+    @cached_property
+    def _coef(self) -> Floats:
+        return np.vstack([self.intercepts[0, self.uses[0]], self.slopes[0, self.uses[0]].T])
+
+    def _of_raters(self, chunk: Chunk, logits: Floats, labels: Ints) -> tuple[Floats, Floats]:
+        """The groups' log-likelihoods, and the effects of each row's group."""
+        assert self.leaning is not None
+        assert self.rates is not None
+        totals = np.empty((len(logits), len(chunk.weight)))
+        effects = np.zeros((len(logits), 2 + logits.shape[1], len(chunk.weight)), np.float32)
+        for k, used in enumerate(self.uses[0]):
+            population = Population(float(self.leaning[0, k]), self.rates[0, k])
+            given = np.flatnonzero(used)[:, None] == labels
+            found = population.infer(logits[k, used].astype(np.float32), given, chunk)
+            totals[k], effects[k, np.r_[True, True, used]] = found.log_likelihood, found.effects
+        return totals, chunk.to_rows(effects)
 
 
 def with_strays(softmax: Floats, stray: Any, n_labels: Any) -> Floats:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats
+from deconfuse.core.sampling import sample
 from deconfuse.core.settings import Settings
 from deconfuse.experts.categorical.axes import Axes
 from deconfuse.experts.categorical.calibration import calibrate, credible
@@ -13,13 +15,22 @@ from deconfuse.experts.categorical.experts import CategoricalExperts, Features
 from deconfuse.experts.categorical.heads import Heads
 from deconfuse.experts.categorical.lbfgs import fit_heads
 from deconfuse.experts.categorical.long_tables import polish
-from deconfuse.experts.categorical.validation import PENALTY_STEP, TRIAL_TOL, CrossValidation, Trial
+from deconfuse.experts.categorical.populations import may_vary, with_raters
+from deconfuse.experts.categorical.validation import (
+    PENALTY_STEP,
+    STRONGEST,
+    TRIAL_TOL,
+    CrossValidation,
+    Trial,
+)
 from deconfuse.experts.mixture import Mixture, constant_gate
 
 TOL = 1e-6  # of the last fit, in log-likelihood for each row
 # Steps cost little on this few columns. And they must be small, or lines stay blunt and lose to curves.
 FEW_COLUMNS, FINE_TOL = 100, 1e-7
 ROUGH_ITERATIONS = 20  # where the experts only guide a sample, or the user is waiting after an interruption
+STRONGER = 6.0
+RATER_ROWS = 50_000  # of a long table, which show how its raters differ
 
 
 def finish(
@@ -27,30 +38,60 @@ def finish(
     choices: list[Axes],
     cv: CrossValidation,
     trial: Trial,
+    single: Trial,
     settings: Settings,
     rng: np.random.Generator,
-) -> tuple[Features, Heads]:
+) -> tuple[Mixture[Any], Heads]:
     """Choose between lines and curves on all their axes, and fit the better to the whole table."""
+    varied = may_vary(table, settings.random_effects)
     cvs = [replace(cv, data=axes.data) for axes in choices]
     if cv.sampled:
         cvs = [replace(j, tol=FINE_TOL if j.data.x.shape[1] <= FEW_COLUMNS else TRIAL_TOL) for j in cvs]
     trials = [j.fit(trial.uses, trial.members, trial.penalty * PENALTY_STEP) for j in cvs]
     axes, cv, trial = max(zip(choices, cvs, trials, strict=True), key=lambda c: cv.score(c[2]))
-    factors, strays = calibrate(cv, trial)
+    if cv.sampled:
+        calibration = calibrate(cv, trial)
+        heads = axes.on_features(calibration.applied([cv.refit(trial, credible(cv, trial, calibration))]))
+        tol = settings.tol or max(cv.tol, TOL)
+        heads = polish(heads, axes.features, table, len(axes.data), settings.max_iter, tol, rng)
+        mixture = mixture_of(axes.features, heads)
+        if varied:  # so many rows leave the experts nothing to learn by heart
+            data = replace(sample(table, RATER_ROWS, rng), dtype=np.float64)
+            members, logits = mixture.responsibilities(data), mixture.experts.logits(data)
+    else:
+        data, cv = axes.data, replace(cv, every_fold=varied)
+        if len(cv.held) > trial.proba.shape[2]:
+            trial = cv.fit(trial.uses, trial.members, trial.penalty, tune=False)
+        heads, logits = _stacked(cv, trial, single, settings)
+        mixture, members = mixture_of(axes.features, axes.on_features(heads)), trial.members
+    if varied:
+        experts = with_raters(mixture.experts, logits, data, members, settings.random_effects != "auto")
+        mixture = replace(mixture, experts=experts)
+    return mixture, heads
+
+
+def _stacked(cv: CrossValidation, trial: Trial, single: Trial, settings: Settings) -> tuple[Heads, Floats]:
+    """The calibrated heads of all rows, and their logits on the rows that were held out."""
+    parts = [(cv, trial)]
+    if (trial.uses.sum(axis=0) > 1).sum() > 1:
+        parts.append((cv.blind(), cv.blind().fit(single.uses, single.members, single.penalty * PENALTY_STEP)))
+    # Labels that the inputs explain little of may want a stronger penalty than any that was tried.
+    parts += [
+        (j, j.fit(one.uses, one.members, one.penalty * STRONGER, tune=False))
+        for j, one in parts
+        if one.penalty.min() >= STRONGEST
+    ]
+    calibration = calibrate(cv, *(one for _, one in parts))
     # With many columns an expert would learn a wrong label by heart, and then see nothing wrong with it.
-    kept = credible(cv, trial, factors, strays)
-    heads = cv.refit(trial, kept)
-    if not cv.sampled:
-        heads = fit_heads(heads, axes.data, kept, settings.max_iter, settings.tol or TOL)
-        return axes.features, axes.on_features(heads, factors, strays)
-    heads, tol = axes.on_features(heads, factors, strays), settings.tol or max(cv.tol, TOL)
-    return axes.features, polish(heads, axes.features, table, len(axes.data), settings.max_iter, tol, rng)
+    kept, tol = credible(cv, trial, calibration), settings.tol or TOL
+    heads = [fit_heads(j.refit(one, kept), j.data, kept, settings.max_iter, tol) for j, one in parts]
+    return calibration.applied(heads), calibration.logits
 
 
 def rough_mixture(axes: Axes, cv: CrossValidation, trial: Trial) -> Mixture[Any]:
     """Rough experts, on the axes of the search."""
     heads = replace(cv, max_iter=ROUGH_ITERATIONS).refit(trial)
-    return mixture_of(axes.features, axes.on_features(heads, *calibrate(cv, trial)))
+    return mixture_of(axes.features, axes.on_features(calibrate(cv, trial).applied([heads])))
 
 
 def mixture_of(features: Features, heads: Heads) -> Mixture[Any]:

@@ -86,7 +86,8 @@ class CrossValidation:
         self, uses: np.ndarray, members: Floats, penalty: Floats | None = None, tune: bool = True
     ) -> Trial:
         """Fit domains that start from these members, with the best penalties from `penalty` down."""
-        penalty = np.full(len(uses), STRONGEST) if penalty is None else penalty.clip(max=STRONGEST)
+        penalty = np.full(len(uses), STRONGEST) if penalty is None else penalty
+        penalty = penalty.clip(max=STRONGEST) if tune else penalty
         folds = self._fit_folds([self._blank(uses, members, penalty)] * self.n_folds, members)
         # Members that the labels settle need no inference, and others are inferred once the experts differ.
         held = members if uses.sum(axis=0).max() == 1 and members.max(axis=0).min() > SETTLED else None

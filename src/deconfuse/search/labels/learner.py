@@ -11,12 +11,14 @@ from deconfuse.core.settings import Progress, Settings
 from deconfuse.experts.categorical import subsampling
 from deconfuse.experts.categorical.axes import Axes
 from deconfuse.experts.categorical.experts import Features
-from deconfuse.experts.categorical.finish import finish, mixture_of, rough_mixture
+from deconfuse.experts.categorical.finish import finish, rough_mixture
+from deconfuse.experts.categorical.populations import may_vary
 from deconfuse.experts.categorical.validation import CrossValidation, Trial
 from deconfuse.experts.mixture import Solution
 from deconfuse.search import verdict
 from deconfuse.search.driver import search
 from deconfuse.search.labels import splits, starts
+from deconfuse.search.labels.schools import schools
 from deconfuse.search.learner import SUREST, Candidate, Final, Learner, Moves, Statistics
 
 WAVES = 768  # more gain little on tables, and their principal axes take long to find
@@ -39,7 +41,10 @@ class LabelLearner(Learner[Trial]):
             n_classes,
         )
         table, n_waves = self.table, WAVES if settings.expert == "smooth" else 0
-        self.features = Features.fit(table, ranked(table, sources), n_waves, self.rng)
+        if table.item is not None and np.bincount(table.item).max() == 1:  # its repeats were equal rows
+            self.table = table = replace(table, item=None)
+        self.sources, self.leanings = ranked(table, sources), may_vary(table, settings.random_effects)
+        self.features = Features.fit(table, settings.expert_sources(self.sources), n_waves, self.rng)
         self.size = subsampling.search_rows(table, n_classes)
 
     def explore(self, search: Moves[Trial]) -> None:
@@ -55,6 +60,9 @@ class LabelLearner(Learner[Trial]):
         self.grouped = graph.grouped and table.sizes is not None
         if self.cv.sampled and (self.grouped or len(data) > subsampling.LONG * self.size):
             self._offer(search, self._look_again(first))
+        if self.grouped and self.leanings and max(self.allowed) > 1:
+            search.grow(search.lead()[0], max(self.allowed))
+            self._schools(search, search.lead()[0])
         if not self.grouped:
             self.most = first.n_domains
             if self.single.uses.sum() == 2:  # opposed tasks would look the same
@@ -84,8 +92,7 @@ class LabelLearner(Learner[Trial]):
 
     def finish(self, candidate: Candidate[Trial], report: Progress) -> Final:
         cv, table, trial = self.cv, self.table, candidate.fit
-        features, heads = finish(table, self.choices, cv, trial, self.settings, self.rng)
-        mixture = mixture_of(features, heads)
+        mixture, heads = finish(table, self.choices, cv, trial, self.single, self.settings, self.rng)
         members = subsampling.inferred(table, mixture)[0] if cv.sampled else trial.members
         told = self.grouped or self.n_known or max(self.allowed) == 1
         notices = () if told else _notices(cv, trial, self.single)
@@ -105,6 +112,23 @@ class LabelLearner(Learner[Trial]):
         log_odds = verdict.STEEPNESS * margin if margin > 0 else np.inf
         search.candidates[:] = [*rival, replace(self._candidate(first), log_odds=log_odds)]
 
+    def _schools(self, search: Moves[Trial], lead: Candidate[Trial]) -> None:
+        """Divide each domain whose raters' leanings bunch."""
+        cv, trial = replace(self.cv, every_fold=True), lead.fit
+        if len(cv.held) > trial.proba.shape[2]:
+            trial = cv.fit(trial.uses, trial.members, trial.penalty, tune=False)
+        origins, members, log_odds = list(range(trial.n_domains)), list(trial.members), np.inf
+        for k, used in list(enumerate(trial.uses))[self.n_known :]:
+            given = np.flatnonzero(used)[:, None] == cv.labels
+            found = schools(np.log(trial.proba[k, used]), given, self.data, trial.members[k])
+            if found and found.log_odds > (0 if trial.n_domains > 1 else logit(1 - SUREST)):
+                members[k], *others = found.members * trial.members[k]
+                origins, members = origins + [k] * len(others), members + others
+                log_odds = min(log_odds, found.log_odds)
+        if trial.n_domains < len(origins) <= max(self.allowed):
+            trial = self.cv.fit(trial.uses[origins], np.array(members), trial.penalty[origins], tune=False)
+            search.offer(replace(self._candidate(trial), log_odds=log_odds))
+
     def _look_again(self, first: Trial) -> Trial:
         """Move to a new sample, with more of the groups that fit badly: a rare domain is among these."""
         rough, single = rough_mixture(self.choices[-1], self.cv, first), self.single
@@ -118,7 +142,7 @@ class LabelLearner(Learner[Trial]):
 
     def _candidate(self, trial: Trial) -> Candidate[Trial]:
         score = self.cv.score(trial) * float(self.data.copies.sum())
-        return Candidate(trial, trial.members, score, score, 0, splits.pairs(self.cv, trial))
+        return Candidate(trial, trial.members, score, score, 0, splits.pairs(self.cv, trial, self.leanings))
 
 
 def _notices(cv: CrossValidation, trial: Trial, single: Trial) -> tuple[str, ...]:

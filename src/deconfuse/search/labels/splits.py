@@ -24,6 +24,7 @@ LEAST_GAIN_OF_ALL, LEAST_GAIN_OF_SMALLEST = 0.02, 0.5
 LEAST_CONTESTED = 0.035
 # A domain gives up a label that it has less than this share of its due of.
 LEAST_DUE = 0.15
+RAKINGS = 25  # sure answers move slowly
 
 
 def splits(cv: CrossValidation, trial: Trial, forced: bool, rng: np.random.Generator) -> Iterator[Trial]:
@@ -115,16 +116,27 @@ def trimmed(cv: CrossValidation, trial: Trial) -> Trial:
     return cv.fit(uses, trial.members, trial.penalty * PENALTY_STEP)
 
 
-def pairs(cv: CrossValidation, trial: Trial) -> list[Pair]:
-    rows, tops = np.arange(trial.proba.shape[2]), trial.proba.argmax(axis=1)
-    # [a, b]: by how much domain a prefers its own answer to that of b.
-    margins = np.array([proba.max(axis=0) - proba[tops, rows] for proba in trial.proba])
-    contested = np.average(margins * margins.swapaxes(0, 1), axis=2, weights=cv.data.copies[cv.held])
-    return [
-        Pair(contested[a, b], a, b, {"disagreement": graph.log_ratio(contested[a, b], LEAST_CONTESTED)})
-        for a, b in combinations(range(trial.n_domains), 2)
-        if b >= cv.data.n_known
-    ]
+def pairs(cv: CrossValidation, trial: Trial, leanings: bool) -> list[Pair]:
+    """Where groups may have `leanings`, domains with the same labels must disagree in more than those."""
+    weight, rows, found = cv.data.copies[cv.held], np.arange(len(cv.held)), []
+    for a, b in combinations(range(trial.n_domains), 2):
+        both = trial.proba[[a, b]]
+        if leanings and (trial.uses[a] == trial.uses[b]).all():
+            both = _equally_strict(both, weight)
+        # By how much each prefers its own answer to that of the other.
+        margins = both.max(axis=1) - both[[[0], [1]], both.argmax(axis=1)[::-1], rows]
+        contested = np.average(margins.prod(axis=0), weights=weight)
+        found.append(Pair(contested, a, b, {"disagreement": graph.log_ratio(contested, LEAST_CONTESTED)}))
+    return [pair for pair in found if pair.b >= cv.data.n_known]
+
+
+def _equally_strict(proba: Floats, weight: Floats) -> Floats:
+    """Probabilities (2, classes, rows) with leanings that make each label as common under both (raking)."""
+    wanted, weight = proba.mean(axis=0) @ weight, weight.astype(np.float32)
+    for _ in range(RAKINGS):
+        proba = proba * (wanted / (proba @ weight))[..., None].astype(np.float32) + graph.TINY
+        proba /= proba.sum(axis=1, keepdims=True)
+    return proba
 
 
 def _hiddenness(cv: CrossValidation, trial: Trial, single: Trial) -> float:
