@@ -34,6 +34,7 @@ class Chunk:
     known: Ints | None  # (groups,)
     dtype: type[np.floating] = np.float64  # of the arithmetic; the search works in single precision
     item: Ints | None = None  # (rows,)
+    clock: Floats | None = None  # (2, rows) the sequence and the time, where single rows are in that order
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -117,9 +118,8 @@ class Chunk:
         row_weight = None if self.row_weight is None else self.row_weight[rows]
         known = None if self.known is None else self.known[groups]
         item = None if self.item is None else self.item[rows]
-        return Chunk(
-            self.x[rows], self.y[:, rows], sizes, row_weight, self.weight[groups], known, self.dtype, item
-        )
+        own = self.x[rows], self.y[:, rows], sizes, row_weight, self.weight[groups], known
+        return Chunk(*own, self.dtype, item, None if self.clock is None else self.clock[:, rows])
 
     def split(self, rows: int = CHUNK_ROWS) -> list["Chunk"]:
         if len(self) <= rows:

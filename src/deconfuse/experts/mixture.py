@@ -10,7 +10,10 @@ import numpy as np
 from deconfuse.core.chunks import CHUNK_ROWS, Chunk, map_chunks
 from deconfuse.core.numbering import pairs_in
 from deconfuse.core.rows import Floats, Ints, Rows
-from deconfuse.experts.membership import bayes, odds
+from deconfuse.core.timelines import time_order, timeline
+from deconfuse.experts.chain.correlation import Following, following, staying_gain
+from deconfuse.experts.chain.markov import Chain, Edge, Lattice
+from deconfuse.experts.membership import NEGLIGIBLE, bayes, odds
 from deconfuse.experts.penalised.basis import Basis, Inputs
 from deconfuse.experts.penalised.experts import Experts, Residuals, values
 from deconfuse.experts.penalised.surface import Surface
@@ -61,13 +64,17 @@ class Mixture(Generic[E]):
     assigner: Assigner | None = None  # None is Bayes' rule
     uncertainty: Uncertainty | None = None
     support: Floats | None = None  # (2, outputs) the bounds of the targets, beside those of a family
-    rare: Floats | None = (
-        None  # (domains, classes) the shares of labels that an expert gave up, and its rows have
-    )
+    rare: Floats | None = None  # (domains, classes) the shares of labels that only a domain's rows have
+    chain: Chain | None = None  # where the rows have an order, and groups are sequences
 
     @property
     def n_domains(self) -> int:
         return self.gate.coef.shape[1]
+
+    @property
+    def persistent(self) -> bool:
+        """Whether a row's domain or noise depends on the rows before it."""
+        return self.chain is not None and self.chain.moves is not None
 
     def starts(self, which: Ints | list[int]) -> "Mixture[E]":
         return Mixture(self.experts.map(lambda a: a[which], shared=True), self.gate.map(lambda a: a[which]))
@@ -75,7 +82,8 @@ class Mixture(Generic[E]):
     def domains(self, which: Ints | list[int]) -> "Mixture[E]":
         """`which` is (domains,), or (starts, domains) to choose for each start."""
         index = np.arange(len(self.gate.coef))[:, None], np.asarray(which)
-        return Mixture(self.experts.map(lambda a: a[index], shared=False), self.gate.map(lambda a: a[index]))
+        experts, gate = self.experts.map(lambda a: a[index], shared=False), self.gate.map(lambda a: a[index])
+        return Mixture(experts, gate, chain=self.chain and self.chain.domains(index[1]))
 
     def log_prior(self, chunk: Chunk) -> Floats:
         logits = values(self.gate, chunk, by_group=True)
@@ -83,8 +91,35 @@ class Mixture(Generic[E]):
         return logits - np.log(odds(logits).sum(axis=1, keepdims=True))
 
     def expect(self: "Mixture[Experts]", chunk: Chunk, trust: Floats | None = None) -> Expectation:
+        if self.persistent and chunk.clock is not None:
+            return self.expect_along(chunk)[0]
         residuals, log_prior = self.experts.residuals(chunk, trust), self.log_prior(chunk)
         return Expectation(residuals, odds(log_prior), *bayes(residuals.log_likelihood + log_prior, chunk))
+
+    def expect_along(
+        self: "Mixture[Experts]", chunk: Chunk
+    ) -> tuple[Expectation, Lattice, Residuals, Following | None]:
+        """On a timeline. Also how each row sits when it is alone, and after a row of its own domain."""
+        assert self.chain is not None
+        fresh = self.experts.residuals(chunk)
+        after = None if self.chain.correlation is None else following(self.chain, self.experts, chunk, fresh)
+        lattice = Lattice(self.chain, chunk, fresh.log_likelihood[0], after and after.rows.log_likelihood[0])
+        proba = np.where(lattice.smoothed > np.exp(-NEGLIGIBLE), lattice.smoothed, 0).astype(chunk.dtype)
+        own = proba[None], (lattice.log_likelihood / chunk.weight)[None]
+        return Expectation(after.rows if after else fresh, odds(self.log_prior(chunk)), *own), lattice, fresh, after
+
+    def lattice(self, chunk: Chunk, before: Edge | None = None) -> Lattice:
+        """Of a timeline of any length, under any kind of experts."""
+        chain, experts = self.chain, self.experts
+        assert chain is not None
+
+        def score(part: Chunk) -> Floats:
+            return experts.evaluate(part).log_likelihood
+
+        fresh = np.concatenate(map_chunks(score, chunk.split(), remember=False), axis=1)
+        if chain.correlation is None or not isinstance(experts, Experts):
+            return Lattice(chain, chunk, fresh, None, before)
+        return Lattice(chain, chunk, fresh, fresh + staying_gain(chain, experts, chunk, before), before)
 
     def responsibilities(self, chunk: Chunk) -> Floats:
         """(domains, groups) by Bayes' rule."""
@@ -131,6 +166,7 @@ class Mixture(Generic[E]):
         return _row_by_row(bounds, _inputs_only(x))[0]
 
     def gate_proba(self, x: Floats, group: Ints | None = None) -> Floats:
+        group = None if self.chain else group
         if self.gate.constant or not len(x):
             shares = np.exp(self.gate.coef[0, :, 0] - self.gate.coef[0, :, 0].max())
             return np.tile(shares / shares.sum(), (len(x), 1))
@@ -141,11 +177,23 @@ class Mixture(Generic[E]):
         return _row_by_row(gate, _inputs_only(x, group))[0]
 
     def posterior(self, rows: Rows) -> Posterior:
-        return Posterior(*_row_by_row(self._posterior, rows))
+        if not self.persistent or rows.order is None:
+            return Posterior(*_row_by_row(self._posterior, replace(rows, group=None) if self.chain else rows))
+        lattice = self.lattice(timeline(rows, order := time_order(rows)))
+        return self.placed(rows, order, lattice.smoothed, lattice.log_likelihood)
 
-    def _posterior(self, chunk: Chunk) -> list[np.ndarray]:
+    def placed(self, rows: Rows, order: Ints | slice, proba: Floats, log_likelihood: Floats) -> Posterior:
+        """Of rows whose responsibilities (domains, rows) and log-likelihoods are given, in `order`."""
+        back: Any = order if isinstance(order, slice) else np.argsort(order)
+        proba, each = proba[:, back], log_likelihood[back] / (1 if rows.weight is None else rows.weight)
+        chunk = Chunk.of(replace(rows, group=None), slice(None))
+        pieces = [slice(start, start + CHUNK_ROWS) for start in range(0, len(chunk), CHUNK_ROWS)]
+        parts = [self._posterior(chunk.take(own), (proba[None, :, own], each[None, own])) for own in pieces]
+        return Posterior(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+    def _posterior(self, chunk: Chunk, given: tuple[Floats, Floats] | None = None) -> list[np.ndarray]:
         scores = self.experts.evaluate(chunk)
-        proba, total = bayes(scores.log_likelihood + self.log_prior(chunk)[:1], chunk)
+        proba, total = given or bayes(scores.log_likelihood + self.log_prior(chunk)[:1], chunk)
         if self.assigner is not None:
             proba, _ = bayes(self.assigner.log_odds(self.experts, chunk)[None], chunk)
         domain = chunk.to_rows(_likeliest(proba[0]))
@@ -185,6 +233,7 @@ class Mixture(Generic[E]):
             "gate": self.gate.state(),
             "support": self.support,
             "rare": self.rare,
+            "chain": self.chain and self.chain.state(),
             **parts,
         }
 
@@ -193,7 +242,8 @@ class Mixture(Generic[E]):
         assigner = state["assigner"] and from_named_state(state["assigner"])
         known = state["uncertainty"] and Uncertainty(**state["uncertainty"])
         experts, gate = from_named_state(state["experts"]), Surface.from_state(state["gate"])
-        return Mixture(experts, gate, assigner, known, state.get("support"), state.get("rare"))
+        chain = Chain.from_state(state["chain"]) if state.get("chain") else None
+        return Mixture(experts, gate, assigner, known, state.get("support"), state.get("rare"), chain)
 
 
 class RunnerUp(NamedTuple):

@@ -14,6 +14,7 @@ from deconfuse.core.items import with_items
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.core.threads import one_blas_thread
+from deconfuse.experts.chain.markov import Chain
 from deconfuse.experts.mixture import Solution
 from deconfuse.model.options import Options
 from deconfuse.tables.columns import require
@@ -53,7 +54,8 @@ def solve(
     )
     if n_classes:
         rows = with_items(rows, settings.expert_sources(encoder.sources))
-    search = partial(_search, encoder.sources, options, settings, recipe, n_classes, progress)
+    way = _search if rows.order is None else _search_in_order
+    search = partial(way, encoder.sources, options, settings, recipe, n_classes, progress)
     numbers = np.setdiff1d([] if rows.known is None else rows.known, -1).astype(np.intp)
     if len(numbers) > highest_known:
         return search(rows, everything)
@@ -75,6 +77,20 @@ class _Compact:
     def map_sum(self, function: Callable[[Chunk], T]) -> T:
         numbers = self.numbers  # the source itself must not travel to the workers
         return self.source.map_sum(lambda chunk: function(_compact(numbers, chunk)))
+
+
+def _search_in_order(
+    sources: Ints,
+    options: Options,
+    settings: Settings,
+    recipe: Recipe,
+    n_classes: int | None,
+    progress: Progress | None,
+    rows: Rows,
+    everything: Source | None,
+) -> Solution:
+    found = solver("search.sequences.learner").fit(rows, sources, settings, progress, everything)
+    return replace(found, mixture=replace(found.mixture, chain=found.mixture.chain or Chain()))
 
 
 def _search(

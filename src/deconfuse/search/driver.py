@@ -1,7 +1,8 @@
 """The one search for every kind of expert: grow, merge, choose, finish and number."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from scipy.special import logit
@@ -23,11 +24,20 @@ BEYOND = 3
 PLAUSIBLE = 0.1
 
 
-def search(learner: Learner[T], progress: Progress | None = None) -> Solution:
-    """After Ctrl-C, the best fit so far, if the learner has one."""
-    state = Search(learner)
+def search(
+    learner: Learner[T],
+    progress: Progress | None = None,
+    onward: Callable[["Search[T]"], "Search[Any]"] | None = None,
+) -> Solution:
+    """After Ctrl-C, the best fit so far, if the learner has one.
+
+    `onward` is given the search once it has explored, and returns the search that is to be concluded.
+    """
+    state, report = Search(learner), progress or (lambda stage, done: None)
     try:
-        return state.run(progress or (lambda stage, done: None))
+        report("Searching for the domains", 0.1 * learner.search_share)
+        learner.explore(state)
+        return (onward(state) if onward else state).conclude(report)
     except KeyboardInterrupt:
         if (final := learner.so_far(state.choice() if state.candidates else None)) is None:
             raise
@@ -47,10 +57,8 @@ class Search(Generic[T]):
         self.candidates: list[Candidate[T]] = []
         self._judge, self._split = cache(self._judged), cache(learner.split)
 
-    def run(self, report: Progress) -> Solution:
+    def conclude(self, report: Progress) -> Solution:
         learner, settings, share = self.learner, self.learner.settings, self.learner.search_share
-        report("Searching for the domains", 0.1 * share)
-        learner.explore(self)
         report("Choosing their number", 0.75 * share)
         table = self.table()
         count = self.choice().n_domains
@@ -163,6 +171,8 @@ class Search(Generic[T]):
         entropy = candidate.entropy(self.learner.data)
         if candidate.log_odds is not None:
             return Finding(candidate, entropy, candidate.log_odds, "small gain")
+        if fewer and (own := self.learner.judge(candidate, fewer)):
+            return Finding(candidate, entropy, *own)
         gain = self.learner.gain(candidate, fewer) if fewer else verdict.AMPLE
         return Finding(candidate, entropy, *verdict.weakest(candidate.pairs, gain))
 

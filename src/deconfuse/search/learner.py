@@ -124,6 +124,10 @@ class Learner(ABC, Generic[T]):
     def gain(self, more: Candidate[T], fewer: Candidate[T]) -> Statistics:
         return gain_of(more.evidence - fewer.evidence, self.data)
 
+    def judge(self, more: Candidate[T], fewer: Candidate[T]) -> tuple[float, str] | None:
+        """The log odds that its domains are distinct and the doubt, where the usual verdict does not apply."""
+        return None
+
     def patient(self, more: Candidate[T], fewer: Candidate[T]) -> bool:
         """Whether to split once more after a split that found no new function."""
         return False

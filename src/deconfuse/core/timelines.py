@@ -1,0 +1,91 @@
+"""Rows in the order of their sequences and times: samples that keep runs of rows, and blocks of them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats, Ints, Rows
+
+# The rows of one time are sorted by this many inputs, so that the table's order plays no part.
+SORTING_INPUTS = 16
+# A sample takes runs of this many rows: enough to show a spell, and few enough to reach all over the table.
+RUN = 50
+# The step of a timeline is this quantile of its gaps, so that nearly every gap is one step or several.
+STEP_QUANTILE = 0.25
+
+
+def time_order(rows: Rows) -> Ints | slice:
+    """By sequence and time."""
+    assert rows.order is not None
+    if rows.group is None and (np.diff(rows.order) > 0).all():
+        return slice(None)
+    keys = [rows.order] if rows.group is None else [rows.order, rows.group]
+    order = np.lexsort(keys)
+    if np.all([np.diff(key[order]) == 0 for key in keys], axis=0).any():
+        # Not by the target itself, which would make neighbours' noise alike.
+        order = np.lexsort([_lots(rows.y.T, 0), *rows.x.T[:SORTING_INPUTS][::-1], *keys])
+    return order
+
+
+def timeline(rows: Rows, order: Ints | slice | None = None) -> Chunk:
+    """Single rows in time order. Their groups are the sequences."""
+    assert rows.order is not None
+    order = time_order(rows) if order is None else order
+    sequence = np.zeros(len(rows.x)) if rows.group is None else rows.group
+    return replace(Chunk.of(replace(rows, group=None), order), clock=np.stack([sequence, rows.order])[:, order])
+
+
+def gaps(chunk: Chunk) -> Floats:
+    """(rows,) the time since the row before; NaN where a sequence starts."""
+    assert chunk.clock is not None
+    sequence, time = np.diff(chunk.clock, prepend=np.nan)
+    return np.where((sequence == 0) & (time >= 0), time, np.nan)
+
+
+def usual_step(chunk: Chunk) -> float:
+    waits = gaps(chunk)
+    waits = waits[waits > 0]
+    return float(np.quantile(waits, STEP_QUANTILE, method="lower")) if len(waits) else 1.0
+
+
+def runs(chunk: Chunk, share: float, seed: int) -> Chunk:
+    """About this share of the rows. Runs start by the rows' content, and so wherever the table is cut."""
+    assert chunk.clock is not None
+    if share >= 1:
+        return chunk
+    starts = np.cumsum(_lots(np.vstack([chunk.clock[1], chunk.y]), seed) < -np.log1p(-share) / RUN)
+    return chunk.take(np.flatnonzero(starts > np.pad(starts, (RUN, 0))[: len(starts)]))
+
+
+def joined(chunks: list[Chunk]) -> Chunk:
+    """Timelines, one after another."""
+    axes = {"x": 0, "y": 1, "weight": 0, "known": 0, "clock": 1}
+    parts = {name: [getattr(chunk, name) for chunk in chunks] for name in axes}
+    whole = {name: np.concatenate(own, axes[name]) for name, own in parts.items() if own[0] is not None}
+    return replace(chunks[0], **whole)
+
+
+def block_numbers(waits: Floats, length: int, longest: float) -> Ints:
+    """(rows,) blocks of `length` times in a row. One ends early at a gap beyond `longest`, or of NaN."""
+    step, breaks = np.cumsum(waits != 0), ~(waits <= longest)
+    place = step - np.maximum.accumulate(step * breaks)
+    return np.cumsum((place % length == 0) & (waits != 0)) - 1
+
+
+def in_blocks(chunk: Chunk, block: Ints) -> Chunk:
+    """With these rising numbers for groups."""
+    weight = None if np.ptp(chunk.weight) == 0 else chunk.weight
+    rows = Rows(chunk.x, chunk.y.T, block if block[-1] + 1 < len(block) else None, weight, chunk.known)
+    return replace(Chunk.of(rows, slice(None)), dtype=chunk.dtype)
+
+
+def _lots(columns: Floats, seed: int) -> Floats:
+    """(rows,) pseudo-random numbers from 0 to 1."""
+    key = np.full(columns.shape[1], seed % 2**32 + 1, np.uint64)
+    for column in columns:
+        key += (column.astype(float) + 0).view(np.uint64)
+        for _ in range(2):
+            key ^= key >> np.uint64(32)
+            key *= np.uint64(0x9E3779B97F4A7C15)
+    return key / 2.0**64

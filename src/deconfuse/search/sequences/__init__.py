@@ -1,0 +1,1 @@
+"""The search for domains that persist in time."""

@@ -1,0 +1,124 @@
+"""EM for linear and smooth experts under a chain: Baum and Welch's E-step, and the experts' own M-step."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from deconfuse.core.chunks import Chunk, Source
+from deconfuse.core.rows import Floats
+from deconfuse.experts.chain import correlation
+from deconfuse.experts.chain.markov import Chain, by_length
+from deconfuse.experts.irls import em
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.fitter import ROUGH, Fitter
+from deconfuse.experts.irls.m_step import update
+from deconfuse.experts.irls.statistics import Derivatives, Statistics, statistics
+from deconfuse.experts.mixture import Expectation, Mixture
+from deconfuse.experts.penalised.experts import design
+from deconfuse.experts.penalised.surface import gram
+
+# Jeffreys's prior on each row of the transitions, by which they count in the evidence.
+JEFFREYS = 0.5
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What one pass tells. Each chunk counts as sequences of its own, which loses one move in thousands."""
+
+    experts: Statistics
+    moves: Floats
+    lags: Floats
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(self.experts + other.experts, self.moves + other.moves, self.lags + other.lags)
+
+
+def collect(mixture: Mixture, chunk: Chunk) -> Totals:
+    return _totals(mixture, chunk)[0]
+
+
+def _totals(mixture: Mixture, chunk: Chunk) -> tuple[Totals, Expectation]:
+    found, lattice, fresh, after = mixture.expect_along(chunk)
+    if after is None:
+        return Totals(statistics(chunk, mixture, found), lattice.counts(), np.zeros(1)), found
+    stayed = lattice.pairs.diagonal().T.astype(chunk.dtype)[None]
+    entered = found._replace(residuals=fresh, proba=(found.proba - stayed).clip(0))
+    alone = statistics(chunk, mixture, entered._replace(log_likelihood=0 * found.log_likelihood))
+    linked = statistics(chunk, mixture, found._replace(proba=stayed), curved=False)
+
+    # Generalised least squares: the means see their columns less what the row before carries over.
+    share, columns = chunk.counted(stayed)[0, :, None], design(mixture.experts.mean, chunk)
+    weight, earlier = share * after.rows.weight[0], np.roll(columns, 1, axis=0)
+    mean = Derivatives(np.empty_like(alone.mean.gram), np.empty_like(alone.mean.gradient))
+    for own in np.ndindex(weight.shape[:2]):
+        whitened = columns - after.carry[own][:, None] * earlier
+        mean.gram[0][own] = gram(whitened, weight[own])
+        mean.gradient[0][own] = (weight[own] * after.rows.residual[0][own]) @ whitened
+
+    residual, lag = fresh.residual[0].astype(float), after.lag.astype(float)
+    squares = residual * residual + mixture.experts.target(chunk).rounding
+    weight, count = weight * (1 - after.carry**2), np.broadcast_to(share * after.rows.inlier, fresh.fall.shape)[0]
+    products = np.stack([count, weight * squares, weight * residual * lag, weight * lag * lag])
+    lags = by_length(lattice.gaps.totals(products * after.trust), lattice.gaps)
+    share = chunk.counted(entered.proba)[:, :, None]
+    lags[0, ..., -1] += np.broadcast_to(share * fresh.inlier, fresh.fall.shape)[0].sum(axis=-1)
+    lags[1, ..., -1] += (share * fresh.weight * squares)[0].sum(axis=-1)
+    return Totals(alone + replace(linked, mean=mean), lattice.counts(), lags), found
+
+
+def step(data: Chunk | Source, mixture: Mixture, penalised: bool) -> em.Pass:
+    assert mixture.chain is not None
+    if isinstance(data, Chunk):
+        totals, found = _totals(mixture, data)
+    else:
+        totals, found = data.map_sum(partial(collect, mixture)), None
+    new, rows, size = update(mixture, totals.experts, True, penalised), totals.experts.rows[0], mixture.n_domains
+    chain, fitted = mixture.chain.refitted(totals.moves, rows / rows.sum()), new.mixture
+    # The transitions take the place of the shares, in the cost and in the count.
+    cost = new.cost - 0.5 * np.log1p(totals.experts.groups) * (1 - 1 / size) + moves_cost(totals.moves) / size
+    count = new.n_parameters + (size - 1) ** 2
+    if chain.correlation is not None:
+        correlations, shift = correlation.refitted(chain.correlation, totals.lags)
+        if (spread := fitted.experts.log_variance).proportional:
+            shift = np.average(shift, axis=0, weights=rows + 1e-9)
+        usual = None if fitted.experts.usual is None else fitted.experts.usual + shift[..., None]
+        fitted = fitted.with_experts(log_variance=spread.shifted(shift), usual=usual)
+        chain = replace(chain, correlation=correlations)
+        cost, count = cost + 0.5 * np.log1p(rows) * correlations.shape[1], count + correlations.size
+    new = new._replace(mixture=replace(fitted, chain=chain), cost=cost, n_parameters=count)
+    return em.Pass(totals.experts, found, new)
+
+
+def moves_cost(counts: Floats) -> float:
+    """What the transitions take off the log evidence. The domains can be numbered in any order."""
+    moves, size = counts[..., 1:-1].sum(axis=-1), len(counts)
+    visits = moves.sum(axis=1)
+    best = xlogy(moves, moves).sum() - xlogy(visits, visits).sum()
+    marginal = (gammaln(moves + JEFFREYS) - gammaln(JEFFREYS)).sum()
+    marginal -= (gammaln(visits + size * JEFFREYS) - gammaln(size * JEFFREYS)).sum()
+    return float(best - marginal - gammaln(size + 1))
+
+
+def run(data: Chunk | Source, mixture: Mixture, steps: int, tol: float, penalised: bool = True) -> Run:
+    """Iterate until the log-likelihood moves by no more than `tol` per row."""
+    before, n_iter, converged = np.inf, 0, False
+    while n_iter < steps and not converged:
+        last = step(data, mixture, penalised)
+        converged = bool(abs(last.log_likelihood[0] - before) < tol * last.n_rows)
+        mixture, before, n_iter = last.update.mixture, last.log_likelihood[0], n_iter + 1
+    return last.ended(data, converged, n_iter)
+
+
+class ChainFitter(Fitter):
+    """For one start at a time, on a timeline. The moves that choose terms and noise work on it unchanged."""
+
+    def run(self, mixture: Mixture, steps: int) -> Run:
+        found = run(self.data, mixture, min(steps, self.settings.max_iter), ROUGH)
+        self.record.cut_short |= found.n_iter < steps and not found.converged
+        return found
+
+    def restart(self, mixture: Mixture, proba: Floats, trust: Floats) -> Mixture:
+        chain: Chain | None = mixture.chain
+        return replace(super().restart(replace(mixture, chain=None), proba, trust), chain=chain)

@@ -1,0 +1,222 @@
+"""Linear and smooth experts along time.
+
+The search without an order makes the first proposal, and stands unless time raises the evidence. Further
+proposals come from its moves on blocks of consecutive rows, which they take for groups.
+"""
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from deconfuse.core.chunks import Chunk, InMemory, Source
+from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.sampling import weight_unit
+from deconfuse.core.settings import Progress, Settings
+from deconfuse.core.threads import one_blas_thread
+from deconfuse.core.timelines import block_numbers, gaps, in_blocks, joined, runs, timeline, usual_step
+from deconfuse.experts.chain.markov import Chain
+from deconfuse.experts.irls import noise
+from deconfuse.experts.irls.em import Run
+from deconfuse.experts.irls.finish import KEPT_CELLS, MANY_ROWS, TOLERANCE, Data, with_errors
+from deconfuse.experts.irls.fitter import CLEAR, Fitter, Record, better
+from deconfuse.experts.irls.start import SAMPLE_ROWS
+from deconfuse.experts.mixture import Mixture, Solution
+from deconfuse.experts.penalised.generalised import GeneralisedExperts
+from deconfuse.search import separation, verdict
+from deconfuse.search.driver import Search, search
+from deconfuse.search.learner import Candidate, Final, Learner, Moves, Pair, gain_of
+from deconfuse.search.penalised import moves
+from deconfuse.search.penalised.learner import PenalisedLearner
+from deconfuse.search.penalised.shapes import released
+from deconfuse.search.sequences import em
+from deconfuse.search.sequences.memory import memory_gain
+
+# Splits are proposed on blocks of these numbers of times, where there are this many blocks.
+BLOCKS, LEAST_BLOCKS = (6, 40), 12
+# A chain starts by keeping its domain with this probability.
+FIRST_STAY = 0.9
+# Two domains are also compared on blocks of this share of the shorter one's spell, most of which are pure.
+PURE = 0.25
+
+Sequential = Candidate[Run]
+
+
+def fit(
+    rows: Rows,
+    sources: Ints,
+    settings: Settings,
+    progress: Progress | None = None,
+    everything: Source | None = None,
+) -> Solution:
+    """With `everything`, whose chunks are timelines, `rows` are a fair part of it."""
+    with one_blas_thread():
+        plain = PenalisedLearner(replace(rows, group=None, order=None), sources, settings, everything)
+        return search(plain, progress, partial(_along_time, plain, *timelines(rows, settings, everything)))
+
+
+def timelines(rows: Rows, settings: Settings, everything: Source | None) -> tuple[Chunk, Chunk | Source]:
+    """A pool of runs of rows, and all rows."""
+    if everything is None:
+        whole = timeline(rows if rows.weight is None else replace(rows, weight=rows.weight / weight_unit(rows.weight)))
+        if len(whole) <= MANY_ROWS:
+            return whole, whole
+        everything = InMemory(whole.split(), remember=len(whole) * (rows.x.shape[1] + 5) ** 2 < KEPT_CELLS)
+    share = MANY_ROWS / everything.map_sum(len)
+    return joined(everything.map_sum(partial(_runs, share, settings.seed))), everything
+
+
+def _runs(share: float, seed: int, chunk: Chunk) -> list[Chunk]:
+    return [runs(chunk, share, seed)]
+
+
+def _along_time(plain: PenalisedLearner, pool: Chunk, whole: Chunk | Source, first: Search[Run]) -> Search[Any]:
+    learner = SequenceLearner(plain, first.choice().fit, pool, whole)
+    learner.explore(second := Search(learner))
+    chosen = second.choice()
+    return second if chosen.evidence + learner.memory(chosen) > learner.guide.score + CLEAR else first
+
+
+class SequenceLearner(Learner[Run]):
+    tabulates = True
+
+    def __init__(self, plain: PenalisedLearner, guide: Run, pool: Chunk, whole: Chunk | Source) -> None:
+        super().__init__(plain.rows, replace(plain.settings, gate="constant", random_effects=None))
+        settings, self.pool, self.whole, self.step = self.settings, pool, whole, usual_step(pool)
+        size = max(SAMPLE_ROWS[settings.expert], len(plain.data))
+        self.data = replace(runs(pool, size / len(pool), settings.seed + 1), dtype=np.float32)
+        own = {"data": self.data, "rng": np.random.default_rng(settings.seed), "settings": settings}
+        self.alone = replace(plain.fitter, **own, record=Record())
+        self.fitter = em.ChainFitter(**vars(self.alone))
+        self.single, self.guide = (self.alone.run(run.mixture, 3) for run in (plain.single, guide))
+        # Lines of a named family and number are the textbook's Markov regression.
+        textbook = settings.expert == "linear" and settings.family != "auto" and min(self.allowed) == max(self.allowed) > 1
+        self.correlated = not (textbook or isinstance(guide.mixture.experts, GeneralisedExperts))
+        self.memory, self._split, self._blocks = cache(self._memory), cache(self._best_split), cache(self._in_blocks)
+
+    def fit(self, responsibilities: Floats) -> Sequential:
+        blank = moves.loosened(self.single.mixture.domains([0] * len(responsibilities)))
+        start = self.alone.restart(blank, responsibilities[None], self.single.inlier[0])
+        return self._candidate(self._enriched(self._chained(start)))
+
+    def explore(self, search: Moves[Run]) -> None:
+        lead = search.offer(self._candidate(self._enriched(self._chained(self.single.mixture))))
+        if self.guide.mixture.n_domains > lead.n_domains:
+            search.descend(self._candidate(self._enriched(self._chained(self.guide.mixture))))
+        search.grow(lead, max(self.allowed))
+        if (best := search.lead()[0]) is not lead:
+            search.grow(best, max(self.allowed))
+
+    def split(self, candidate: Sequential) -> Sequential:
+        return self._split(candidate)
+
+    def merge(self, candidate: Sequential, agreeing: list[tuple[int, int]]) -> Sequential:
+        a, b = (agreeing or [(pair.a, pair.b) for pair in sorted(candidate.pairs)])[0]
+        run = replace(candidate.fit, mixture=replace(candidate.fit.mixture, chain=None))
+        proba, order = run.proba.copy(), np.arange(candidate.n_domains)
+        proba[:, a] += proba[:, b]
+        kept, order[a] = order != b, max((a, b), key=lambda k: run.rows[0, k])
+        start = self.alone.restart(moves.pooled(run.mixture).domains(order[kept]), proba[:, kept], run.inlier[0])
+        return self._candidate(self._enriched(self._chained(start)))
+
+    def judge(self, more: Sequential, fewer: Sequential) -> tuple[float, str]:
+        gain = more.evidence - fewer.evidence - self.memory(fewer)
+        found = verdict.weakest(more.pairs, gain_of(gain, self.data))
+        return min(found, (gain, "small gain")) if more.pairs else found
+
+    def patient(self, more: Sequential, fewer: Sequential) -> bool:
+        """A split may go to a calm and a noisy spell of one function before it finds the next."""
+        return more.evidence > fewer.evidence + self.memory(fewer) + CLEAR
+
+    def finish(self, candidate: Sequential, report: Progress) -> Final:
+        fitter = replace(self.fitter, searching=False).enriched()
+        run = noise.polish(fitter, candidate.fit)
+        if len(self.pool) > len(self.data) and fitter.revised:
+            fitter = replace(fitter, data=replace(self.pool, dtype=np.float32))
+            run = fitter.settle(run.mixture, rounds=2, steps=3)
+        mixture, run = finished(self.pool, self.whole, noise.sharpen(fitter, run).mixture, self.settings)
+        totals = run.log_likelihood[0], run.n_parameters[0]
+        return Final(mixture, run.rows[0], run.converged and not fitter.record.cut_short, run.n_iter, totals=totals)
+
+    def so_far(self, candidate: Sequential | None) -> Final:
+        run = candidate.fit if candidate else self.guide
+        return Final(released(run.mixture), run.rows[0])
+
+    def _chained(self, mixture: Mixture) -> Run:
+        """From a fit of independent rows or blocks."""
+        shares = mixture.gate_proba(self.data.x).mean(axis=0).clip(1e-6)
+        chain = Chain.staying(self.step, shares / shares.sum(), FIRST_STAY)
+        if self.correlated:
+            chain = replace(chain, correlation=np.zeros((len(shares), len(self.data.y))))
+        gate = mixture.gate.on(((),))
+        return self.fitter.run(replace(mixture, gate=gate.shifted(np.log(shares) - gate.coef[..., 0]), chain=chain), 12)
+
+    def _enriched(self, run: Run) -> Run:
+        fitter = self.fitter.enriched()
+        run = self._plainer(fitter.settle(run.mixture, rounds=3))
+        return fitter.note(noise.choose_tails(fitter, run), "chain")
+
+    def _plainer(self, run: Run) -> Run:
+        """Without correlated noise, and with one noise for all domains, where these have more evidence."""
+        chain = run.mixture.chain
+        if chain and chain.correlation is not None:
+            run = better(run, self.fitter.run(replace(run.mixture, chain=replace(chain, correlation=None)), 4))
+        spread = run.mixture.experts.log_variance
+        if run.mixture.n_domains > 1 and self.correlated and spread.constant and self.settings.expert != "linear":
+            run = better(run, self.fitter.run(run.mixture.with_experts(log_variance=replace(spread, proportional=True)), 4))
+        return run
+
+    def _best_split(self, candidate: Sequential) -> Sequential:
+        steps, tried = int((gaps(self.data) != 0).sum()), []
+        lengths = [length for length in BLOCKS if length * LEAST_BLOCKS <= steps] or [1]
+        for length in lengths:
+            fitter, run = self._on_blocks(candidate.fit, length)
+            run = replace(run, mixture=released(run.mixture))
+            tried.append(self._chained(moves.split(fitter, run, candidate.n_domains + 1, force=True).mixture))
+        return self._candidate(self._enriched(better(*tried)))
+
+    def _in_blocks(self, length: int) -> Chunk:
+        return in_blocks(self.data, block_numbers(gaps(self.data), length, 2 * length * self.step))
+
+    def _on_blocks(self, run: Run, length: int) -> tuple[Fitter, Run]:
+        data = self._blocks(length)
+        proba = data.total(run.proba) / data.mass
+        return replace(self.alone, data=data), replace(run, mixture=replace(run.mixture, chain=None), proba=proba)
+
+    def _candidate(self, run: Run) -> Sequential:
+        figures = float(run.log_likelihood[0]), run.score, float(run.n_parameters[0])
+        return Candidate(run, run.proba[0], *figures, self._pairs(run))
+
+    def _pairs(self, run: Run) -> list[Pair]:
+        """Each as it is clearest: row by row, or in blocks. Blocks are cut without regard to the fit."""
+        assert run.mixture.chain is not None
+        if run.mixture.n_domains == 1:
+            return []
+        spells = 1 / (1 - run.mixture.chain.transitions.diagonal())
+        spells = np.minimum(spells, run.proba[0][:, gaps(self.data) != 0].sum(axis=1))
+        lengths = 2 ** np.log2((PURE * spells).clip(1)).round().astype(int)
+        best: dict[tuple[int, int], list[Pair]] = {}
+        for length in sorted({1, *np.sort(lengths)[:-1].tolist()}):
+            for pair in separation.pairs(*self._on_blocks(run, length)):
+                if length <= lengths[[pair.a, pair.b]].min():
+                    best.setdefault((pair.a, pair.b), []).append(pair)
+        return [max(own, key=lambda pair: verdict.weakest([pair], verdict.AMPLE)) for own in best.values()]
+
+    def _memory(self, candidate: Sequential) -> float:
+        found = candidate.fit.mixture.expect(self.data)
+        rows, starts = found.residuals, np.isnan(gaps(self.data))
+        standard = (found.proba[0, :, None] * (rows.weight * rows.residual / np.sqrt(rows.precision))[0]).sum(axis=0)
+        return sum(memory_gain(own, starts) for own in standard)
+
+
+def finished(pool: Chunk, whole: Chunk | Source, mixture: Mixture, settings: Settings) -> tuple[Mixture, Run]:
+    """The last fit, on all rows, and its mixture with errors."""
+    smooth = settings.expert == "smooth" or len(pool) <= mixture.experts.mean.basis.size + 1
+    tuned = not mixture.experts.log_variance.constant
+    tol = TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"] if settings.tol is None else settings.tol
+    if settings.family != "auto":
+        mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(pool.y))
+    run = em.run(whole, mixture if smooth else released(mixture), settings.max_iter, tol, smooth)
+    run = replace(run, mixture=released(run.mixture))
+    return with_errors(Data(pool, None), run, settings), run
