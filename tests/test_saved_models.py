@@ -6,6 +6,7 @@ script, which writes only what is missing.
 
 import json
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +63,9 @@ def kinds():
 
 def answers(model, inputs, target):
     inputs, target, groups = inputs[:12], target[:12], GROUPS[:12]
-    predict = model.predict_proba if isinstance(model, MixtureClassifier) else model.predict_all
+    predict = model.predict_all
+    if isinstance(model, MixtureClassifier):
+        predict = partial(model.predict_proba, domain=model.gate_proba(inputs).argmax(axis=1))
     return {
         "predictions": predict(inputs).tolist(),
         "domains": model.assign_proba(inputs, target, groups).tolist(),

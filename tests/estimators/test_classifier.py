@@ -76,8 +76,7 @@ def test_the_options_documented_to_have_no_effect_have_none(model, option):
 @pytest.mark.parametrize(
     ("option", "argument"),
     [
-        ({"gate": ["hue"]}, {}),
-        ({"random_effects": "intercept"}, {}),
+        ({"random_effects": ["hue"]}, {}),
         ({}, {"offset": 1}),
         ({}, {"trials": 2}),
     ],

@@ -1,5 +1,7 @@
 """Folds for cross-validation, which keep items or groups together."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
@@ -38,6 +40,10 @@ def random_folds(data: Chunk, longest: int, seed: int, most: int | None = None) 
 def hashed_folds(chunk: Chunk, by_group: bool) -> Ints:
     """(rows,) folds that follow from the content, so that a row is known again without a record of it."""
     return (digest(chunk, by_group) % FOLDS).astype(np.intp)
+
+
+def inputs_alone(chunk: Chunk) -> Chunk:
+    return replace(chunk, y=chunk.y[:0])
 
 
 def digest(chunk: Chunk, by_group: bool) -> np.ndarray:

@@ -33,7 +33,9 @@ def timeline(rows: Rows, order: Ints | slice | None = None) -> Chunk:
     assert rows.order is not None
     order = time_order(rows) if order is None else order
     sequence = np.zeros(len(rows.x)) if rows.group is None else rows.group
-    return replace(Chunk.of(replace(rows, group=None), order), clock=np.stack([sequence, rows.order])[:, order])
+    return replace(
+        Chunk.of(replace(rows, group=None), order), clock=np.stack([sequence, rows.order])[:, order]
+    )
 
 
 def gaps(chunk: Chunk) -> Floats:

@@ -1,18 +1,21 @@
 """What a fitted estimator answers about rows: their domains, predictions and scores."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deconfuse.analysis.questions import questions
 from deconfuse.core.checks import whole
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.model.arguments import input_table, new_targets, target_table
 from deconfuse.model.assignment import Assignment, Prediction
 from deconfuse.model.fitted import Model
+from deconfuse.model.serving import is_table_of_raters
+from deconfuse.tables.columns import as_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +53,7 @@ class AnswersMixin:
         X: Any,
         domain: ArrayLike | None = None,
         groups: Any = None,
-        context: Sequence[Any] | None = None,
+        context: Any = None,
         *,
         offset: Any = None,
         trials: Any = None,
@@ -65,7 +68,8 @@ class AnswersMixin:
         groups : (n,), optional
             Rows that share a domain. Ids are matched with those of `context`, never with those of `fit`.
         context : (X, y), (X, y, groups) or (X, y, groups, offset, trials), optional
-            Rows with targets, which tell the domain: of all rows, or group by group.
+            Rows with targets, which tell the domain: of all rows, or group by group. A classifier also takes
+            the table from `raters`.
         offset, trials : optional
             As in `fit`, and refused unless the fit had them. By default, an offset of 0 and one trial.
         """
@@ -141,6 +145,29 @@ class AnswersMixin:
         }
         return pd.DataFrame(table)
 
+    def questions(self, X: Any, n: int = 5) -> "pd.DataFrame":
+        """The rows of X whose answers would best tell a newcomer's domain, the most telling first.
+
+        With one domain, a classifier's are those most in doubt, which show a leaning best.
+
+        Parameters
+        ----------
+        X : array or table of shape (rows, features)
+        n : int
+            How many. No two are of the same item.
+
+        Returns
+        -------
+        DataFrame of shape (n, 3 + K)
+            `row` (from 0), `item`, `overlap` (of the domains' answers to the questions so far, from 1 down to
+            0), and each domain's answer as `expected_0` and so on.
+        """
+        import pandas as pd
+
+        table, notices = questions(*input_table(self, X), whole("n", n))
+        warn(notices)
+        return pd.DataFrame(table)
+
     def _answers(self, values: Floats) -> np.ndarray:
         """What the experts give, as users get it."""
         answers = self.model_.answers(values)
@@ -164,13 +191,16 @@ class AnswersMixin:
         trials: Any = None,
     ) -> Prediction:
         model, columns = input_table(self, X, groups, offset, trials)
-        if context is not None:
+        if is_table_of_raters(getattr(context, "columns", context if isinstance(context, Mapping) else ())):
+            context = as_columns(context)
+        elif context is not None:
             if not isinstance(context, tuple | list) or not 2 <= len(context) <= 5:
                 raise InputError("context must be (X, y) or (X, y, groups): rows whose target is known.")
             context_model, context = target_table(self, *context)
             model = model if model.roles.group is not None else context_model
         found = model.predict(columns, domain, context)
-        warn(found.notices, depth=4)
+        alone = groups is not None and context is None and domain is None
+        warn(dict.fromkeys(found.notices + (model.idle_groups(columns) if alone else ())), depth=4)
         return found
 
 

@@ -16,6 +16,7 @@ from sklearn.utils import Tags, check_random_state, column_or_1d
 
 from deconfuse.analysis import fitting as analysed
 from deconfuse.analysis.bootstrap import RESAMPLES, bootstrap
+from deconfuse.analysis.coefficients import coefficients
 from deconfuse.analysis.explain import Labels, explain_others
 from deconfuse.core.errors import InputError
 from deconfuse.estimators.answers import AnswersMixin, warn
@@ -177,6 +178,28 @@ class BaseMixture(AnswersMixin, BaseEstimator):
             return frame
         each = (frame.loc[:, :"term"].assign(resample=i, estimate=row) for i, row in enumerate(values))
         return pd.concat(each, ignore_index=True)
+
+    def coefficients(self, level: float = 0.95, part: str | None = None) -> "pd.DataFrame":
+        """The lines of linear experts, the shares and the gate, in the user's units.
+
+        Parameters
+        ----------
+        level : float
+            Of the intervals.
+        part : str, optional
+            Only the rows of this part, such as "expert", "share" or "gate". Unless the experts are linear, it
+            must be given, and cannot be "expert".
+
+        Returns
+        -------
+        DataFrame of shape (estimates, 10)
+            `part`, `domain`, `target`, `scale`, `term`, `estimate`, `std_error`, `lower`, `upper`, `p_value`.
+            A classifier's `target` is a label, and its line gives the log odds against the domain's first
+            label. Those of the gate are against domain 0.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(coefficients(model_of(self), level, part))
 
     def input_ranges(self) -> "pd.DataFrame":
         """A frame of `domain`, `input`, `low` and `high`: a row for each domain and input of numbers."""

@@ -1,18 +1,25 @@
 """The estimator for targets that are labels."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
+from deconfuse.analysis.raters import Labelling
 from deconfuse.core.rows import Floats
+from deconfuse.estimators.answers import warn
 from deconfuse.estimators.base import BaseMixture
-from deconfuse.model.arguments import Layout
+from deconfuse.model import label_stream
+from deconfuse.model.arguments import Layout, target_table
 from deconfuse.model.fitted import Model
 from deconfuse.model.options import Options
+from deconfuse.tables.columns import Columns
 from deconfuse.training import Training
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class MixtureClassifier(ClassifierMixin, BaseMixture):
@@ -95,7 +102,7 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         X: Any,
         domain: ArrayLike | None = None,
         groups: Any = None,
-        context: Sequence[Any] | None = None,
+        context: Any = None,
     ) -> Floats:
         """(n, classes) the probabilities of `classes_`. Arguments are as in `predict`.
 
@@ -103,6 +110,65 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         """
         found = self._predict(X, domain, groups, context)
         return found.averaged if domain is None else found.expected
+
+    def consensus(self, X: Any, y: Any, groups: Any = None) -> "pd.DataFrame":
+        """Each item's likeliest true label in each domain, from its labels and its inputs.
+
+        Careless raters count for less. Arguments are as in `fit`.
+
+        Returns
+        -------
+        DataFrame of shape (items * K, 6)
+            `item`, `row` (its first, from 0), `domain`, `label`, `probability`, and `n_labels` (that the
+            domain's raters gave it).
+        """
+        return self._table(Labelling.consensus, X, y, groups)
+
+    def raters(self, X: Any, y: Any, groups: Any = None) -> "pd.DataFrame":
+        """What their labels tell of each group. Arguments are as in `fit`.
+
+        The table can be given to `predict` as the `context`, in place of the rows.
+
+        Returns
+        -------
+        DataFrame of shape (groups, 9)
+            `group`, `n_labels`, `domain`, `domain_probability`, `leaning` (in log odds, against the average
+            rater), `leans_to`, `error_rate` (against the domain's consensus), `spammer`, and `state`, which
+            is what `predict` reads.
+        """
+        return self._table(Labelling.raters, X, y, groups)
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        sample_weight: Any = None,
+        known_domains: Any = None,
+        *,
+        classes: Any = None,
+    ) -> Self:
+        """Learn from one more batch, in constant memory. Arguments are as in `fit`, which the first call is.
+
+        It needs linear or smooth experts. Domains keep their numbers, and new labels and new domains may
+        appear, so scikit-learn's `classes` is not needed. `labels_` are the batch's.
+        """
+        first = not hasattr(self, "model_")
+        if first:
+            self.fit(X, y, groups, sample_weight, known_domains)
+        model, columns = target_table(self, X, y, groups, None, None, sample_weight, known_domains)
+        if first:
+            self._stream = label_stream.begin(model, columns)
+            return self
+        fit, stream = label_stream.update(model, getattr(self, "_stream", None), columns)
+        return self._keep(fit, Layout(**model.front), stream)
+
+    def _table(self, make: Callable[[Labelling], Columns], X: Any, y: Any, groups: Any) -> "pd.DataFrame":
+        import pandas as pd
+
+        table = make(labelling := Labelling(*target_table(self, X, y, groups)))
+        warn(labelling.notices, depth=4)
+        return pd.DataFrame(table)
 
     def _adopt(self, model: Model, layout: Layout) -> None:
         super()._adopt(model, layout)

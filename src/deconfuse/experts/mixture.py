@@ -106,7 +106,12 @@ class Mixture(Generic[E]):
         lattice = Lattice(self.chain, chunk, fresh.log_likelihood[0], after and after.rows.log_likelihood[0])
         proba = np.where(lattice.smoothed > np.exp(-NEGLIGIBLE), lattice.smoothed, 0).astype(chunk.dtype)
         own = proba[None], (lattice.log_likelihood / chunk.weight)[None]
-        return Expectation(after.rows if after else fresh, odds(self.log_prior(chunk)), *own), lattice, fresh, after
+        return (
+            Expectation(after.rows if after else fresh, odds(self.log_prior(chunk)), *own),
+            lattice,
+            fresh,
+            after,
+        )
 
     def lattice(self, chunk: Chunk, before: Edge | None = None) -> Lattice:
         """Of a timeline of any length, under any kind of experts."""

@@ -12,6 +12,7 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.mixture import Mixture
+from deconfuse.model import serving
 from deconfuse.model.assignment import Assignment, Prediction, assign, of_domain
 from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.exposure import check_targets
@@ -115,16 +116,28 @@ class Model:
         x, notices = self._encode(columns)
         chosen = None if domain is None else self._domains(domain, len(x))
         if context is not None:
-            found = self._predict_in_context(columns, x, chosen, context)
+            served = serving.is_table_of_raters(context)
+            found = (self._serve if served else self._predict_in_context)(columns, x, chosen, context)
             return replace(found, notices=tuple(dict.fromkeys(notices + found.notices)))
         proba = self.mixture.gate_proba(x, self._groups(columns))
+        notices += self.idle_groups(columns) if self.classes is not None and chosen is None else ()
         chosen = proba.argmax(axis=1) if chosen is None else chosen
         answers = self.mixture.predict_all(x)
         return Prediction(chosen, proba, of_domain(answers, chosen), notices, answers=answers)
 
+    def idle_groups(self, columns: Columns) -> Notices:
+        """For a prediction without context: the notice that its groups change nothing, if they might have."""
+        differ = self.n_domains > 1 or getattr(self.mixture.experts, "leaning", None) is not None
+        kind = (
+            "The groups ({!r}) have no effect: the model remembers no ids, and there is no context. "
+            "Give rows of these groups with their targets as the context{}."
+        )
+        notice = Notice(kind, (self.roles.group, ", or their table of raters" * (self.classes is not None)))
+        return (notice,) * (differ and self.roles.group in columns and self.mixture.gate.constant)
+
     def intervals(self, columns: Columns, level: float) -> Floats:
         """(rows, K, targets, 2): the bounds of the target of a row from a new group, under each domain."""
-        if self.mixture.uncertainty is None:
+        if self.mixture.uncertainty is None or self.classes is not None:
             raise InputError(
                 "This model has no intervals: they come with a finished fit of a regressor. "
                 "Use fit, with expert='smooth' or 'linear'."
@@ -183,6 +196,14 @@ class Model:
                 f"There is no domain {wrong.tolist()[0]!r}. Give a number from 0 to {self.n_domains - 1}."
             )
         return np.broadcast_to(given, n).astype(np.intp)
+
+    def _serve(self, columns: Columns, x: Floats, domain: Ints | None, raters: Columns) -> Prediction:
+        if self.roles.group is None or self.roles.group not in columns:
+            raise InputError(
+                "The context is a table of raters, and the rows have no groups. Give their groups."
+            )
+        prior = self.mixture.gate_proba(x, self._groups(columns))
+        return serving.serve(self.mixture, x, columns[self.roles.group], prior, domain, raters)
 
     def _predict_in_context(
         self, columns: Columns, x: Floats, domain: Ints | None, context: Columns

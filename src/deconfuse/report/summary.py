@@ -11,6 +11,7 @@ from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import origins
 from deconfuse.report import wording
+from deconfuse.report.label_wording import raters_form
 from deconfuse.report.wording import Domain
 from deconfuse.tables.columns import listing
 from deconfuse.tables.roles import Roles
@@ -118,6 +119,7 @@ def summarise(model: Model) -> Summary:
         } | ({"group_spread": noise.group_spread} if noise.group_spread else {})
         details = [{"mean": m, "spread": s} for m, s in zip(diagnostics.means, noise.spread, strict=True)]
     elif classes and experts.classes:
+        form |= raters_form(model)
         details = [{"classes": [classes.labels[code] for code in codes]} for codes in experts.classes]
     domains = [
         Domain(

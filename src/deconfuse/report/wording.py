@@ -12,6 +12,7 @@ from deconfuse.core.settings import MAX_DOMAINS
 from deconfuse.model.diagnostics import Diagnostics, Ranges
 from deconfuse.model.exposure import rate_in_words
 from deconfuse.model.options import Options
+from deconfuse.report import label_wording
 from deconfuse.tables.columns import counted
 from deconfuse.tables.roles import Roles
 
@@ -62,6 +63,7 @@ def remarks(
         *filter(None, [runner_up(diagnostics), " ".join(_relations(diagnostics))]),
         *_domain_remarks(domains, roles, options, diagnostics),
         *_continuum(form),
+        *label_wording.raters_remarks(form, diagnostics.n_groups),
         *diagnostics.notices,
         *_fit_remarks(options, diagnostics),
     ]
@@ -180,6 +182,9 @@ def runner_up(diagnostics: Diagnostics) -> str:
 
 def _relations(diagnostics: Diagnostics) -> Iterator[str]:
     for k, kind, size in diagnostics.relations:
+        if isinstance(size, list):
+            yield label_wording.relation(k, kind, size)
+            continue
         side = "above" if size > 0 else "below"
         digits = 2 + max(-math.floor(math.log10(abs(size - 1) + 1e-9)), 0)  # enough to tell a factor from 1
         how = (

@@ -29,8 +29,8 @@ TOL = 1e-6  # of the last fit, in log-likelihood for each row
 # Steps cost little on this few columns. And they must be small, or lines stay blunt and lose to curves.
 FEW_COLUMNS, FINE_TOL = 100, 1e-7
 ROUGH_ITERATIONS = 20  # where the experts only guide a sample, or the user is waiting after an interruption
-STRONGER = 6.0
-RATER_ROWS = 50_000  # of a long table, which show how its raters differ
+STRONGER = 6.0  # times the strongest penalty of the search: a blend with that fit spans the way between
+RATER_ROWS = 50_000  # of a long table, which show how its raters differ, its gate and its errors
 
 
 def finish(

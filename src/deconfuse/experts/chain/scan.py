@@ -26,7 +26,9 @@ def forward(levels: list[Floats], first: Floats) -> Floats:
         count, above = level.shape[-1], messages
         messages = np.empty(level.shape[1:])
         messages[:, ::2] = above
-        messages[:, 1::2] = scaled(np.einsum("in,ijn->jn", above[:, : count // 2], level[..., : count - 1 : 2]))
+        messages[:, 1::2] = scaled(
+            np.einsum("in,ijn->jn", above[:, : count // 2], level[..., : count - 1 : 2])
+        )
     return messages
 
 
@@ -37,7 +39,9 @@ def backward(levels: list[Floats], last: Floats) -> Floats:
         count, above = level.shape[-1], messages
         messages = np.empty(level.shape[1:])
         messages[:, 1::2], messages[:, -1] = above[:, : count // 2], above[:, -1]
-        messages[:, : count - 1 : 2] = scaled(np.einsum("ijn,jn->in", level[..., 1::2], above[:, : count // 2]))
+        messages[:, : count - 1 : 2] = scaled(
+            np.einsum("ijn,jn->in", level[..., 1::2], above[:, : count // 2])
+        )
     return messages
 
 

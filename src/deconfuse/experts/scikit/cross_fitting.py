@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.core.folds import FOLDS, LEAST_GROUPS, digest
+from deconfuse.core.folds import FOLDS, LEAST_GROUPS, digest, inputs_alone
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import drawn, whole
 from deconfuse.core.settings import Settings
@@ -28,7 +28,9 @@ def in_own_order(rows: Rows) -> Chunk:
     order = np.lexsort((digest(data, False), group, digest(data, True)))
     known = None if data.known is None else data.to_rows(data.known)
     weight = None if rows.weight is None else data.copies
-    return Chunk.of(Rows(data.x, data.y.T, None if data.sizes is None else group, weight, known), order)
+    return Chunk.of(
+        Rows(data.x, data.y.T, None if data.sizes is None else group, weight, known, data.item), order
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +46,8 @@ class Folds:
     @classmethod
     def of(cls, data: Chunk, estimator: Any, settings: Settings, n_classes: int | None = None) -> "Folds":
         by_group = len(data.weight) >= LEAST_GROUPS
-        key = digest(data, by_group)
-        if len(np.unique(key)) < (len(data.weight) if by_group else len(data)) / 2:
+        key = digest(data, by_group) if data.item is None else digest(inputs_alone(data), False)
+        if data.item is None and len(np.unique(key)) < (len(data.weight) if by_group else len(data)) / 2:
             # Rows repeat by chance, so nothing can be learned by heart, and no fold may take all of a kind.
             key = data.to_rows(np.arange(len(data.weight))) if by_group else np.arange(len(data))
         unseeded = [name for name, value in estimator.get_params().items() if value is None]
@@ -70,7 +72,7 @@ class Folds:
             if not len(own):
                 own = np.argmax(data.to_rows(proba[k]) + open_to, keepdims=True)
             copies[0, k, fold, output] = self._fitted(own, output)
-        cross_fit = CrossFit(copies, self.columns, self.by_group, self.n_classes)
+        cross_fit = CrossFit(copies, self.columns, self.by_group, self.n_classes, data.item is not None)
         return cross_fit, cross_fit.held_out(data, self.fold)
 
     def _fitted(self, own: Ints, output: int) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.core.folds import FOLDS, hashed_folds
+from deconfuse.core.folds import FOLDS, hashed_folds, inputs_alone
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.categorical.experts import with_strays
 from deconfuse.experts.protocol import Description, Scores, codes_of
@@ -29,6 +29,7 @@ class CrossFit:
     columns: Ints  # of x, that they read
     by_group: bool  # whether folds hold whole groups
     n_classes: int | None
+    by_item: bool = False  # whether they hold, instead, all rows with the same inputs
 
     def map(self, change: Callable[[Any], Any]) -> Self:
         return replace(self, copies=change(self.copies))
@@ -39,7 +40,12 @@ class CrossFit:
 
     def held_out(self, chunk: Chunk, folds: Ints | None = None) -> Floats:
         """(domains, outputs or classes, rows), each from the copy that left out the row's fold."""
-        folds = hashed_folds(chunk, self.by_group) if folds is None else folds
+        if folds is None:
+            folds = (
+                hashed_folds(inputs_alone(chunk), False)
+                if self.by_item
+                else hashed_folds(chunk, self.by_group)
+            )
         parts = [self._answers(fold, chunk.x[folds == fold]) for fold in range(FOLDS)]
         return np.concatenate(parts, axis=-1)[..., np.argsort(np.argsort(folds, kind="stable"))]
 

@@ -6,14 +6,16 @@ import numpy as np
 from scipy.special import logit
 
 from deconfuse.core.rows import Floats, Ints, Rows
-from deconfuse.core.sampling import canonical, ranked
+from deconfuse.core.sampling import canonical, ranked, sample
 from deconfuse.core.settings import Progress, Settings
-from deconfuse.experts.categorical import subsampling
+from deconfuse.experts.categorical import information, subsampling
 from deconfuse.experts.categorical.axes import Axes
 from deconfuse.experts.categorical.experts import Features
-from deconfuse.experts.categorical.finish import finish, rough_mixture
+from deconfuse.experts.categorical.finish import RATER_ROWS, finish, rough_mixture
 from deconfuse.experts.categorical.populations import may_vary
 from deconfuse.experts.categorical.validation import CrossValidation, Trial
+from deconfuse.experts.gating import gated
+from deconfuse.experts.membership import bayes
 from deconfuse.experts.mixture import Solution
 from deconfuse.search import verdict
 from deconfuse.search.driver import search
@@ -45,6 +47,7 @@ class LabelLearner(Learner[Trial]):
             self.table = table = replace(table, item=None)
         self.sources, self.leanings = ranked(table, sources), may_vary(table, settings.random_effects)
         self.features = Features.fit(table, settings.expert_sources(self.sources), n_waves, self.rng)
+        self.tabulates = settings.criterion != "conflict"
         self.size = subsampling.search_rows(table, n_classes)
 
     def explore(self, search: Moves[Trial]) -> None:
@@ -96,7 +99,18 @@ class LabelLearner(Learner[Trial]):
         members = subsampling.inferred(table, mixture)[0] if cv.sampled else trial.members
         told = self.grouped or self.n_known or max(self.allowed) == 1
         notices = () if told else _notices(cv, trial, self.single)
-        return Final(mixture, table.to_rows(members) @ table.copies, heads.converged, heads.n_iter, notices)
+        some = replace(sample(table, RATER_ROWS, np.random.default_rng(self.settings.seed)), dtype=np.float64)
+        mixture, totals = gated(mixture, some, self.sources, self.settings), None
+        factor, lines = table.copies.sum() / some.copies.sum(), self.settings.expert == "linear"
+        if lines or not mixture.gate.constant:
+            known = information.uncertainty(mixture, some, factor, heads.penalty if lines else None)
+            mixture = replace(mixture, uncertainty=known)
+        if self.tabulates:
+            joint = mixture.experts.evaluate(some).log_likelihood + mixture.log_prior(some)
+            height = factor * bayes(joint, some)[1][0] @ some.weight
+            totals = height, information.n_parameters(mixture, some, factor, heads.penalty)
+        rows = table.to_rows(members) @ table.copies
+        return Final(mixture, rows, heads.converged, heads.n_iter, notices, totals)
 
     def so_far(self, candidate: Candidate[Trial] | None) -> Final | None:
         if candidate is None or candidate.n_domains < self.n_known:

@@ -59,7 +59,10 @@ def _totals(mixture: Mixture, chunk: Chunk) -> tuple[Totals, Expectation]:
 
     residual, lag = fresh.residual[0].astype(float), after.lag.astype(float)
     squares = residual * residual + mixture.experts.target(chunk).rounding
-    weight, count = weight * (1 - after.carry**2), np.broadcast_to(share * after.rows.inlier, fresh.fall.shape)[0]
+    weight, count = (
+        weight * (1 - after.carry**2),
+        np.broadcast_to(share * after.rows.inlier, fresh.fall.shape)[0],
+    )
     products = np.stack([count, weight * squares, weight * residual * lag, weight * lag * lag])
     lags = by_length(lattice.gaps.totals(products * after.trust), lattice.gaps)
     share = chunk.counted(entered.proba)[:, :, None]
@@ -74,7 +77,11 @@ def step(data: Chunk | Source, mixture: Mixture, penalised: bool) -> em.Pass:
         totals, found = _totals(mixture, data)
     else:
         totals, found = data.map_sum(partial(collect, mixture)), None
-    new, rows, size = update(mixture, totals.experts, True, penalised), totals.experts.rows[0], mixture.n_domains
+    new, rows, size = (
+        update(mixture, totals.experts, True, penalised),
+        totals.experts.rows[0],
+        mixture.n_domains,
+    )
     chain, fitted = mixture.chain.refitted(totals.moves, rows / rows.sum()), new.mixture
     # The transitions take the place of the shares, in the cost and in the count.
     cost = new.cost - 0.5 * np.log1p(totals.experts.groups) * (1 - 1 / size) + moves_cost(totals.moves) / size

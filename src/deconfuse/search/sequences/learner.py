@@ -59,7 +59,9 @@ def fit(
 def timelines(rows: Rows, settings: Settings, everything: Source | None) -> tuple[Chunk, Chunk | Source]:
     """A pool of runs of rows, and all rows."""
     if everything is None:
-        whole = timeline(rows if rows.weight is None else replace(rows, weight=rows.weight / weight_unit(rows.weight)))
+        whole = timeline(
+            rows if rows.weight is None else replace(rows, weight=rows.weight / weight_unit(rows.weight))
+        )
         if len(whole) <= MANY_ROWS:
             return whole, whole
         everything = InMemory(whole.split(), remember=len(whole) * (rows.x.shape[1] + 5) ** 2 < KEPT_CELLS)
@@ -71,7 +73,9 @@ def _runs(share: float, seed: int, chunk: Chunk) -> list[Chunk]:
     return [runs(chunk, share, seed)]
 
 
-def _along_time(plain: PenalisedLearner, pool: Chunk, whole: Chunk | Source, first: Search[Run]) -> Search[Any]:
+def _along_time(
+    plain: PenalisedLearner, pool: Chunk, whole: Chunk | Source, first: Search[Run]
+) -> Search[Any]:
     learner = SequenceLearner(plain, first.choice().fit, pool, whole)
     learner.explore(second := Search(learner))
     chosen = second.choice()
@@ -91,9 +95,17 @@ class SequenceLearner(Learner[Run]):
         self.fitter = em.ChainFitter(**vars(self.alone))
         self.single, self.guide = (self.alone.run(run.mixture, 3) for run in (plain.single, guide))
         # Lines of a named family and number are the textbook's Markov regression.
-        textbook = settings.expert == "linear" and settings.family != "auto" and min(self.allowed) == max(self.allowed) > 1
+        textbook = (
+            settings.expert == "linear"
+            and settings.family != "auto"
+            and min(self.allowed) == max(self.allowed) > 1
+        )
         self.correlated = not (textbook or isinstance(guide.mixture.experts, GeneralisedExperts))
-        self.memory, self._split, self._blocks = cache(self._memory), cache(self._best_split), cache(self._in_blocks)
+        self.memory, self._split, self._blocks = (
+            cache(self._memory),
+            cache(self._best_split),
+            cache(self._in_blocks),
+        )
 
     def fit(self, responsibilities: Floats) -> Sequential:
         blank = moves.loosened(self.single.mixture.domains([0] * len(responsibilities)))
@@ -117,7 +129,9 @@ class SequenceLearner(Learner[Run]):
         proba, order = run.proba.copy(), np.arange(candidate.n_domains)
         proba[:, a] += proba[:, b]
         kept, order[a] = order != b, max((a, b), key=lambda k: run.rows[0, k])
-        start = self.alone.restart(moves.pooled(run.mixture).domains(order[kept]), proba[:, kept], run.inlier[0])
+        start = self.alone.restart(
+            moves.pooled(run.mixture).domains(order[kept]), proba[:, kept], run.inlier[0]
+        )
         return self._candidate(self._enriched(self._chained(start)))
 
     def judge(self, more: Sequential, fewer: Sequential) -> tuple[float, str]:
@@ -137,7 +151,9 @@ class SequenceLearner(Learner[Run]):
             run = fitter.settle(run.mixture, rounds=2, steps=3)
         mixture, run = finished(self.pool, self.whole, noise.sharpen(fitter, run).mixture, self.settings)
         totals = run.log_likelihood[0], run.n_parameters[0]
-        return Final(mixture, run.rows[0], run.converged and not fitter.record.cut_short, run.n_iter, totals=totals)
+        return Final(
+            mixture, run.rows[0], run.converged and not fitter.record.cut_short, run.n_iter, totals=totals
+        )
 
     def so_far(self, candidate: Sequential | None) -> Final:
         run = candidate.fit if candidate else self.guide
@@ -150,7 +166,9 @@ class SequenceLearner(Learner[Run]):
         if self.correlated:
             chain = replace(chain, correlation=np.zeros((len(shares), len(self.data.y))))
         gate = mixture.gate.on(((),))
-        return self.fitter.run(replace(mixture, gate=gate.shifted(np.log(shares) - gate.coef[..., 0]), chain=chain), 12)
+        return self.fitter.run(
+            replace(mixture, gate=gate.shifted(np.log(shares) - gate.coef[..., 0]), chain=chain), 12
+        )
 
     def _enriched(self, run: Run) -> Run:
         fitter = self.fitter.enriched()
@@ -161,10 +179,20 @@ class SequenceLearner(Learner[Run]):
         """Without correlated noise, and with one noise for all domains, where these have more evidence."""
         chain = run.mixture.chain
         if chain and chain.correlation is not None:
-            run = better(run, self.fitter.run(replace(run.mixture, chain=replace(chain, correlation=None)), 4))
+            run = better(
+                run, self.fitter.run(replace(run.mixture, chain=replace(chain, correlation=None)), 4)
+            )
         spread = run.mixture.experts.log_variance
-        if run.mixture.n_domains > 1 and self.correlated and spread.constant and self.settings.expert != "linear":
-            run = better(run, self.fitter.run(run.mixture.with_experts(log_variance=replace(spread, proportional=True)), 4))
+        if (
+            run.mixture.n_domains > 1
+            and self.correlated
+            and spread.constant
+            and self.settings.expert != "linear"
+        ):
+            run = better(
+                run,
+                self.fitter.run(run.mixture.with_experts(log_variance=replace(spread, proportional=True)), 4),
+            )
         return run
 
     def _best_split(self, candidate: Sequential) -> Sequential:
@@ -182,7 +210,9 @@ class SequenceLearner(Learner[Run]):
     def _on_blocks(self, run: Run, length: int) -> tuple[Fitter, Run]:
         data = self._blocks(length)
         proba = data.total(run.proba) / data.mass
-        return replace(self.alone, data=data), replace(run, mixture=replace(run.mixture, chain=None), proba=proba)
+        return replace(self.alone, data=data), replace(
+            run, mixture=replace(run.mixture, chain=None), proba=proba
+        )
 
     def _candidate(self, run: Run) -> Sequential:
         figures = float(run.log_likelihood[0]), run.score, float(run.n_parameters[0])
@@ -206,7 +236,9 @@ class SequenceLearner(Learner[Run]):
     def _memory(self, candidate: Sequential) -> float:
         found = candidate.fit.mixture.expect(self.data)
         rows, starts = found.residuals, np.isnan(gaps(self.data))
-        standard = (found.proba[0, :, None] * (rows.weight * rows.residual / np.sqrt(rows.precision))[0]).sum(axis=0)
+        standard = (found.proba[0, :, None] * (rows.weight * rows.residual / np.sqrt(rows.precision))[0]).sum(
+            axis=0
+        )
         return sum(memory_gain(own, starts) for own in standard)
 
 
@@ -214,7 +246,11 @@ def finished(pool: Chunk, whole: Chunk | Source, mixture: Mixture, settings: Set
     """The last fit, on all rows, and its mixture with errors."""
     smooth = settings.expert == "smooth" or len(pool) <= mixture.experts.mean.basis.size + 1
     tuned = not mixture.experts.log_variance.constant
-    tol = TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"] if settings.tol is None else settings.tol
+    tol = (
+        TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"]
+        if settings.tol is None
+        else settings.tol
+    )
     if settings.family != "auto":
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(pool.y))
     run = em.run(whole, mixture if smooth else released(mixture), settings.max_iter, tol, smooth)

@@ -22,7 +22,9 @@ def memory_gain(residuals: Floats, starts: np.ndarray) -> float:
     known = row - np.maximum.accumulate(row * starts)
     lags, windows = np.arange(1, min(LAGS, size // 4) + 1)[:, None], WINDOWS[size // 4 >= WINDOWS, None]
     reach = np.minimum(windows, known)
-    columns = np.vstack([residuals[row - lags] * (lags <= known), (sums[:-1] - sums[row - reach]) / reach.clip(1)])
+    columns = np.vstack(
+        [residuals[row - lags] * (lags <= known), (sums[:-1] - sums[row - reach]) / reach.clip(1)]
+    )
     columns = np.vstack([columns, residuals])
     gram, gain = columns @ columns.T, 0.0
     floor = 1e-6 * gram.diagonal()[:-1] + 1e-12

@@ -15,10 +15,12 @@ from deconfuse.tables.encoding.kinds import SAMPLE_TEXTS, kind_of
 
 Medium = Literal["image", "text"]
 
-# Free text is phrases that seldom repeat. Fewer different ones than this, or shorter ones, are labels.
+# Free text is phrases. Fewer different ones than this, or shorter ones, are labels.
 LEAST_TEXTS = 20
 LEAST_WORDS = 3
-MOST_REPEATS = 5  # leaves room for a few raters to have seen each text
+# Short phrases that repeat more often than this are labels too, like job titles, unless there are so many.
+# Sentences, of this many words, are text however many raters have seen each.
+MOST_REPEATS, MANY_TEXTS, SENTENCE_WORDS = 5, 200, 4.5
 LETTERS_IN_A_WORD = 2  # in scripts that put no spaces between words
 FIRST_UNSPACED = "\N{THAI CHARACTER KO KAI}"
 
@@ -31,10 +33,11 @@ def medium_of(values: np.ndarray) -> Medium | None:
         return "image"
     if hint(values, "text"):
         return "text"
-    if hint(values, "category") or np.mean([_words(str(cell)) for cell in sample]) < LEAST_WORDS:
+    if hint(values, "category") or (words := np.mean([_words(str(cell)) for cell in sample])) < LEAST_WORDS:
         return None
     cells = Cells.of(values)
-    varied = cells.present.sum() >= max(LEAST_TEXTS, cells.present[cells.index].sum() / MOST_REPEATS)
+    needed = min(cells.present[cells.index].sum() / MOST_REPEATS, MANY_TEXTS) * (words < SENTENCE_WORDS)
+    varied = cells.present.sum() >= max(LEAST_TEXTS, needed)
     return "text" if varied and kind_of(values) == "category" else None
 
 
