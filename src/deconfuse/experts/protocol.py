@@ -18,6 +18,8 @@ KINDS = {
     "generalised": ("deconfuse.experts.penalised.generalised", "GeneralisedExperts"),
     "categorical": ("deconfuse.experts.categorical.experts", "CategoricalExperts"),
     "networks": ("deconfuse.experts.networks.experts", "NetworkExperts"),
+    "choices": ("deconfuse.experts.choices.experts", "ChoiceExperts"),
+    "choice_networks": ("deconfuse.experts.networks.choices", "ChoiceNetworks"),
     "least_loss": ("deconfuse.experts.networks.assigners", "LeastLoss"),
     "deconfusing_net": ("deconfuse.experts.networks.assigners", "DeconfusingNet"),
 }
@@ -53,6 +55,7 @@ class Description:
     inputs: list[list[int]]  # the encoded columns that it uses
     classes: list[list[int]] | None = None  # the codes that a classifier's domain uses
     noise: Noise | None = None
+    random_factors: int = 0  # along which a ranker's coefficients vary between groups
 
 
 def codes_of(uses: np.ndarray) -> list[list[int]]:

@@ -1,0 +1,1 @@
+"""Experts that score the options of a choice: conditional logit, with Gaussian random coefficients."""
