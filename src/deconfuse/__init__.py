@@ -5,13 +5,21 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from deconfuse.core.errors import InputError
-    from deconfuse.estimators import MixtureClassifier, MixtureRegressor, load
+    from deconfuse.estimators import MixtureClassifier, MixtureRanker, MixtureRegressor, load
     from deconfuse.experts.networks.loss import MixtureLoss as MixtureLoss
     from deconfuse.search.labels.graph import label_graph
     from deconfuse.training import Training
 
 # MixtureLoss is left out, so that `import *` works without PyTorch.
-__all__ = ["InputError", "MixtureClassifier", "MixtureRegressor", "Training", "label_graph", "load"]
+__all__ = [
+    "InputError",
+    "MixtureClassifier",
+    "MixtureRanker",
+    "MixtureRegressor",
+    "Training",
+    "label_graph",
+    "load",
+]
 __version__ = "0.1.0"
 
 # Imported on first use, since the command needs no scikit-learn, which takes a second to import.
@@ -19,6 +27,7 @@ _HOMES = {
     "InputError": "core.errors",
     "MixtureClassifier": "estimators",
     "MixtureLoss": "experts.networks.loss",
+    "MixtureRanker": "estimators",
     "MixtureRegressor": "estimators",
     "Training": "training",
     "label_graph": "search.labels.graph",

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from deconfuse.analysis.fitting import fit
+from deconfuse.cli.choices import find_wide
 from deconfuse.cli.inputs import model_columns, model_file, typed_labels
 from deconfuse.cli.selection import Request, Selection, names, select
 from deconfuse.core.errors import InputError
 from deconfuse.model import updating
+from deconfuse.model.choices import check_ranker
 from deconfuse.model.fitted import Model, load
-from deconfuse.model.fitting import Fit
+from deconfuse.model.fitting import Fit, classifies
 from deconfuse.model.options import NAMING, Options
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.reading import Table
+from deconfuse.tables.wide_choices import WideChoices
 
 # The roles that a refit may read from other columns. The others are what the model is.
 MOVABLE = ("group", "weight", "known", "item", "order", "censored", "group_weight")
@@ -32,6 +35,22 @@ class Afresh:
     request: Request
     options: Options
     files: tuple[Path, ...] = ()  # that it reads, beside the data
+    needed: tuple[str, ...] = ()  # features, whatever they look like
+    place: str | None = None  # the column that only says where an option stood in a wide table
+
+    @property
+    def ranks(self) -> bool:
+        return self.options.kind == "ranking"
+
+    def for_choices(self, table: Table) -> tuple[Self, WideChoices | None]:
+        """The plan for the long form of a wide table, and its layout."""
+        check_ranker(self.options)
+        if self.request.item:
+            return self, None
+        wide, request = find_wide(table, self.request)
+        needed = () if request.features else (*wide.attributes, *[wide.label] * wide.named)
+        needed = tuple(name for name in needed if name not in request.ignore)
+        return replace(self, request=request, needed=needed, place=None if wide.named else wide.label), wide
 
     def prepare(self, table: Table) -> Prepared:
         named: dict[str, Any] = {
@@ -41,8 +60,16 @@ class Afresh:
             hidden = (name for name in named.get("gate", ()) if name not in features)
             named["gate_only"] = (*named.get("gate_only", ()), *hidden)
         options = replace(self.options, **named)
-        selection = select(table, self.request, sum(options.columns.values(), ()))
+        selection = select(table, self.request, sum(options.columns.values(), self.needed))
         roles = selection.roles
+        selection.left_out.pop(self.place or "", None)
+        if roles.item and not (
+            self.ranks or classifies(options.kind, {n: table.columns[n] for n in roles.target})
+        ):
+            raise InputError(
+                "--item is for labels or choices, and the target holds numbers. "
+                "Give --kind classification or --kind ranking."
+            )
         columns = model_columns(table, roles) | selection.parsed
         if options.kind == "classification":
             columns |= {name: typed_labels(columns[name]) for name in roles.target}
@@ -64,6 +91,14 @@ class FromModel:
             raise InputError("With the experts frozen, only a gate is left to fit. Give --gate A,B.")
         model = load(model_file(path), device=asked.get("device", Options.device))
         return cls(model, request, asked, frozen, (model_file(path),))
+
+    @property
+    def ranks(self) -> bool:
+        return self.model.options.kind == "ranking"
+
+    def for_choices(self, table: Table) -> tuple[Self, WideChoices | None]:
+        wide = self.model.wide_choices
+        return replace(self, request=replace(self.request, target=())) if wide else self, wide
 
     def prepare(self, table: Table) -> Prepared:
         named = {n: names(table, v) for n, v in self.asked.items() if n in NAMING and isinstance(v, tuple)}

@@ -8,11 +8,15 @@ from deconfuse.tables.columns import Columns
 
 
 def expected_names(model: Model) -> list[str]:
+    if model.options.kind == "ranking":
+        return ["probability"]
     targets = model.roles.target
     return ["expected"] if len(targets) == 1 else [f"expected_{target}" for target in targets]
 
 
 def expected_columns(expected: np.ndarray, model: Model, suffix: str = "") -> Columns:
+    if model.options.kind == "ranking":  # an option's probability needs its item too: see `choice_columns`
+        return {}
     columns = dict(zip(expected_names(model), model.answers(expected).T, strict=True))
     if model.classes is not None:
         columns["expected_probability"] = expected.max(axis=1)

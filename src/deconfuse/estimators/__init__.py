@@ -1,17 +1,18 @@
 """The scikit-learn front."""
 
 from deconfuse.estimators.classifier import MixtureClassifier
+from deconfuse.estimators.ranker import MixtureRanker
 from deconfuse.estimators.regressor import MixtureRegressor
 from deconfuse.model import fitted as models
 from deconfuse.model.storage import Location
 from deconfuse.training import Factory
 
-__all__ = ["MixtureClassifier", "MixtureRegressor", "load"]
+__all__ = ["MixtureClassifier", "MixtureRanker", "MixtureRegressor", "load"]
 
 
 def load(
     path: Location, expert: Factory | None = None, device: str = "auto"
-) -> MixtureRegressor | MixtureClassifier:
+) -> MixtureRegressor | MixtureClassifier | MixtureRanker:
     """Read a model that `save` or `deconfuse fit` wrote. No code in the file is run.
 
     Parameters
@@ -23,4 +24,6 @@ def load(
         Where networks and backbones are to run, wherever they were trained.
     """
     model = models.load(path, expert, device)
+    if model.options.kind == "ranking":
+        return MixtureRanker._of(model)
     return MixtureRegressor._of(model) if model.classes is None else MixtureClassifier._of(model)
