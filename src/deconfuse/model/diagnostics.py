@@ -39,6 +39,7 @@ class Diagnostics:
     interrupted: bool = False
     runner_up: list[float] = field(default_factory=list)  # its shares, if another K is plausible
     relations: list[list[Any]] = field(default_factory=list)  # to domain 0: see analysis/relations.py
+    history: dict[str, Any] = field(default_factory=dict)  # of rows in order: see model/spells.py
 
     @property
     def confidence(self) -> float:

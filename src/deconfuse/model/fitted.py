@@ -211,7 +211,7 @@ class Model:
         require(context, self.roles.features, "the context")
         _, context_x, seen = read(self.encoder, self.roles, context, self.observe(context, "the context"))
         n = len(x)
-        group = self._joint_groups(columns, context, n + len(context_x))
+        group = self.joint_groups(columns, context, n + len(context_x))
         both = Observations(
             y=np.concatenate([np.full((n, seen.y.shape[1]), np.nan), seen.y]),
             group=group,
@@ -231,7 +231,7 @@ class Model:
             found.domain[:n], found.probabilities[:n], found.expected[:n], notices, answers=answers
         )
 
-    def _joint_groups(self, columns: Columns, context: Columns, n: int) -> Ints:
+    def joint_groups(self, columns: Columns, context: Columns, n: int) -> Ints:
         name = self.roles.group
         if name is None or (name not in columns and name not in context):
             return np.zeros(n, dtype=np.intp)

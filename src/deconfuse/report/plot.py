@@ -103,7 +103,7 @@ def labels(ax: Axes, study: Study) -> None:
     shown = _largest(counts)
     shown = shown[np.lexsort((-counts[shown].sum(axis=1), counts[shown].argmax(axis=1)))]
     _bars(ax, [classes.labels[i] for i in shown], counts[shown])
-    _finish(ax, "rows" + _of_all(shown, counts, "labels"), study.model.roles.target[0])
+    finish(ax, "rows" + _of_all(shown, counts, "labels"), study.model.roles.target[0])
 
 
 def explanation(ax: Axes, found: Explanation) -> None:
@@ -111,7 +111,7 @@ def explanation(ax: Axes, found: Explanation) -> None:
     shown = _largest(counts)
     _bars(ax, [found.levels[i] for i in shown], counts[shown] / counts[shown].sum(axis=1, keepdims=True))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    _finish(ax, "share of rows" + _of_all(shown, counts, "values"), found.column)
+    finish(ax, "share of rows" + _of_all(shown, counts, "values"), found.column)
 
 
 def selection(ax: Axes, model: Model) -> None:
@@ -127,7 +127,7 @@ def selection(ax: Axes, model: Model) -> None:
             ax.plot(k[rows], score[rows], "o", color=INK, markerfacecolor=face, label=label)
     ax.axvline(model.n_domains, color=COLOURS[0], linestyle=":", label="chosen")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _finish(ax, "number of domains", keys[0].replace("_", " "))
+    finish(ax, "number of domains", keys[0].replace("_", " "))
 
 
 def certainty(ax: Axes, study: Study) -> None:
@@ -137,7 +137,7 @@ def certainty(ax: Axes, study: Study) -> None:
     ax.bar_label(bars, fmt="{:,.0f}", fontsize=9)
     ax.set_xlim(min(0.5, edges[filled[0]]), 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    _finish(ax, "probability of the assigned domain", "rows")
+    finish(ax, "probability of the assigned domain", "rows")
 
 
 def main_axis(study: Study, name: str | None = None, target: int = 0) -> Axis:
@@ -166,7 +166,7 @@ def _bars(ax: Axes, names: list[Any], counts: Floats) -> None:
     for k in np.flatnonzero(counts.any(axis=0)):
         rows = np.flatnonzero(counts[:, k])
         ax.barh(rows, counts[rows, k], left=left[rows, k], color=COLOURS[k], label=f"domain {k}")
-    ax.set_yticks(range(len(names)), [_plain(name, MAX_TICK_LETTERS) for name in names])
+    ax.set_yticks(range(len(names)), [shortened(name, MAX_TICK_LETTERS) for name in names])
     ax.set_ylim(len(names) - 0.4, -0.6)
 
 
@@ -186,26 +186,26 @@ def _frame(ax: Axes, study: Study, axis: Axis, target: int, data: bool) -> None:
         ax.set_ylim(seen.min() - 0.05 * span, seen.max() + 0.05 * span)
     if axis.levels:
         ticks = range(0, len(axis.levels), -(-len(axis.levels) // MAX_TICKS))
-        names = [_plain(axis.levels[i], MAX_TICK_LETTERS) for i in ticks]
+        names = [shortened(axis.levels[i], MAX_TICK_LETTERS) for i in ticks]
         crowded = sum(map(len, names)) > MAX_LETTERS / 2
         ax.set_xticks(ticks, names, rotation=30 * crowded, ha="right" if crowded else "center")
     elif axis.dated:
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=MAX_TICKS))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     roles = study.model.roles
-    _finish(ax, axis.name, roles.target[target] + rate_in_words(study.model.options.family, roles))
+    finish(ax, axis.name, roles.target[target] + rate_in_words(study.model.options.family, roles))
 
 
-def _finish(ax: Axes, x_name: str, y_name: str) -> None:
-    ax.set_xlabel(_plain(x_name, MAX_LETTERS))
-    ax.set_ylabel(_plain(y_name, MAX_LETTERS))
+def finish(ax: Axes, x_name: str, y_name: str) -> None:
+    ax.set_xlabel(shortened(x_name, MAX_LETTERS))
+    ax.set_ylabel(shortened(y_name, MAX_LETTERS))
     ax.spines[["top", "right"]].set_visible(False)
     if 0 < len(ax.get_legend_handles_labels()[0]) <= MAX_LEGEND:
         spacing = {"handlelength": 1.2, "handletextpad": 0.4, "columnspacing": 1.0, "borderaxespad": 0.1}
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9, **spacing)
 
 
-def _plain(text: Any, most: int) -> str:
+def shortened(text: Any, most: int) -> str:
     """Short, and only text: a dollar sign would start a formula, and a control character breaks an SVG."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(text))
     return (text if len(text) <= most else f"{text[: most - 1]}\N{HORIZONTAL ELLIPSIS}").replace("$", r"\$")

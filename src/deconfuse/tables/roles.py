@@ -21,6 +21,7 @@ class Roles:
     order: str | None = None  # it may be a feature too
     censored: str | None = None
     group_weight: str | None = None
+    date_order: str | None = None  # of day and month in the order's dates, where those of the fit showed it
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", tuple(self.target))
