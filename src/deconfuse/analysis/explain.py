@@ -9,8 +9,9 @@ import numpy as np
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.model.assignment import Assignment
+from deconfuse.model.fitted import Model
 from deconfuse.tables.columns import Columns, hinted, listing, n_rows
-from deconfuse.tables.encoding import medium_of
+from deconfuse.tables.encoding import as_numbers, medium_of
 from deconfuse.tables.encoding.coders import WEEKDAYS
 from deconfuse.tables.encoding.dates import weekdays
 from deconfuse.tables.encoding.labels import coded_labels
@@ -57,11 +58,23 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Labels:
-    """What `explain` needs of an assignment."""
+    """What `explain` and `compare` need of an assignment."""
 
     domain: Ints
     group: Ints | None
     has_target: Mask | None
+    probabilities: Floats | None = None
+    weight: Floats | None = None  # of each row's group
+
+    @classmethod
+    def of(cls, found: Assignment, model: Model, columns: Columns) -> "Labels":
+        """In a sequence, each row has a domain of its own."""
+        name, group = (
+            model.roles.group_weight or model.roles.weight,
+            None if model.roles.order else found.group,
+        )
+        weight = as_numbers(name, columns[name])[0] if name and name in columns else None
+        return cls(found.domain, group, found.has_target, found.probabilities.astype(np.float32), weight)
 
 
 @dataclass(frozen=True)

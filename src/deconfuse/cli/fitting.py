@@ -1,14 +1,19 @@
 """`deconfuse fit`."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from textwrap import fill
 
+import numpy as np
+
 from deconfuse.analysis.bootstrap import bootstrap
 from deconfuse.analysis.coefficients import coefficients
 from deconfuse.analysis.explain import Explanation, explain
+from deconfuse.analysis.tables import NAMES as FURTHER
+from deconfuse.analysis.tables import further_tables
 from deconfuse.cli.data import Fitting, Results
 from deconfuse.cli.inputs import MODEL_FILE
 from deconfuse.cli.opening import open_data
@@ -30,11 +35,11 @@ from deconfuse.core.files import whole_folder
 from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
 from deconfuse.report.summary import summarise
-from deconfuse.tables.columns import Columns, counted
+from deconfuse.tables.columns import Columns, counted, listing
 from deconfuse.tables.encoding.images import is_image
 from deconfuse.tables.reading import ReadOptions
 
-_TABLES = (ROWS_FILE, GROUPS_FILE, MISFITS_FILE, "coefficients", "bootstrap")
+_TABLES = (ROWS_FILE, GROUPS_FILE, MISFITS_FILE, "coefficients", "bootstrap", *FURTHER)
 # In both formats, so that a folder never holds the tables of one run beside the model of another.
 RUN_FILES = (
     MODEL_FILE,
@@ -66,7 +71,7 @@ class Extras:
     """What is added to a fit, and is never worth losing it for."""
 
     explanations: tuple[Explanation, ...] = ()
-    resampled: Columns | None = None
+    tables: Mapping[str, Columns] = field(default_factory=dict)  # by the names of their files
     page: bytes | None = None
 
 
@@ -93,7 +98,8 @@ def _fit(job: Fitting, to: Destination, typed: bool) -> bool:
 
     extras = Extras()
     found = replace(found, notices=tuple(results.notices))
-    steps = {"a report or explanations": partial(_extras, job, model, found, to)}
+    steps = {"further tables": partial(_further, job, model, found)}
+    steps["a report or explanations"] = partial(_extras, job, model, found, to)
     if to.bootstrap and not stopped:
         steps["a bootstrap"] = partial(_bootstrap, model, columns, to.bootstrap)
     for what, step in steps.items():
@@ -124,9 +130,33 @@ def _fit(job: Fitting, to: Destination, typed: bool) -> bool:
     return not stopped
 
 
+def _unused(job: Fitting) -> Columns:
+    return {name: values for name, values in job.table.columns.items() if name not in job.prepared.columns}
+
+
+def _further(job: Fitting, model: Model, found: Assignment, extras: Extras) -> Extras:
+    if job.places is not None and model.classes is not None:  # a sample would leave out raters and items
+        return extras
+    tables = further_tables(model, job.prepared.columns, found, _unused(job))
+    for table in tables.values():  # ids as they were typed
+        for key, name in (("group", model.roles.group), ("item", model.roles.item)):
+            if key in table and name and (own := job.table.find(name)):
+                typed = dict(
+                    zip(job.prepared.columns[name].tolist(), job.table.columns[own].tolist(), strict=True)
+                )
+                table[key] = np.array([typed.get(cell) for cell in table[key].tolist()], object)
+    return replace(extras, tables=tables)
+
+
+def _counted_from_one(table: Columns) -> Columns:
+    return {
+        f"{name}_number" if name == "row" else name: v + 1 if name == "row" else v
+        for name, v in table.items()
+    }
+
+
 def _extras(job: Fitting, model: Model, found: Assignment, to: Destination, extras: Extras) -> Extras:
-    table, columns = job.table, job.prepared.columns
-    unused = {name: values for name, values in table.columns.items() if name not in columns}
+    table, columns, unused = job.table, job.prepared.columns, _unused(job)
     targets = {name: columns[name] for name in model.roles.target}
     explanations = explain(unused, found.domain, found.group, targets, found.has_target)
     page = None
@@ -135,7 +165,7 @@ def _extras(job: Fitting, model: Model, found: Assignment, to: Destination, extr
         from deconfuse.report.study import Study
 
         shown = columns | {name: table.columns[name] for name in columns.keys() & table.columns}  # as typed
-        page = render(Study(model, shown, found, job.places), explanations, to.command)
+        page = render(Study(model, shown, found, job.places), explanations, to.command, extras.tables)
     return replace(extras, explanations=tuple(explanations), page=page)
 
 
@@ -143,7 +173,7 @@ def _bootstrap(model: Model, columns: Columns, n_resamples: int, extras: Extras)
     with progress_bar() as progress:
         table, _, notices = bootstrap(model, columns, n_resamples, progress=progress)
     tell(notices)
-    return replace(extras, resampled=table)
+    return replace(extras, tables={**extras.tables, "bootstrap": table})
 
 
 def _brief(explanation: Explanation) -> dict[str, object]:
@@ -159,10 +189,10 @@ def _write_run(
         model.save(folder / MODEL_FILE)
         (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
         misfits = write_rows(folder, to.suffix, form, results, model.roles.group)
-        if model.options.expert == "linear" and model.classes is None:
+        if model.options.expert == "linear" and (model.classes is None or model.mixture.uncertainty):
             write_table(folder / f"coefficients{to.suffix}", {}, coefficients(model), form)
-        if extras.resampled is not None:
-            write_table(folder / f"bootstrap{to.suffix}", {}, extras.resampled, form)
+        for name, table in extras.tables.items():
+            write_table(folder / (name + to.suffix), {}, _counted_from_one(table), form)
         if extras.page is not None:
             (folder / "report.html").write_bytes(extras.page)
         return [name for name in RUN_FILES if (folder / name).exists()], misfits
@@ -177,6 +207,10 @@ def _show_extras(extras: Extras) -> None:
         lines.append("None of the unused columns predicts the domains.")
     if telling[1:]:
         lines.append(f"Next best: {', '.join(f'{e.column} ({e.skill:.2f})' for e in telling[1:])}.")
+    if (raters := extras.tables.get("raters")) and raters["spammer"].any():
+        lines.append(
+            f"Spammers, whose labels are all but random: {listing(raters['group'][raters['spammer']])}."
+        )
     if lines:
         say("\n".join(fill(line, LINE_WIDTH) for line in lines) + "\n")
 

@@ -21,7 +21,8 @@ ROWS_FILE, GROUPS_FILE, MISFITS_FILE = "assignments", "groups", "misfits"
 MOST_MISFITS = 100_000
 
 _GROUP_COLUMNS = ("n_rows", "domain", "domain_probability", "n_rows_fitting_no_domain")
-_NOT_FOR_ROWS = ("outlier_score", "n_rows", "n_rows_fitting_no_domain")
+_EACH = "domain_probability_"  # and a domain's number
+_NOT_FOR_ROWS = (_EACH, "outlier_score", "n_rows", "n_rows_fitting_no_domain")
 
 
 class Misfits(NamedTuple):
@@ -42,7 +43,8 @@ def describe(found: Assignment, model: Model) -> Columns:
     n_rows = np.zeros(len(found.group), int)
     n_rows[first] = sizes
     unfitted = np.bincount(found.group, found.fits_no_domain).astype(int)[found.group]
-    return columns | {"n_rows": n_rows, "n_rows_fitting_no_domain": unfitted}
+    each = {f"{_EACH}{k}": values for k, values in enumerate(found.probabilities.T)}
+    return columns | each | {"n_rows": n_rows, "n_rows_fitting_no_domain": unfitted}
 
 
 def write_rows(folder: Path, suffix: str, form: Format, results: Results, group: str | None) -> Misfits:
@@ -68,10 +70,13 @@ def _part(
     form: Format, group: str | None, table: Table, found: Columns, places: Ints
 ) -> tuple[list[Any], Misfits]:
     own = form.cells(table)
-    added = {name: values for name, values in found.items() if name not in _NOT_FOR_ROWS}
+    added = {name: values for name, values in found.items() if not name.startswith(_NOT_FOR_ROWS)}
     tables = [form.part(own, added)]
     if group is not None:
-        sides = {group: own[group]}, {name: found[name] for name in _GROUP_COLUMNS}
+        sides = (
+            {group: own[group]},
+            {name: found[name] for name in (*_GROUP_COLUMNS, *(n for n in found if n.startswith(_EACH)))},
+        )
         tables.append(form.part(*(taken(side, found["n_rows"] > 0) for side in sides)))
     rows = added.pop("fits_no_domain")
     added |= {"outlier_score": found["outlier_score"], "row_number": places + 1}

@@ -17,18 +17,18 @@ from sklearn.utils import Tags, check_random_state, column_or_1d
 from deconfuse.analysis import fitting as analysed
 from deconfuse.analysis.bootstrap import RESAMPLES, bootstrap
 from deconfuse.analysis.coefficients import coefficients
+from deconfuse.analysis.comparison import compare
 from deconfuse.analysis.explain import Labels, explain_others
 from deconfuse.core.errors import InputError
 from deconfuse.estimators.answers import AnswersMixin, warn
 from deconfuse.model import updating
 from deconfuse.model.arguments import Layout, by_name, model_of, new_targets, target_table, training_table
-from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import Fit
 from deconfuse.model.options import NAMING, Options
 from deconfuse.model.storage import Location
 from deconfuse.report.summary import Summary, summarise
-from deconfuse.tables.columns import as_columns
+from deconfuse.tables.columns import Columns, as_columns
 from deconfuse.tables.roles import COLUMN_ROLES
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class BaseMixture(AnswersMixin, BaseEstimator):
             model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
             layout = Layout(**model.front)
             model = updating.with_effort(model, vars(self._options(layout)))
-            return self._keep(updating.refit(model, columns, progress), layout)
+            return self._keep(updating.refit(model, columns, progress), layout, columns=columns)
         given = X, y, groups, sample_weight, known_domains, self.group_column, offset, trials
         named = {role: getattr(self, f"{role}_column", None) for role in COLUMN_ROLES}
         tabulate = partial(training_table, role_columns=named)
@@ -95,7 +95,9 @@ class BaseMixture(AnswersMixin, BaseEstimator):
             self.__dict__.pop("_labels", None)
             return self._finish(model, layout, labels, notices, depth=3)
         columns, roles, layout = tabulate(*given)
-        return self._keep(analysed.fit(columns, roles, self._options(layout), progress), layout)
+        return self._keep(
+            analysed.fit(columns, roles, self._options(layout), progress), layout, columns=columns
+        )
 
     def explain(
         self,
@@ -125,18 +127,45 @@ class BaseMixture(AnswersMixin, BaseEstimator):
         """
         import pandas as pd
 
-        roles = model_of(self).roles
-        found: Assignment | Labels
-        if X is not None:
-            found = self._assign(X, y, groups, offset, trials)
-        elif hasattr(self, "_labels"):
-            found = self._labels
-        else:
-            raise InputError("This model holds no rows. Give them: explain(other_columns, X, y, groups).")
+        roles, found = model_of(self).roles, self._found("explain", X, y, groups, offset, trials)
         targets = {} if y is None else new_targets(y, roles, len(found.domain))
         ranked = explain_others(as_columns(other_columns), targets, found)
         shown = ["column", "skill", "accuracy", "baseline", "telling", "rule"]
         return pd.DataFrame([vars(explanation) for explanation in ranked], columns=shown)
+
+    def compare(
+        self,
+        other_columns: Any,
+        X: Any = None,
+        y: Any = None,
+        groups: Any = None,
+        *,
+        level: float = 0.95,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> "pd.DataFrame":
+        """Each domain's mean of other columns, such as a later outcome, corrected for wrong assignments.
+
+        Each group counts once or by its weight, with the mean of its rows. Other arguments are as in
+        `explain`.
+
+        Parameters
+        ----------
+        level : float
+            Of the intervals.
+
+        Returns
+        -------
+        DataFrame of shape (columns, or their levels, * K, 11)
+            `column`, `level` (of a category, whose share is then the estimate), `domain`, `n` (the groups
+            assigned to it), `estimate`, `std_error`, `lower`, `upper`, and Wald's test that the column is
+            alike in all domains: `statistic`, `df` and `p_value`. Ids, dates, images and free text are left
+            out.
+        """
+        import pandas as pd
+
+        found = self._found("compare", X, y, groups, offset, trials)
+        return pd.DataFrame(compare(as_columns(other_columns), found, level))
 
     def bootstrap(
         self,
@@ -230,6 +259,17 @@ class BaseMixture(AnswersMixin, BaseEstimator):
                 method.add_request(param="groups", alias=method.requests.get("groups") or False)
         return request
 
+    def _found(self, method: str, X: Any, y: Any, *others: Any) -> Labels:
+        """Of the given rows, or else of those of the last fit."""
+        model = model_of(self)
+        if y is not None or X is not None:
+            model, columns = target_table(self, X, y, *others)
+            warn((found := model.assign(columns)).notices, depth=4)
+            return Labels.of(found, model, columns)
+        if not hasattr(self, "_labels"):
+            raise InputError(f"This model holds no rows. Give them: {method}(other_columns, X, y, groups).")
+        return self._labels
+
     def _options(self, layout: Layout) -> Options:
         given = {name: value for name, value in vars(self).items() if name in _OPTIONS}
         given |= {name: by_name(given[name], layout.columns) for name in NAMING if name in given}
@@ -237,9 +277,9 @@ class BaseMixture(AnswersMixin, BaseEstimator):
             given["random_state"] = check_random_state(given["random_state"]).randint(2**31 - 1)
         return Options(**given, kind=self._kind)
 
-    def _keep(self, fit: Fit, layout: Layout, stream: Any = None) -> Self:
+    def _keep(self, fit: Fit, layout: Layout, stream: Any = None, columns: Columns | None = None) -> Self:
         model, found = fit
-        self._labels = Labels(found.domain, found.group, found.has_target)
+        self._labels = Labels.of(found, model, columns or {})
         return self._finish(model, layout, found.domain, found.notices, 4, stream)
 
     def _finish(

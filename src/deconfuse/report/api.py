@@ -5,11 +5,12 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from deconfuse.analysis.explain import Explanation, explain_others
+from deconfuse.analysis.tables import further_tables
 from deconfuse.core.errors import InputError
 from deconfuse.core.files import whole_file
 from deconfuse.model.arguments import Estimator, model_of, target_table
 from deconfuse.model.storage import Location
-from deconfuse.report import plot
+from deconfuse.report import plot, trajectories
 from deconfuse.report.render import render
 from deconfuse.report.study import Study
 from deconfuse.tables.columns import as_columns, require
@@ -90,6 +91,29 @@ def plot_groups(
     return ax
 
 
+def plot_means(
+    model: Estimator,
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    *,
+    along: str | None = None,
+    target: str | None = None,
+    ax: Axes | None = None,
+    **exposure: Any,
+) -> Axes:
+    """Each domain's mean curve with a 95% confidence band, over the observed means.
+
+    It needs linear or smooth experts. Arguments are as in `plot_domains`.
+    """
+    study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
+    index = _target(study, along, target)
+    if study.model.mixture.uncertainty is None or not study.inputs(index):
+        raise InputError("A mean curve needs an input that varies, and linear or smooth experts.")
+    trajectories.means(ax, study, along, index)
+    return ax
+
+
 def plot_explanation(
     model: Estimator,
     X: Any,
@@ -141,7 +165,8 @@ def write_report(
     """
     study = _study(model, X, y, groups, **exposure)
     explanations = [] if other_columns is None else _explained(study, other_columns)
-    page = render(study, explanations, command=None)
+    others = {} if other_columns is None else as_columns(other_columns)
+    page = render(study, explanations, None, further_tables(study.model, study.columns, study.found, others))
     with whole_file(path) as staged:
         staged.write_bytes(page)
 

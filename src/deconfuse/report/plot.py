@@ -27,6 +27,7 @@ COLOURS = (
 GREY, INK = "#9aa0a6", "#202124"
 PANEL = (5.0, 3.6)  # inches: its text stays readable at the width of a phone
 # What a panel has room for.
+MAX_TARGETS = 3  # each plot takes about a tenth of a second
 MAX_BARS = 16
 MAX_TICKS = 8
 MAX_LEGEND = 8  # domains
@@ -45,7 +46,7 @@ def new_axes(size: tuple[float, float] = PANEL) -> Axes:
 def one_model(ax: Axes, study: Study, axis: Axis, target: int = 0) -> None:
     _points(ax, axis, study.sample.y[:, target], np.ones(len(axis.x), bool), [GREY])
     _line(ax, axis, *blend(study, axis, target), INK, "one model: the average")
-    _frame(ax, study, axis, target, data=True)
+    frame(ax, study, axis, target, data=True)
 
 
 def domains(ax: Axes, study: Study, axis: Axis, target: int = 0, data: bool = True) -> None:
@@ -67,20 +68,17 @@ def domains(ax: Axes, study: Study, axis: Axis, target: int = 0, data: bool = Tr
         # One scale for all inputs, or the noise along an idle one would look like a finding.
         ax.update_datalim([(found.x[0], y) for y in np.quantile(sample.expected[:, target], [0.05, 0.95])])
         ax.autoscale_view()
-    _frame(ax, study, axis, target, data)
+    frame(ax, study, axis, target, data)
 
 
 def groups(ax: Axes, study: Study, name: str | None = None, target: int = 0) -> None:
     traces = study.traces
-    if traces is None or study.found.group is None or not (inputs := study.inputs(target)):
+    if traces is None or study.found.group is None or not study.inputs(target):
         raise InputError(
             "There is no trajectory to draw. Give groups of 3 rows or more, and a varying input."
         )
     group = study.found.group[traces.rows]
-    same_group = group[1:] == group[:-1]
-    # A subject's age or sex may matter most, yet it has no course.
-    moving = (a.name for a in inputs if np.nansum(np.abs(np.diff(traces.axes[a.name].x))[same_group]) > 0)
-    axis = traces.axes[name or next(moving, inputs[0].name)]
+    axis = traces.axes[name or course(study, target)]
     order = np.lexsort((axis.x, group))
     starts = np.flatnonzero(np.diff(group[order])) + 1
     lines = np.split(np.column_stack([axis.x, traces.y[:, target]])[order], starts)
@@ -91,7 +89,18 @@ def groups(ax: Axes, study: Study, name: str | None = None, target: int = 0) -> 
             LineCollection(own, colors=COLOURS[k], linewidths=0.8, alpha=0.6, label=f"domain {k}")
         )
     ax.autoscale_view()
-    _frame(ax, study, axis, target, data=False)
+    frame(ax, study, axis, target, data=False)
+
+
+def course(study: Study, target: int) -> str:
+    """The input along which groups move. A subject's age or sex may matter most, yet it has no course."""
+    traces, inputs = study.traces, [axis.name for axis in study.inputs(target)]
+    if traces is None or study.found.group is None:
+        return inputs[0]
+    same_group = np.diff(study.found.group[traces.rows]) == 0
+    return next(
+        (n for n in inputs if np.nansum(np.abs(np.diff(traces.axes[n].x))[same_group]) > 0), inputs[0]
+    )
 
 
 def labels(ax: Axes, study: Study) -> None:
@@ -178,7 +187,7 @@ def _of_all(shown: np.ndarray, counts: Floats, noun: str) -> str:
     return f" ({len(shown)} commonest of {len(counts):,} {noun})" if len(shown) < len(counts) else ""
 
 
-def _frame(ax: Axes, study: Study, axis: Axis, target: int, data: bool) -> None:
+def frame(ax: Axes, study: Study, axis: Axis, target: int, data: bool) -> None:
     y, stray = study.sample.y[:, target], study.sample.stray
     if data and (~stray).any() and (span := np.ptp(y[~stray])):
         # One wild value must not flatten the rest. The table of misfits lists it.

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,12 +14,12 @@ from deconfuse.experts.mixture import Solution
 from deconfuse.model.fitting import conclude
 from deconfuse.report import plot
 from deconfuse.report.curves import BAND
+from deconfuse.report.sections import sections
 from deconfuse.report.study import SURE, Study
 from deconfuse.report.summary import summarise
 from deconfuse.report.tables import data_url, examples, row_table, value_text
+from deconfuse.tables.columns import Columns
 
-# Each plot takes about a tenth of a second.
-MAX_TARGETS = 3
 MAX_INPUTS = 4  # drawn beyond the first
 # The page's lists are for a glance. The files have the rest.
 MAX_ROWS = 12
@@ -31,7 +31,9 @@ DOTS_PER_INCH = 130  # of the points alone: the rest is vectors
 _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "deconfuse"}
 
 
-def render(study: Study, explanations: list[Explanation], command: str | None) -> bytes:
+def render(
+    study: Study, explanations: list[Explanation], command: str | None, tables: Mapping[str, Columns]
+) -> bytes:
     model, found, summary = study.model, study.found, summarise(study.model)
     tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
     misfits, unsure = study.worst(MAX_ROWS), study.least_sure(MAX_ROWS)
@@ -56,6 +58,10 @@ def render(study: Study, explanations: list[Explanation], command: str | None) -
         selection_table=len(tried) > 1 and summary.selection_table(),
         selection_plot=len(tried) > 1 and _picture(plot.selection, model, size=SMALL),
         runner_up=model.runner_up and _runner_up(study),
+        sections=[
+            (part, [(_picture(draw), text) for text, draw in part.figures])
+            for part in sections(study, tables)
+        ],
         sure=SURE,
         n_rows=int(study.counts.sum()),
         sampled=study.places is not None,
@@ -75,7 +81,7 @@ def render(study: Study, explanations: list[Explanation], command: str | None) -
 
 def _regression(study: Study) -> dict[str, Any]:
     pairs, inputs = [], study.inputs()
-    for target in range(min(len(study.model.roles.target), MAX_TARGETS)):
+    for target in range(min(len(study.model.roles.target), plot.MAX_TARGETS)):
         axis = plot.main_axis(study, target=target)
         before = study.model.n_domains > 1 and _picture(plot.one_model, study, axis, target)
         pairs.append((before, _picture(plot.domains, study, axis, target)))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from deconfuse.analysis.significance import errors_apart, idle_gate_inputs, shown_inputs
 from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import origins
@@ -20,13 +21,16 @@ Table = list[list[str]]  # the first row is the header
 
 _WIDTH = 100  # fits a usual terminal, and keeps paragraphs readable in a wide one
 _TOLD_ELSEWHERE = ("counts", "interrupted", "means", "notices", "ranges")
+_OF_SEVERAL = ("conflicting", "entropy", "smallest_share", "mean_probabilities")  # they compare domains
 _HEADINGS = {
     "n_domains": "domains",
     "log_likelihood": "log-likelihood",
     "n_parameters": "parameters",
     "conflicting": "all conflict",
     "probability": "chance",
-    **{name: name.upper() for name in ("aic", "bic", "icl")},
+    "smallest_share": "smallest",
+    "mean_probabilities": "mean probabilities",
+    **wording.CRITERIA,
 }
 
 
@@ -83,8 +87,18 @@ class Summary:
                 else [wording.mean(d), wording.numbers(d.spread or []), ", ".join(d.inputs)]
             )
 
-        return [["domain", "share", "rows", "shape", *header]] + [
-            [str(d.domain), f"{d.share:.1%}", f"{d.n_rows:,}", d.shape, *details(d)] for d in self.domains
+        grouped = self.domains[0].share_of_groups is not None
+        return [
+            ["domain", *(["of groups", "of rows"] if grouped else ["share"]), "rows", "shape", *header]
+        ] + [
+            [
+                str(d.domain),
+                *(f"{share:.1%}" for share in (d.share_of_groups, d.share) if share is not None),
+                f"{d.n_rows:,}",
+                d.shape,
+                *details(d),
+            ]
+            for d in self.domains
         ]
 
     def selection_table(self) -> Table:
@@ -108,6 +122,8 @@ def summarise(model: Model) -> Summary:
         "gate_inputs": list(dict.fromkeys(sources[i] for i in sorted(read))),
         "shared": [*options.shared],
     }
+    idle, inputs = idle_gate_inputs(model), shown_inputs(model, experts.inputs)
+    form |= {"idle_gate_inputs": idle} if idle else {}
     details: list[dict[str, Any]]
     if noise := experts.noise:
         form |= {
@@ -126,24 +142,32 @@ def summarise(model: Model) -> Summary:
             domain=k,
             share=diagnostics.shares[k],
             n_rows=count,
-            shape=experts.shape[k] if count else "empty",
-            inputs=list(dict.fromkeys(sources[i] for i in experts.inputs[k])),
+            share_of_groups=diagnostics.group_shares[k]
+            if wording.counts_groups(roles, diagnostics)
+            else None,
+            shape=("line" if inputs[k] and experts.shape[k] == "constant" else experts.shape[k])
+            if count
+            else "empty",
+            inputs=list(dict.fromkeys(sources[i] for i in inputs[k])),
             ranges=diagnostics.ranges[k],
             **details[k],
         )
         for k, count in enumerate(diagnostics.counts)
     ]
-    remarks = wording.remarks(domains, form, roles, options, diagnostics)
+    apart = [errors_apart(model, a, b) for a, b in diagnostics.duplicates]
+    remarks = wording.remarks(domains, form, roles, options, diagnostics, apart)
     finding, reason = wording.finding(roles, options, diagnostics), wording.reason(options, diagnostics)
     return Summary(finding, remarks, reason, domains, form, roles, diagnostics)
 
 
 def _cell(key: str, value: Any, n_domains: int) -> str:
-    if value is None or (n_domains == 1 and key in ("conflicting", "entropy")):  # both compare domains
+    if value is None or (n_domains == 1 and key in _OF_SEVERAL):
         return ""
+    if isinstance(value, list):
+        return " ".join(f"{one:.2f}" for one in value)
     if isinstance(value, bool):
         return "yes" if value else "no"
-    formats = {"entropy": ".2f", "n_parameters": "g", "probability": ".0%"}
+    formats = {"entropy": ".2f", "n_parameters": "g", "probability": ".0%", "smallest_share": ".1%"}
     return format(value, formats.get(key, ",.1f")) if isinstance(value, float) else str(value)
 
 

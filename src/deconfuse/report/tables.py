@@ -11,7 +11,7 @@ import numpy as np
 from deconfuse.core.rows import Ints
 from deconfuse.report.study import Study
 from deconfuse.report.summary import summarise
-from deconfuse.tables.columns import hint
+from deconfuse.tables.columns import Columns, hint
 from deconfuse.tables.encoding import images
 from deconfuse.tables.encoding.cells import as_text
 
@@ -57,6 +57,33 @@ def row_table(study: Study, rows: Ints, score: str, scores: list[str]) -> Table:
             for row, text, answers in zip(rows.tolist(), scores, expected, strict=True)
         ],
     )
+
+
+def plain_table(columns: Columns, *names: str) -> Table:
+    cells = [[_figure(name, value) for value in columns[name].tolist()] for name in names]
+    return Table([name.replace("_", " ") for name in names], [list(row) for row in zip(*cells, strict=True)])
+
+
+def listed_rows(study: Study, columns: Columns, *names: str) -> Table:
+    """A table whose column `row` points into the study's, with those rows' inputs beside it."""
+    item, own = study.model.roles.item, plain_table(columns, *names)
+    inputs = [*[item] * (item in study.columns), *_media(study), *study.model.expert_inputs]
+    shown = list(dict.fromkeys(filter(None, inputs)))[: MAX_INPUTS - 2]
+    rows = [
+        [Cell(f"{study.number(row):,}"), *(_cell(study, name, row) for name in shown), *cells]
+        for row, cells in zip(columns["row"].tolist(), own.rows, strict=True)
+    ]
+    return Table(["row", *shown, *own.header], rows)
+
+
+def _figure(name: str, value: Any) -> Cell:
+    if name == "domain":
+        return Cell(domain=value)
+    if isinstance(value, float) and value == value and name not in ("group", "label"):
+        return Cell(
+            "<0.001" if name == "p_value" and value < 0.001 else f"{value:.{2 if name == 'p_value' else 4}g}"
+        )
+    return Cell(("yes" if value else "") if name == "spammer" else value_text(value))
 
 
 def examples(study: Study) -> list[tuple[int, list[tuple[str, list[Cell]]], int]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from deconfuse.analysis.significance import CLEARLY
 from deconfuse.analysis.switches import switch_in_words
 from deconfuse.core.settings import MAX_DOMAINS
 from deconfuse.model.diagnostics import Diagnostics, Ranges
@@ -16,6 +17,13 @@ from deconfuse.report import label_wording
 from deconfuse.tables.columns import counted
 from deconfuse.tables.roles import Roles
 
+CRITERIA = {
+    "aic": "AIC",
+    "bic": "BIC",
+    "icl": "ICL",
+    "bic_groups": "BIC by groups",
+    "adjusted_bic": "adjusted BIC",
+}
 _NEGLIGIBLE = 0.01  # of the noise: a smaller mean is rounding error, and is shown as 0
 _SURENESS = ((0.9, "clearly"), (0.7, "probably"), (0.0, "perhaps"))
 # Each of the verdict's doubts: what it means, and the data that would dispel it.
@@ -54,14 +62,22 @@ class Domain:
     mean: list[float] | None = None  # for each target of a regressor
     spread: list[float] | None = None
     classes: list[Any] | None = None  # the labels that a classifier's domain uses
+    share_of_groups: float | None = None
 
 
 def remarks(
-    domains: list[Domain], form: dict[str, Any], roles: Roles, options: Options, diagnostics: Diagnostics
+    domains: list[Domain],
+    form: dict[str, Any],
+    roles: Roles,
+    options: Options,
+    diagnostics: Diagnostics,
+    apart: list[float],
 ) -> list[str]:
+    """`apart` is for each pair of duplicates: by how many standard errors their coefficients differ."""
     return [
         *filter(None, [runner_up(diagnostics), " ".join(_relations(diagnostics))]),
         *_domain_remarks(domains, roles, options, diagnostics),
+        *_duplicates(domains, options, diagnostics, apart),
         *_continuum(form),
         *label_wording.raters_remarks(form, diagnostics.n_groups),
         *diagnostics.notices,
@@ -80,11 +96,14 @@ def form_in_words(form: dict[str, Any], roles: Roles, diagnostics: Diagnostics) 
             sentences.append(f"Means and noise are given{per}.")
     if form.get("shared"):
         sentences.append(f"All domains share the effect of {_listed(form['shared'])}.")
-    extras = {
-        "varying_spread": "Its spread varies with the inputs.",
-        "gate": f"The shares depend on {_listed(form['gate_inputs'] or ['the inputs'])}.",
-    }
-    sentences += [sentence for key, sentence in extras.items() if form.get(key)]
+    if form.get("varying_spread"):
+        sentences.append("Its spread varies with the inputs.")
+    idle = form.get("idle_gate_inputs", {})
+    if shown := [name for name in form["gate_inputs"] if name not in idle]:
+        sentences.append(f"The shares depend on {_listed(shown)}.")
+    if idle:
+        tested = _listed(f"{name} (p = {p:.2g})" for name, p in idle.items())
+        sentences.append(f"The gate finds no clear effect of {tested}.")
     return " ".join([*sentences, f"The log-likelihood is {diagnostics.log_likelihood:,.2f}."])
 
 
@@ -106,7 +125,7 @@ def reason(options: Options, diagnostics: Diagnostics) -> str:
     elif diagnostics.interrupted:
         why = "The search stopped early, so the number of domains is not final."
     elif options.criterion != "conflict":
-        why = f"K = {k} has the lowest {options.criterion.upper()} of the numbers tried."
+        why = f"K = {k} has the lowest {CRITERIA[options.criterion]} of the numbers tried."
     else:
         why = _verdict(options, diagnostics)
     if k == 1 or not made:
@@ -195,12 +214,19 @@ def _relations(diagnostics: Diagnostics) -> Iterator[str]:
         yield f"Domain {k} {how} domain 0."
 
 
+def counts_groups(roles: Roles, diagnostics: Diagnostics) -> bool:
+    """Whether each group has one domain, so that readers will take a share to be of the groups."""
+    return diagnostics.n_groups is not None and roles.order is None and bool(diagnostics.group_shares)
+
+
 def finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
     k, target = len(diagnostics.shares), _listed(roles.target)
     rows = counted(diagnostics.n_rows, "row")
     if diagnostics.n_groups is not None:
         rows += f" in {counted(diagnostics.n_groups, 'group')}"
-    shares = f", with shares of {_listed(f'{share:.0%}' for share in diagnostics.shares)}" if k > 1 else ""
+    grouped = counts_groups(roles, diagnostics)
+    parts = _listed(f"{share:.0%}" for share in (diagnostics.group_shares if grouped else diagnostics.shares))
+    shares = f", with shares of {parts}{' of the groups' * grouped}" if k > 1 else ""
     if diagnostics.continued:
         return f"The {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
     if options.candidates == (k,):
@@ -228,16 +254,27 @@ def _domain_remarks(
             )
     if diagnostics.switching_column is not None:
         yield switch_in_words(diagnostics.switching_column)
-    pairs = [f"{a} and {b}" for a, b in diagnostics.duplicates if domains[a].n_rows and domains[b].n_rows]
-    if options.criterion == "conflict":
-        yield from (
-            f"Domains {p} are duplicates: they do not conflict, and could be one function." for p in pairs
-        )
-    elif pairs:
-        yield (
-            f"Domains {'; '.join(pairs)} do not clearly conflict. {options.criterion.upper()} keeps them "
-            "apart because they fit better, which slices of a continuum also do."
-        )
+
+
+def _duplicates(
+    domains: list[Domain], options: Options, diagnostics: Diagnostics, apart: list[float]
+) -> Iterator[str]:
+    for (a, b), errors in zip(diagnostics.duplicates, apart, strict=True):
+        if not (domains[a].n_rows and domains[b].n_rows):
+            continue
+        if errors > CLEARLY:
+            yield (
+                f"Domains {a} and {b} differ, with coefficients up to {errors:.0f} standard errors apart, "
+                "but they overlap: the data do not show whether they are two kinds, or slices of one "
+                "continuum."
+            )
+        elif options.criterion == "conflict":
+            yield f"Domains {a} and {b} are duplicates: they do not conflict, and could be one function."
+        else:
+            yield (
+                f"Domains {a} and {b} do not clearly conflict. {CRITERIA[options.criterion]} keeps them "
+                "apart because they fit better, which slices of a continuum also do."
+            )
 
 
 def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import entr
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Rows
+from deconfuse.experts.penalised.experts import Experts
 from deconfuse.search.learner import Candidate, Final
 from deconfuse.search.verdict import Finding
 
@@ -21,23 +24,39 @@ class Criteria:
     aic: float
     bic: float
     icl: float
+    bic_groups: float  # BIC that counts groups, as lcmm and Mplus do
+    adjusted_bic: float  # Sclove's
     entropy: float
+    smallest_share: float  # of the groups, each at its likeliest domain
+    mean_probabilities: list[float]  # of each domain among the groups that are assigned to it
     conflicting: bool
     probability: float
     doubt: str  # the verdict's weakest condition; empty for one domain
 
 
 def criteria(
-    sample: Chunk, found: Finding[Any], probability: float, anchor: Candidate[Any], final: Final
+    sample: Chunk,
+    found: Finding[Any],
+    probability: float,
+    anchor: Candidate[Any],
+    final: Final,
+    given: Rows | None = None,
 ) -> Criteria:
     """For all rows, on which `anchor` became `final`. The candidate lies as far from it as on the sample."""
-    candidate = found.candidate
+    candidate, given = found.candidate, given or Rows(sample.x, sample.y.T)
     rows, proba = final.rows.sum(), candidate.responsibilities.astype(float)
+    if candidate is anchor and isinstance(final.mixture.experts, Experts) and given.order is None:
+        proba = final.mixture.responsibilities(sample).astype(float)
+    proba = proba[np.argsort(-sample.to_rows(proba) @ sample.copies, kind="stable")]
+    assigned = (proba.argmax(axis=0) == np.arange(len(proba))[:, None]) * sample.weight
+    groups = rows if given.group is None or given.order is not None else len(np.unique(given.group))
+    if given.group is not None and given.order is None and given.weight is None:
+        groups *= rows / len(given.x)  # the learner's rows may be a sample of a large table
     factor = rows / sample.copies.sum()
     height, count = final.totals or (factor * anchor.log_likelihood, anchor.n_parameters)
     height += factor * (candidate.log_likelihood - anchor.log_likelihood)
     count += candidate.n_parameters - anchor.n_parameters
-    doubt = found.entropy / sample.weight.sum()
+    doubt = entr(proba).sum(axis=0) @ sample.weight / sample.weight.sum()
     # As in flexmix, BIC counts rows, and ICL takes each group at its likeliest domain.
     bic = -2 * height + count * np.log(rows)
     return Criteria(
@@ -48,7 +67,11 @@ def criteria(
         aic=float(-2 * height + 2 * count),
         bic=float(bic),
         icl=float(bic - 2 * factor * np.log(proba.max(axis=0)) @ sample.weight),
+        bic_groups=float(-2 * height + count * np.log(groups)),
+        adjusted_bic=float(-2 * height + count * np.log((groups + 2) / 24)),
         entropy=float(1 - doubt / np.log(max(candidate.n_domains, 2))),
+        smallest_share=float(assigned.sum(axis=1).min() / assigned.sum()),
+        mean_probabilities=((assigned * proba).sum(axis=1) / (assigned.sum(axis=1) + 1e-300)).tolist(),
         conflicting=found.distinct,
         probability=probability,
         doubt=found.doubt,
