@@ -25,7 +25,7 @@ def test_forms_of_n_domains(given, candidates):
     ("given", "message"),
     [
         ({"expert": "Liner"}, "expert cannot be 'Liner'. Did you mean 'linear'?"),
-        ({"family": "weibull"}, "Choose from 'auto', 'gaussian', 'student', 'poisson'"),
+        ({"family": "tweedie"}, "Choose from 'auto', 'gaussian', 'student', 'poisson'"),
         ({"gate": np.array([0.5, 1.5])}, "gate cannot be"),
         ({"gate": "constnt"}, "Did you mean 'constant'"),
         ({"gate": "constant", "gate_only": ["age"]}, "gate_only has no use"),

@@ -14,8 +14,9 @@ from deconfuse.analysis.coefficients import coefficients
 from deconfuse.analysis.explain import Explanation, explain
 from deconfuse.analysis.tables import NAMES as FURTHER
 from deconfuse.analysis.tables import further_tables
-from deconfuse.cli.data import Fitting, Results
-from deconfuse.cli.inputs import MODEL_FILE
+from deconfuse.cli.choices import HELD_FOR
+from deconfuse.cli.data import Fitting, Held, Results
+from deconfuse.cli.inputs import MODEL_FILE, open_table
 from deconfuse.cli.opening import open_data
 from deconfuse.cli.output import check_output, format_for, write_table
 from deconfuse.cli.plans import Afresh, FromModel
@@ -31,6 +32,7 @@ from deconfuse.cli.rows import (
 )
 from deconfuse.cli.selection import Selection
 from deconfuse.cli.terminal import progress_bar, say, tell
+from deconfuse.cli.visits import for_fit
 from deconfuse.core.files import whole_folder
 from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
@@ -76,13 +78,23 @@ class Extras:
 
 
 def run_fit(
-    path: Path, reading: ReadOptions, plan: Afresh | FromModel, to: Destination, scheduler: str | None = None
+    path: Path,
+    reading: ReadOptions,
+    plan: Afresh | FromModel,
+    to: Destination,
+    scheduler: str | None = None,
+    wide: str | None = None,
 ) -> bool:
     """Whether it ran to the end. After Ctrl-C, the best fit so far is written all the same."""
     for name in RUN_FILES:
         check_output(to.out / name, [path, *plan.files], to.overwrite)
     held_for = "--init" if isinstance(plan, FromModel) else "--bootstrap" if to.bootstrap else None
+    held_for = HELD_FOR if plan.ranks else held_for
     typed = isinstance(plan, Afresh) or plan.model.typed
+    if wide is not None and not plan.ranks and not scheduler:
+        table, request = for_fit(open_table(path, replace(reading, typed=typed)), wide, plan.request)
+        return _fit(Held(table).fitting(replace(plan, request=request), describe), to, typed)
+    held_for = held_for if wide is None else "--wide"
     with open_data(path, replace(reading, typed=typed), scheduler, held_for) as data:
         return _fit(data.fitting(plan, describe), to, typed)
 

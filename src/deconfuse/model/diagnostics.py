@@ -72,10 +72,14 @@ class Diagnostics:
         )
 
 
-def group_shares(proba: Floats, group: Ints | None, weight: Floats | None) -> Floats:
-    """Each domain's share where a group counts once, whatever its size."""
+def group_shares(
+    proba: Floats, group: Ints | None, weight: Floats | None, of_groups: Floats | None = None
+) -> Floats:
+    """Each domain's share where a group counts once or by its own weight, whatever its size."""
     if group is not None:
         weight = 1 / np.bincount(group)[group]
+    if of_groups is not None:
+        weight = of_groups if weight is None else weight * of_groups
     return proba.mean(axis=0) if weight is None else weight @ proba / weight.sum()
 
 
@@ -89,6 +93,7 @@ def diagnose(
     domain = np.where(seen.used, assignment.domain, -1)
     members = [np.flatnonzero(domain == k) for k in range(solution.mixture.n_domains)]
     group = None if seen.group is None else seen.group[used]
+    of_groups = None if group is None or seen.group_weight is None else seen.group_weight[used]
     return Diagnostics(
         n_rows=len(proba),
         n_rows_without_target=int((~seen.has_target).sum()),
@@ -104,7 +109,7 @@ def diagnose(
         selection=solution.selection,
         duplicates=[[int(a), int(b)] for a, b in solution.duplicates],
         notices=list(solution.notices),
-        group_shares=group_shares(proba, group, weight[used]).tolist(),
+        group_shares=group_shares(proba, group, weight[used], of_groups).tolist(),
         ranges=[_ranges(numbers, rows) for rows in members],
         starts=[int(count) for count in solution.starts],
         runner_up=solution.runner_up.shares if solution.runner_up else [],

@@ -24,6 +24,7 @@ from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
 from deconfuse.tables.observations import Mask, Observations, group_codes, observe
 from deconfuse.tables.roles import Roles
+from deconfuse.tables.wide_choices import WideChoices
 from deconfuse.training import Factory
 
 Notices = tuple[Notice, ...]
@@ -42,6 +43,7 @@ class Model:
     front: dict[str, Any] = field(default_factory=dict)  # JSON that a front saves for itself
     typed: bool = True  # false if it knows the cells of Parquet and xlsx files by their text
     runner_up: Mixture | None = None  # a rough fit with another number of domains that is plausible
+    wide_choices: WideChoices | None = None  # how a ranker's table had a row for each item
 
     @property
     def n_domains(self) -> int:
@@ -177,6 +179,7 @@ class Model:
             "front": self.front,
             "typed": self.typed,
             "runner_up": self.runner_up and self.runner_up.state(),
+            "wide_choices": self.wide_choices and asdict(self.wide_choices),
         }
         write_tree(path, state)
 
@@ -276,4 +279,5 @@ def load(path: Location, expert: Factory | None = None, device: str = "auto") ->
         # Under format version 1 the command, which saves no front, read typed files as text.
         typed=state.get("typed", bool(state["front"])),
         runner_up=state.get("runner_up") and Mixture.from_state(state["runner_up"]),
+        wide_choices=state.get("wide_choices") and WideChoices(**state["wide_choices"]),
     )

@@ -10,7 +10,7 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.files import whole_file
 from deconfuse.model.arguments import Estimator, model_of, target_table
 from deconfuse.model.storage import Location
-from deconfuse.report import plot, trajectories
+from deconfuse.report import plot, tastes, trajectories
 from deconfuse.report.render import render
 from deconfuse.report.study import Study
 from deconfuse.tables.columns import as_columns, require
@@ -47,6 +47,8 @@ def plot_domains(
     study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
     if study.model.classes is not None:
         plot.labels(ax, study)
+    elif study.model.options.kind == "ranking":
+        tastes.worths(ax, tastes.along(study.model, along))
     else:
         index = _target(study, along, target)
         plot.domains(ax, study, plot.main_axis(study, along, index), index)
@@ -183,8 +185,8 @@ def _study(
 
 def _target(study: Study, along: str | None, target: str | None) -> int:
     """The target's place, once the names are known to be good."""
-    if study.model.classes is not None:
-        raise InputError("This plot is for regressors. For a classifier, use plot_domains.")
+    if study.model.classes is not None or study.model.options.kind == "ranking":
+        raise InputError("This plot is for regressors. For a classifier or a ranker, use plot_domains.")
     targets = study.model.roles.target
     require(study.sample.axes, [] if along is None else [along], "the inputs that can be drawn")
     require(targets, [target or targets[0]], "the targets")

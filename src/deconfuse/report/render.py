@@ -10,9 +10,10 @@ from matplotlib import style
 
 from deconfuse import __version__
 from deconfuse.analysis.explain import Explanation
+from deconfuse.analysis.tastes import part_worths
 from deconfuse.experts.mixture import Solution
 from deconfuse.model.fitting import conclude
-from deconfuse.report import plot
+from deconfuse.report import plot, tastes
 from deconfuse.report.curves import BAND
 from deconfuse.report.sections import sections
 from deconfuse.report.study import SURE, Study
@@ -37,6 +38,7 @@ def render(
     model, found, summary = study.model, study.found, summarise(study.model)
     tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
     misfits, unsure = study.worst(MAX_ROWS), study.least_sure(MAX_ROWS)
+    ranks = model.options.kind == "ranking"
     pages = Environment(
         loader=PackageLoader("deconfuse.report", ""),
         autoescape=True,
@@ -49,7 +51,8 @@ def render(
         summary=summary,
         domain_table=summary.domain_table(),
         colours=plot.COLOURS,
-        regression=None if model.classes else _regression(study),
+        regression=None if model.classes or ranks else _regression(study),
+        tastes=ranks and _tastes(study),
         tasks=model.classes and examples(study),
         labels_plot=model.classes and _picture(plot.labels, study),
         explanations=explanations[:MAX_EXPLANATIONS],
@@ -57,11 +60,11 @@ def render(
         best_plot=best and _picture(plot.explanation, best, size=SMALL),
         selection_table=len(tried) > 1 and summary.selection_table(),
         selection_plot=len(tried) > 1 and _picture(plot.selection, model, size=SMALL),
-        runner_up=model.runner_up and _runner_up(study),
         sections=[
             (part, [(_picture(draw), text) for text, draw in part.figures])
             for part in sections(study, tables)
         ],
+        runner_up=not ranks and model.runner_up and _runner_up(study),
         sure=SURE,
         n_rows=int(study.counts.sum()),
         sampled=study.places is not None,
@@ -94,6 +97,12 @@ def _regression(study: Study) -> dict[str, Any]:
         "inputs": [(axis.name, _picture(plot.domains, study, axis, 0, False, size=SMALL)) for axis in others],
         "n_not_drawn": max(len(inputs) - 1 - MAX_INPUTS, 0),
     }
+
+
+def _tastes(study: Study) -> dict[str, Any]:
+    worths = part_worths(study.model)[: tastes.MAX_PANELS]
+    panels = [(own.name, _picture(tastes.worths, own, size=SMALL)) for own in worths]
+    return {"panels": panels, "disputed": study.model.n_domains > 1 and tastes.disputed(study)}
 
 
 def _runner_up(study: Study) -> str:

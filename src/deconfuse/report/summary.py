@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.analysis.significance import errors_apart, idle_gate_inputs, shown_inputs
+from deconfuse.analysis.tastes import preferences
 from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import origins
@@ -77,10 +78,13 @@ class Summary:
     def domain_table(self) -> Table:
         labelled = self.domains[0].classes is not None
         header = ["labels"] if labelled else ["mean", "noise", "depends on"]
+        header = header if self.domains[0].prefers is None else ["prefers"]
 
         def details(d: Domain) -> list[str]:
             if not d.n_rows:
                 return [""] * len(header)
+            if d.prefers is not None:
+                return [", ".join(d.prefers)]
             return (
                 [listing(d.classes or [])]
                 if labelled
@@ -137,6 +141,9 @@ def summarise(model: Model) -> Summary:
     elif classes and experts.classes:
         form |= raters_form(model)
         details = [{"classes": [classes.labels[code] for code in codes]} for codes in experts.classes]
+    else:
+        form["random_factors"] = experts.random_factors
+        details = [{"prefers": own} for own in preferences(model)]
     domains = [
         Domain(
             domain=k,

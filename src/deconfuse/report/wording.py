@@ -63,6 +63,7 @@ class Domain:
     spread: list[float] | None = None
     classes: list[Any] | None = None  # the labels that a classifier's domain uses
     share_of_groups: float | None = None
+    prefers: list[str] | None = None  # a ranker's best values of the inputs that matter most
 
 
 def remarks(
@@ -108,6 +109,11 @@ def form_in_words(form: dict[str, Any], roles: Roles, diagnostics: Diagnostics) 
 
 
 def _continuum(form: dict[str, Any]) -> Iterator[str]:
+    if form.get("random_factors"):
+        yield (
+            "Within a domain the tastes are a continuum, not classes: each group has coefficients of its "
+            "own, which its earlier choices tell when they are given as context."
+        )
     if "group_spread" in form:
         effects = ["level", *(f"the slope of {name}" for name in form["random_slopes"])]
         spreads = zip(effects, np.transpose(form["group_spread"]).tolist(), strict=True)
@@ -222,11 +228,12 @@ def counts_groups(roles: Roles, diagnostics: Diagnostics) -> bool:
 def finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
     k, target = len(diagnostics.shares), _listed(roles.target)
     rows = counted(diagnostics.n_rows, "row")
+    noun = "item" if options.kind == "ranking" and not roles.group else "group"
     if diagnostics.n_groups is not None:
-        rows += f" in {counted(diagnostics.n_groups, 'group')}"
+        rows += f" in {counted(diagnostics.n_groups, noun)}"
     grouped = counts_groups(roles, diagnostics)
     parts = _listed(f"{share:.0%}" for share in (diagnostics.group_shares if grouped else diagnostics.shares))
-    shares = f", with shares of {parts}{' of the groups' * grouped}" if k > 1 else ""
+    shares = f", with shares of {parts}{f' of the {noun}s' * grouped}" if k > 1 else ""
     if diagnostics.continued:
         return f"The {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
     if options.candidates == (k,):

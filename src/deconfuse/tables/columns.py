@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from importlib import import_module
 from types import NoneType
 from typing import Any
 
@@ -25,6 +26,8 @@ def as_columns(X: Any) -> Columns:
     """
     if isinstance(X, Mapping):
         return _named([str(name) for name in X], [_column(values) for values in X.values()])
+    if type(X).__name__ == "Categorical":  # pandas' own, which holds the order of its levels
+        X = import_module("pandas").Series(X)
     if not isinstance(X, np.ndarray | list | tuple) and (columns := _from_frame(X)) is not None:
         return columns
     array = _array(X)
@@ -64,7 +67,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def hinted(values: np.ndarray, **hints: Any) -> np.ndarray:
-    """Attach what is known of a column: `category`, `text`, `decimal`, `date_order`, `folder`, `piece`.
+    """Attach what is known of a column: `category`, `levels`, `text`, `decimal`, `date_order` and so on.
 
     The result is a view. Hints live in the dtype, so they follow the column through any selection of rows.
     """
@@ -134,6 +137,8 @@ def _from_series(series: Any) -> np.ndarray:
             return floats
     values = np.fromiter(series.to_list(), object, len(series))
     values[gaps] = None
+    if nw.is_ordered_categorical(series):
+        return hinted(values, category=True, levels=tuple(map(str, series.cat.get_categories().to_list())))
     return hinted(values, category=True) if dtype in (nw.Categorical, nw.Enum) else _column(values)
 
 

@@ -22,10 +22,15 @@ class Roles:
     censored: str | None = None
     group_weight: str | None = None
     date_order: str | None = None  # of day and month in the order's dates, where those of the fit showed it
+    # A fit fills in the rest: see model/targets.py.
+    levels: tuple[str, ...] = ()  # of an ordinal target that is text, from the lowest up
+    partial: bool = False  # whether a row that lacks some of the targets keeps the others
+    weight_unit: float = 1.0  # the mean of the groups' weights
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", tuple(self.target))
         object.__setattr__(self, "features", tuple(self.features))
+        object.__setattr__(self, "levels", tuple(self.levels))
         if not self.target:
             raise InputError("There is no target. Name the column to predict.")
         seen: dict[str, str] = {}
