@@ -167,7 +167,7 @@ def test_a_bootstrap_of_equal_domains_matches_them_and_counts_groups(monkeypatch
     # Drawing rows would give the shares an error smaller by the root of 3.
     assert_allclose(table.std_error, model.coefficients().std_error, rtol=0.25)
     draws = model.bootstrap(X, y, GROUPS, n_resamples=5, draws=True)
-    assert draws.groupby(["domain", "term"])["resample"].nunique().tolist() == [5] * 6
+    assert draws.groupby(["domain", "term"])["resample"].nunique().tolist() == [5] * 8
 
 
 def test_a_gate_on_a_new_column_is_fitted_with_the_experts_frozen(tmp_path):

@@ -34,7 +34,9 @@ def bootstrap(
     check_fittable(seen, model.roles, model.classes)
     rows, rng = seen.rows(x), np.random.default_rng(model.options.random_state)
     proba = model.mixture.posterior(rows).proba
-    table = as_table(estimates(model, model.mixture, group_shares(proba, rows.group, rows.weight)))
+    table = as_table(
+        estimates(model, model.mixture, group_shares(proba, rows.group, rows.weight, rows.group_weight))
+    )
     draws, unsettled = [], 0
     for done in range(n_resamples):
         if progress:
@@ -45,13 +47,13 @@ def bootstrap(
             raise KeyboardInterrupt
         # Even from the fitted start, two close domains can trade places.
         mixture = found.numbered(matching(proba.T @ found.mixture.posterior(rows).proba)).mixture
-        shares = group_shares(mixture.posterior(drawn).proba, drawn.group, drawn.weight)
+        shares = group_shares(mixture.posterior(drawn).proba, drawn.group, drawn.weight, drawn.group_weight)
         draws.append([row.estimate for row in estimates(model, mixture, shares)])
         unsettled += not found.converged
     values = np.array(draws)
     lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
     error = moments(values)[1] * np.sqrt(n_resamples / (n_resamples - 1))
-    del table["spare"], table["inflation"]
+    del table["spare"], table["inflation"], table["positive"]
     table |= {"std_error": error, "lower": lower, "upper": upper}
     kind = "{} of {} refits did not converge, and count as they stood. Raise max_iter."
     return table, values, (Notice(kind, (unsettled, n_resamples)),) * bool(unsettled)

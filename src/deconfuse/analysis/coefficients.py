@@ -1,19 +1,26 @@
-"""The lines of the experts, the shares and the gate in the user's units, with their uncertainty."""
+"""Every parameter of a model in the user's units, with its uncertainty."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from deconfuse.analysis.noise import has_thresholds, quantities
 from deconfuse.core.checks import check_choice, probability
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats
 from deconfuse.experts.mixture import Mixture
+from deconfuse.experts.penalised.experts import Experts
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import encoded
 from deconfuse.tables.columns import Columns
 
-PARTS = ("expert", "share", "gate")
+PARTS = ("expert", "threshold", "noise", "random", "share", "gate")
+ABSENT = {
+    "gate": "The gate is constant or curved, so it has no coefficients. Fit with gate=[columns].",
+    "threshold": "The model has no thresholds. They come with family='ordinal' and expert='linear'.",
+    "random": "The model has no random effects. Fit with groups, and with random_effects='intercept'.",
+}
 
 
 class Estimate(NamedTuple):
@@ -26,6 +33,7 @@ class Estimate(NamedTuple):
     std_error: float = np.nan
     spare: float = np.inf  # the degrees of freedom of its t interval
     inflation: float = 1.0  # what removes the bias of its maximum-likelihood variance
+    positive: bool = False  # whether it is above 0 by its nature, so that 0 is no hypothesis
 
 
 def coefficients(model: Model, level: float = 0.95, part: str | None = None) -> Columns:
@@ -45,7 +53,7 @@ def coefficients(model: Model, level: float = 0.95, part: str | None = None) -> 
     table = as_table([row for row in found if row.part in wanted])
     if not len(table["part"]):
         raise InputError(
-            "The gate is constant or curved, so it has no coefficients. Fit with gate=[columns]."
+            ABSENT.get(str(part), f"The model has no parameters in part={part!r}. Leave it out.")
         )
     value, share = table["estimate"], table["part"] == "share"
     spare, error = table.pop("spare"), table["std_error"] * np.sqrt(table.pop("inflation"))
@@ -53,7 +61,10 @@ def coefficients(model: Model, level: float = 0.95, part: str | None = None) -> 
     # On the log odds, a share's interval stays between 0 and 1.
     p = value.clip(1e-12, 1 - 1e-12)
     lower, upper = np.where(share, expit(logit(p) + reach / (p * (1 - p))), value + reach)
-    p_value = 2 * stdtr(spare, -np.abs(value) / np.where(share | (error == 0), np.nan, error))
+    if (positive := table.pop("positive")).any():
+        with np.errstate(over="ignore"):  # nothing may be known of a parameter at its limit
+            lower[positive], upper[positive] = value[positive] * np.exp(reach[:, positive] / value[positive])
+    p_value = 2 * stdtr(spare, -np.abs(value) / np.where(share | positive | (error == 0), np.nan, error))
     return table | {"lower": lower, "upper": upper, "p_value": p_value}
 
 
@@ -62,13 +73,14 @@ def estimates(model: Model, mixture: Mixture, shares: Floats) -> list[Estimate]:
     errors = np.full(len(shares), np.nan) if mixture.uncertainty is None else mixture.uncertainty.shares
     return [
         *(_lines(model, mixture) if model.options.expert == "linear" and model.classes is None else ()),
+        *(_further(model, mixture) if isinstance(mixture.experts, Experts) else ()),
         *(Estimate("share", k, None, "identity", "share", s, errors[k]) for k, s in enumerate(shares)),
         *_gate(model, mixture),
     ]
 
 
 def as_table(rows: list[Estimate]) -> Columns:
-    kinds = {"domain": int} | dict.fromkeys(("part", "target", "scale", "term"), object)
+    kinds = {"domain": int, "positive": bool} | dict.fromkeys(("part", "target", "scale", "term"), object)
     return {
         name: np.array([row[i] for row in rows], kinds.get(name, float))
         for i, name in enumerate(Estimate._fields)
@@ -87,11 +99,22 @@ def _lines(model: Model, mixture: Mixture) -> Iterator[Estimate]:
             small_sample = list(zip(known.spare, known.inflation, strict=True))
     names, noise = ["intercept", *model.encoder.names], mixture.experts.describe().noise
     scale = noise.scale if noise else "identity"
-    terms = [0, *(i + 1 for i in encoded(model.encoder, model.expert_inputs))]
+    # Thresholds take the place of the intercept.
+    terms = [0] * (not has_thresholds(mixture.experts)) + [
+        i + 1 for i in encoded(model.encoder, model.expert_inputs)
+    ]
     for k, t in np.ndindex(intercepts.shape):
         for i in terms:
             about = "expert", k, model.roles.target[t], scale, names[i]
             yield Estimate(*about, values[k, t, i], errors[k, t, i], *small_sample[k])
+
+
+def _further(model: Model, mixture: Mixture) -> Iterator[Estimate]:
+    noise = mixture.experts.describe().noise
+    for (part, term, values, positive), errors in quantities(model, mixture):
+        for k, t in np.ndindex(values.shape):
+            about = part, k, model.roles.target[t], noise.scale if noise else "identity", term
+            yield Estimate(*about, float(values[k, t]), float(errors[k, t]), positive=positive)
 
 
 def _gate(model: Model, mixture: Mixture) -> Iterator[Estimate]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Settings:
     trials: int | None = None  # the column that holds a binomial's trials
     least_domains: int = 1  # of an automatic number
     censored: int | None = None  # the column that says on which side of y the true value lies
-    bounds: str | tuple[float | None, float | None] | None = "auto"  # the floor and cap that censor y
+    bounds: str | tuple[Any, ...] | None = "auto"  # the floor and cap that censor y, for all targets or each
     noise: str = "auto"  # or "shared" by all domains
     covariance: str = "shared"  # of the random effects; or "separate" for each domain
 

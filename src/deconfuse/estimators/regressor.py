@@ -10,6 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from deconfuse.analysis.coefficients import coefficients
+from deconfuse.analysis.likelihood_ratio import DRAWS, likelihood_ratio_test
 from deconfuse.core.rows import Floats
 from deconfuse.estimators.base import BaseMixture
 from deconfuse.model import updating
@@ -34,10 +35,11 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         "auto" is "smooth" for the search: penalised curves that shrink to lines where the data are straight.
         For "osl" and "csl", and for images of under 32 by 32 pixels, it is "network". A callable builds a
         torch module from its number of outputs.
-    family : "auto", "gaussian", "student", "poisson", "negative_binomial", "gamma" or "binomial"
-        The noise. "auto" is one of the first two, and also lets its spread vary, may model the root or log of
-        y, and allows stray rows. The binomial has a logit link, and the three before it a log link. Networks
-        are Gaussian, and only linear and smooth experts take a link.
+    family : str
+        The noise: "auto", "gaussian" or "student"; "poisson", "negative_binomial", "zero_inflated_poisson",
+        "zero_inflated_negative_binomial", "gamma" or "weibull", with a log link; "binomial" or "ordinal",
+        with a logit link. "auto" weighs those that the target allows. With Gaussian or Student noise it lets
+        the spread vary, may model the root or log of y, and allows stray rows. Networks are Gaussian.
     gate : "auto", "constant" or list of columns
         Whether the shares may depend on the inputs, or the columns in which their log odds are linear.
         Networks have constant shares whatever the choice, and refuse columns here and in the next three.
@@ -164,14 +166,14 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     score = BaseMixture.score
 
     def coefficients(self, level: float = 0.95, part: str | None = None) -> "pd.DataFrame":
-        """The lines of linear experts, the shares and the gate, in the user's units.
+        """Every parameter with its standard error, in the user's units.
 
         Parameters
         ----------
         level : float
             Of the intervals.
-        part : "expert", "share" or "gate", optional
-            Only these rows. Unless the experts are linear, it must be one of the last two.
+        part : "expert", "threshold", "share", "gate", "noise" or "random", optional
+            Only these rows. Unless the experts are linear, it must be one of the last four.
 
         Returns
         -------
@@ -183,6 +185,28 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         import pandas as pd
 
         return pd.DataFrame(coefficients(model_of(self), level, part))
+
+    def likelihood_ratio_test(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        sample_weight: Any = None,
+        known_domains: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        n_resamples: int = DRAWS,
+    ) -> float:
+        """The bootstrap p-value of the model's domains against one fewer. Other arguments are as in `fit`.
+
+        Parameters
+        ----------
+        n_resamples : int
+            The most tables to draw from the fit with one domain fewer. A large p-value takes far fewer.
+        """
+        model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
+        return likelihood_ratio_test(model, columns, n_resamples)
 
     def predict_interval(
         self,

@@ -16,13 +16,14 @@ from deconfuse.core.settings import Progress
 from deconfuse.experts.mixture import Solution
 from deconfuse.model.assignment import Assignment, assign
 from deconfuse.model.diagnostics import diagnose
-from deconfuse.model.exposure import check_family, check_targets, divisor, exposures
+from deconfuse.model.exposure import check_bounds, check_family, check_targets, divisor, exposures
 from deconfuse.model.fitted import Model, Notices, numbers_of
 from deconfuse.model.options import Options
 from deconfuse.model.rare_labels import rare_labels
 from deconfuse.model.reading import Reading, read, read_to_fit
 from deconfuse.model.solving import check_columns, ends_on_all_rows, solve
 from deconfuse.model.support import support_of
+from deconfuse.model.targets import with_group_weights, with_targets
 from deconfuse.tables.classes import Classes
 from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
@@ -64,23 +65,33 @@ def fit(
         )
     features = {name: columns[name] for name in roles.features}
     options = _with_expert(options, features)
-    check_family(options.family, roles)
     check_columns(options, roles)
     if options.uses_networks:
         import_module("deconfuse.experts.networks")  # a missing extra is reported before any work
     classes = _classes(columns, roles, options)
+    if penalised := ends_on_all_rows(options, classes is not None):
+        roles, options = with_targets(columns, roles, options)
+    check_family(options, roles, penalised)
+    roles = with_group_weights(columns, roles)
     seen = observe(columns, roles, classes)
     check_fittable(seen, roles, classes)
     check_targets(options.family, columns, roles, seen)
+    check_bounds(options, columns, roles, seen)
     pixels = options.uses_networks and options.expert != "linear"
     inputs = features | exposures(columns, roles)[0]
     encoder = Encoder.fit(inputs, seen.fit_weight, options.backbone, options.device, pixels)
     encoder, x, seen = _read_first(encoder, roles, inputs, columns, seen)
     if seen.stray is not None:
         check_fittable(seen, roles, classes)
+    if (
+        roles.censored in inputs
+        and inputs[roles.censored][seen.used].all()
+        and np.ptp(inputs[roles.censored]) == 0
+    ):
+        raise InputError(f"Column {roles.censored!r} marks every row as censored. Give 0 where y was seen.")
     rows, source = seen.rows(x), None
-    if everything is not None and ends_on_all_rows(options, classes is not None):
-        source = everything(partial(_rows, encoder, roles, options.family), rows)
+    if everything is not None and penalised:
+        source = everything(partial(_rows, encoder, roles, options), rows)
     solution = solve(rows, encoder, roles, options, seen.n_classes, progress, source)
     return conclude(roles, options, encoder, classes, solution, x, seen)
 
@@ -135,9 +146,10 @@ def left_out(seen: Observations) -> Notices:
     return (Notice("Left out of the fit: {count} row{s} without a target.", count=count),) if count else ()
 
 
-def _rows(encoder: Encoder, roles: Roles, family: str, columns: Columns) -> Rows:
+def _rows(encoder: Encoder, roles: Roles, options: Options, columns: Columns) -> Rows:
     seen = observe(columns, roles)
-    check_targets(family, columns, roles, seen)
+    check_targets(options.family, columns, roles, seen)
+    check_bounds(options, columns, roles, seen)
     _, x, seen = read_to_fit(encoder, roles, columns, seen)
     return seen.rows(x)
 
@@ -185,6 +197,8 @@ def check_fittable(seen: Observations, roles: Roles, classes: Classes | None) ->
     if len(y) == 1:
         raise InputError("Only one row can be used, and one sample shows no function. Give more rows.")
     for name, values in zip(roles.target, y.T, strict=True):
+        if not len(values := values[~np.isnan(values)]):
+            raise InputError(f"No row has a number for the target {name!r}. Leave it out.")
         if (values == values[0]).all():
             value = f"{values[0]:g}" if classes is None else f"one class, {classes.labels[int(values[0])]!r},"
             raise InputError(f"The target {name!r} is {value} in every row. Choose a column that varies.")

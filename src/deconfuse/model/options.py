@@ -12,12 +12,13 @@ from typing import Any, Self
 from deconfuse.core.checks import check_choice, number, whole
 from deconfuse.core.errors import InputError
 from deconfuse.core.settings import MAX_DOMAINS, Settings
+from deconfuse.experts.families import FAMILIES
 from deconfuse.training import Factory, Recipe, Training
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "kind": ("auto", "regression", "classification", "ranking"),
     "expert": ("auto", "linear", "smooth", "network"),
-    "family": ("auto", "gaussian", "student", "poisson", "negative_binomial", "gamma", "binomial"),
+    "family": ("auto", "gaussian", "student", *FAMILIES),
     "gate": ("auto", "constant"),
     "random_effects": ("auto", "intercept", None),
     "solver": ("search", "osl", "csl"),
@@ -77,6 +78,7 @@ class Options:
             "backbone": _backbone(self.backbone),
             "device": _device(self.device),
             "bounds": _bounds(self.bounds),
+            "kind": "regression" if (self.kind, self.family) == ("auto", "ordinal") else self.kind,
         }
         for name, value in plain.items():
             object.__setattr__(self, name, value)

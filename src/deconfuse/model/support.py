@@ -7,6 +7,7 @@ import numpy as np
 
 from deconfuse.core.rows import Floats
 from deconfuse.experts.mixture import Mixture
+from deconfuse.experts.penalised.generalised import GeneralisedExperts
 
 CAPS = (1.0, 100.0)
 # With this many rows' answers within the noise of a bound, several targets would have crossed it by chance.
@@ -15,13 +16,14 @@ PRESSING = 10
 LEAST_COUNT_NOISE = 0.25
 
 
-def support_of(mixture: Mixture[Any], y: Floats, expected: Floats, weight: Floats) -> Floats:
+def support_of(mixture: Mixture[Any], y: Floats, expected: Floats, weights: Floats) -> Floats:
     """(2, outputs), from the targets (rows, outputs) of a fit and its answers for them."""
     support = unbounded(y.shape[1])
-    positive = np.flatnonzero(y.min(axis=0) >= 0)
+    positive = np.flatnonzero(np.fmin.reduce(y) >= 0)
     form = mixture.experts.describe().noise if len(positive) else None
-    for i in positive:
-        own, answers = y[:, i], expected[:, i]
+    for i in positive if not isinstance(mixture.experts, GeneralisedExperts) else ():
+        present = ~np.isnan(y[:, i])
+        own, answers, weight = y[present, i], expected[present, i], weights[present]
         # The mean size of the residuals, which for Gaussian noise is 0.8 deviations.
         noise = np.average(np.abs(own - answers), weights=weight) / 0.8
         counts = noise > LEAST_COUNT_NOISE and bool((np.floor(own) == own).all())
@@ -42,5 +44,5 @@ def keeping_support(mixture: Mixture[Any], before: Floats | None, y: Floats) -> 
     wide = unbounded(y.shape[1])
     if before is None:
         return replace(mixture, support=wide)
-    kept = np.array([y.min(axis=0) >= before[0], y.max(axis=0) <= before[1]])
+    kept = ~np.array([y < before[0], y > before[1]]).any(axis=1)
     return replace(mixture, support=np.where(kept, before, wide))

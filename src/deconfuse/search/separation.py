@@ -17,7 +17,6 @@ from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import Fitter, positions, strong_inputs
 from deconfuse.experts.penalised.experts import design
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
-from deconfuse.experts.penalised.scale import has_bound
 from deconfuse.search.learner import Pair
 
 # Of many domains, each is compared with this many: far pairs are distinct if near ones are.
@@ -66,15 +65,7 @@ class _Scene:
             (self.experts.scale, "steps"),
             lambda: np.array([_local_steps(y, z) for y, z in zip(self.data.y, self.target.z, strict=True)]),
         )
-        return np.maximum(self.fine.target(self.data.y).rounding, steps**2 / 12)
-
-    @cached_property
-    def stretched_bound(self) -> bool:
-        """Whether a root or log opens a gap above a floor that y itself does not have."""
-        data = self.data
-        return (
-            data.sizes is None and self.experts.scale.kind != "identity" and has_bound(data.y[0], data.copies)
-        )
+        return np.fmax(self.fine.target(self.data.y).rounding, steps**2 / 12)
 
     @cached_property
     def group_columns(self) -> int:
@@ -92,22 +83,28 @@ class _Scene:
     def line(self, a: int, b: int) -> tuple[Floats, ...]:
         """(outputs, rows) each: the gap from a to b, the residual from a, its precision, and its rounding."""
         experts, gap, trust = self.experts, self.means[b] - self.means[a], self.run.inlier[0] + 1e-3
-        if not isinstance(experts, GeneralisedExperts):
-            precision = 2 * trust / (self.variance[a] + self.variance[b])
-            return gap, self.target.z - self.means[a], precision, self.rounding
-        # Through the link's secant, so that the place is linear in y, as the ratio of likelihoods is.
-        law, (y, offset, trials) = experts.law, experts.given(self.data)
-        gap = np.where(np.abs(gap) < 1e-3, 1e-3, gap)
-        low, high = (
-            law.mean(raw.astype(float) + offset, trials) for raw in (self.means[a], self.means[a] + gap)
-        )
-        dispersion = experts.dispersion(self.data)[0]
-        there, back = (
-            law.slopes(high, low, trials, dispersion[a])[0],
-            law.slopes(low, high, trials, dispersion[b])[0],
-        )
-        slope = gap / np.where(high == low, 1e-9, high - low)
-        return gap, (y - low) * slope, ((there - back) / (2 * gap)).clip(1e-9), slope**2 / 12 * law.whole
+        if isinstance(experts, GeneralisedExperts):
+            (y, offset, trials), gap = experts.given(self.data), np.where(np.abs(gap) < 1e-3, 1e-3, gap)
+            raw, dispersion = self.means[a].astype(float) + offset, experts.dispersion(self.data)[0, [a, b]]
+            residual, precision, rounding = experts.law.line(y, raw, gap, trials, dispersion)
+        else:
+            residual, rounding = self.target.z - self.means[a], self.rounding
+            precision = 2 / (self.variance[a] + self.variance[b])
+        # Experts that both lie beyond a bound give the same answer there.
+        low, high = self._limits(a, residual)
+        start = np.clip(0, low, high)
+        return gap.clip(low, high) - start, residual - start, trust * precision, rounding
+
+    def _limits(self, a: int, residual: Floats) -> tuple[Floats, Floats]:
+        """How far from expert `a` a target can be seen, below and above."""
+        experts, side, far = self.experts, self.target.side, np.array(np.inf, residual.dtype)
+        if side is None:
+            return -far, far
+        low, high = -far, far
+        if experts.bounds is not None and not isinstance(experts, GeneralisedExperts):
+            ends = (experts.scale.target(end[:, None].clip(-1e30, 1e30)).z for end in experts.bounds)
+            low, high = (end - self.means[a] for end in ends)
+        return np.where(side < 0, residual, low), np.where(side > 0, residual, high)
 
     def net(self, values: Floats, precision: Floats) -> Floats:
         """Less what each group's own effects could explain."""
@@ -174,9 +171,6 @@ class _Line:
     def _dip(self, apart: Floats, weight: Floats, fitted: Floats) -> float:
         """The lower peak against the valley: the signed root of the likelihood ratio."""
         place, best = self.place, -np.inf
-        if self.scene.stretched_bound:
-            low, high = self.scene.experts.scale.mean(self.scene.means[self.both], np.zeros(1))[:, 0]
-            place = (self.data.y[0] - low) / np.where(high == low, 1, high - low)
         for least in (min(APART[0], apart.max()), *(a for a in APART[1:] if a <= apart.max())):
             counted, half = np.flatnonzero(apart >= least), 1.5 / max(least, 9)
             # The valley is the emptiest third of the way, or between narrow peaks the whole middle.

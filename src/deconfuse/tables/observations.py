@@ -1,7 +1,7 @@
 """A table's targets, groups, weights and known domains as checked arrays, gaps included."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import MAX_DOMAINS
 from deconfuse.tables.classes import Classes
-from deconfuse.tables.columns import Columns
+from deconfuse.tables.columns import Columns, listing
 from deconfuse.tables.encoding import as_numbers
 from deconfuse.tables.encoding.cells import Cells, as_text
 from deconfuse.tables.encoding.dates import read_days
 from deconfuse.tables.encoding.encoder import Gap
 from deconfuse.tables.encoding.kinds import kind_of
+from deconfuse.tables.encoding.labels import coded_labels
 from deconfuse.tables.roles import Roles
 
 Mask = NDArray[np.bool_]
@@ -41,7 +42,7 @@ class Observations:
 
     @cached_property
     def has_target(self) -> Mask:
-        return ~np.isnan(self.y.sum(axis=1))
+        return ~np.isnan(np.fmax.reduce(self.y, axis=1) if self.y.shape[1] > 1 else self.y[:, 0])
 
     @cached_property
     def weighed(self) -> Mask:
@@ -54,14 +55,15 @@ class Observations:
 
     @property
     def fit_weight(self) -> Floats:
-        """Each row's weight, and 0 for the rows that are not used."""
-        return self.used * (1.0 if self.weight is None else self.weight)
+        """Each row's weight times its group's, and 0 for the rows that are not used."""
+        weight = self.used * (1.0 if self.weight is None else self.weight)
+        return weight if self.group_weight is None else weight * self.group_weight
 
     def rows(self, x: Floats) -> Rows:
         """The used rows, as solvers and mixtures take them."""
         used = self.used
         keep = slice(None) if used.all() else used
-        others = self.weight, self.known, self.item, self.order, self.group_weight
+        others: Any = self.weight, self.known, self.item, self.order, self.group_weight
         return Rows(
             x[keep],
             self.y[keep],
@@ -73,18 +75,56 @@ class Observations:
 def observe(columns: Columns, roles: Roles, classes: Classes | None = None) -> Observations:
     """Read the target, and the group, weight and known domain where the table has them."""
     read = as_numbers if classes is None else classes.codes
+    if roles.levels:
+        read = partial(_places, roles.levels)
     targets = [read(name, columns[name]) for name in roles.target]
     group = group_codes(columns[roles.group]) if roles.group in columns else None
-    weight = _weights(roles.weight, columns[roles.weight]) if roles.weight in columns else None
+    weight = weights(roles.weight, columns[roles.weight]) if roles.weight in columns else None
     known = _known(roles.known, columns[roles.known]) if roles.known in columns else None
     if known is not None and group is not None and roles.group is not None:
         known = _known_by_group(known, group, weight, ids=columns[roles.group])
     y = np.column_stack([numbers for numbers, _ in targets])
+    if len(targets) > 1 and not roles.partial:
+        y[np.isnan(y.sum(axis=1))] = np.nan
     notices = tuple(notice for _, own in targets for notice in own)
-    readers = {"item": lambda name, ids: group_codes(ids), "order": _times, "group_weight": _weights}
+    readers = {"item": lambda name, ids: group_codes(ids), "order": _times, "group_weight": weights}
     named = {role: name for role in readers if (name := getattr(roles, role)) in columns}
     more: dict[str, Any] = {role: readers[role](name, columns[name]) for role, name in named.items()}
+    if roles.group_weight is not None and "group_weight" not in more and varies_by_group(weight, group):
+        weight, more["group_weight"] = None, weight
+    elif "group_weight" in more and group is not None:
+        rule, name = (
+            "A group has one weight, and an earlier row of this group has another.",
+            named["group_weight"],
+        )
+        refuse(name, columns[name], _unlike_first(more["group_weight"], group), rule)
+    if "group_weight" in more:
+        if (unused := more["group_weight"] == 0).any():
+            weight = np.where(unused, 0.0, 1.0 if weight is None else weight)
+        more["group_weight"] = np.where(unused, 1, more["group_weight"] / roles.weight_unit)
     return Observations(y, group, weight, known, notices, None if classes is None else len(classes), **more)
+
+
+def varies_by_group(weight: Floats | None, group: Ints | None) -> bool:
+    """Whether the weights differ between groups of several rows, and within none."""
+    if weight is None or group is None or len(group) <= group.max(initial=-1) + 1:
+        return False
+    return bool(np.ptp(weight) > 0 and not _unlike_first(weight, group).any())
+
+
+def _unlike_first(values: Floats, group: Ints) -> Mask:
+    return values != values[np.unique(group, return_index=True)[1]][group]
+
+
+def _places(levels: tuple[str, ...], name: str, values: np.ndarray) -> tuple[Floats, list[Notice]]:
+    """Each level's place in the order, from 1. Numbers are places already."""
+    if values.dtype != object:
+        return as_numbers(name, values)
+    labels, codes, notices = coded_labels(name, values)
+    known = {level.strip().casefold(): place for place, level in enumerate(levels, 1)}
+    places = np.array([*(known.get(label.casefold(), 0) for label in labels), np.nan])[codes]
+    refuse(name, values, places == 0, f"The levels are {listing(levels)}. Correct it, or leave it empty.")
+    return places, notices
 
 
 def group_codes(ids: np.ndarray) -> Ints:
@@ -105,14 +145,14 @@ def from_zero(values: np.ndarray) -> Ints:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _weights(name: str, values: np.ndarray) -> Floats:
+def weights(name: str, values: np.ndarray) -> Floats:
     weight, _ = as_numbers(name, values)
     refuse(name, values, ~(weight >= 0), "Weights must be numbers, 0 or more.")
     return weight
 
 
 def _times(name: str, values: np.ndarray) -> Floats:
-    times, _ = (read_days if kind_of(values) == "date" else as_numbers)(name, values)
+    times = (read_days if kind_of(values) == "date" else as_numbers)(name, values)[0]
     refuse(name, values, ~np.isfinite(times), "Every row needs its place in the order: a number or a date.")
     return times
 

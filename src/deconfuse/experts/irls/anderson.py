@@ -12,6 +12,7 @@ from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.m_step import LONGEST_LOG_STEP, TAILS
 from deconfuse.experts.irls.statistics import Statistics
 from deconfuse.experts.mixture import Mixture
+from deconfuse.experts.penalised import parameters
 from deconfuse.experts.penalised.surface import inverse_root
 
 # The steps from which the next point is extrapolated. Older ones were taken where EM behaved differently.
@@ -33,7 +34,8 @@ STALE, EVEN = 0.005, 0.3
 
 def converges_fast(sample: Chunk, mixture: Mixture) -> bool:
     """Whether EM closes in steadily and fast: the domains are plain to see, and the noise is simple."""
-    if mixture.experts.tails is not None or mixture.experts.between is not None:
+    experts = mixture.experts
+    if experts.censors or any(part is not None for part in (experts.tails, experts.between, experts.shape)):
         return False
     proba = mixture.expect(sample).proba[0]
     share, doubt = (values @ sample.weight / sample.weight.sum() for values in (proba, proba * (1 - proba)))
@@ -95,16 +97,20 @@ class _Trail:
         starts, ends = np.array(self.steps).swapaxes(0, 1)
         moves = (ends - starts) * self.scale
         blend = np.linalg.lstsq((moves[-1] - moves[:-1]).T, moves[-1], rcond=1e-8)[0]
-        sizes = np.cumsum([surface.coef.size for surface in mixture.surfaces().values()])
+        sizes = np.cumsum([mixture.experts.mean.coef.size, mixture.gate.coef.size])
         jump = blend @ (ends[:-1] - ends[-1])
         if (jump * self.scale) @ moves[-1] < -self.square:
             jump = -jump  # it leads back to a saddle that EM is leaving
-        jump /= max(np.abs(jump[sizes[0] :]).max() / LONGEST_LOG_STEP, 1)  # all but the means are logs
-        *coefs, log_tails = np.split(ends[-1] + jump, sizes)
-        mixture, tails = mixture.with_coefs(*coefs), mixture.experts.tails
-        if tails is None:
-            return mixture
-        return mixture.with_experts(tails=np.exp(log_tails).clip(*TAILS).reshape(tails.shape))
+        jump /= max(np.abs(jump[sizes[0] :]).max() / LONGEST_LOG_STEP, 1)  # most of these are logs
+        mean, gate, further = np.split(ends[-1] + jump, sizes)
+        mixture = mixture.with_coefs(mean, mixture.experts.log_variance.coef, gate)
+        experts = parameters.unpacked(
+            mixture.experts, further.reshape(*mixture.experts.mean.coef.shape[:3], -1)
+        )
+        return replace(
+            mixture,
+            experts=experts if experts.tails is None else replace(experts, tails=experts.tails.clip(*TAILS)),
+        )
 
 
 def _is_even(step: em.Pass) -> bool:
@@ -116,18 +122,23 @@ def _is_even(step: em.Pass) -> bool:
 
 
 def _flat(mixture: Mixture) -> Floats:
-    tails = [] if mixture.experts.tails is None else [np.log(mixture.experts.tails)]
-    return np.concatenate([surface.coef for surface in mixture.surfaces().values()] + tails, axis=None)
+    parts = mixture.experts.mean.coef, mixture.gate.coef, parameters.packed(mixture.experts)
+    return np.concatenate(parts, axis=None)
 
 
 def _information(mixture: Mixture, totals: Statistics) -> Floats:
     """Roughly, on each number of `_flat`."""
-    parts = [
-        getattr(totals, name).gram.diagonal(0, -2, -1).clip(0)
-        if getattr(totals, name)
-        else totals.groups.repeat(surface.coef[0, 0].size)
-        for name, surface in mixture.surfaces().items()
-    ]
-    if (tails := mixture.experts.tails) is not None:
-        parts.append(TAILS_INFORMATION * totals.rows.repeat(tails[0, 0].size))
-    return np.concatenate(parts, axis=None)
+    experts, groups = mixture.experts, totals.groups[..., None, None]
+    further = [part.gram.diagonal(0, -2, -1) for part in (totals.log_variance, totals.shape) if part]
+    each = np.ones(experts.mean.coef[..., :1].shape)
+    if experts.tails is not None:
+        further.append(TAILS_INFORMATION * totals.rows[..., None, None] * each)
+    if experts.between is not None:
+        size = experts.between.shape[-1]
+        variances = experts.between.diagonal(0, -2, -1)[..., np.tril_indices(size)[0]]
+        further.append(
+            groups / (variances + np.exp(experts.level) * groups / (totals.rows[..., None, None] + 1))
+        )
+    gate = totals.gate.gram.diagonal(0, -2, -1) if totals.gate else totals.groups
+    parts = totals.mean.gram.diagonal(0, -2, -1), gate, np.concatenate([each[..., :0], *further], axis=-1)
+    return np.concatenate(parts, axis=None).clip(0)

@@ -17,6 +17,7 @@ from deconfuse.experts.irls.information import uncertainty
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.basis import NARROW, Inputs
 from deconfuse.experts.penalised.experts import design
+from deconfuse.experts.penalised.quadrature import points
 
 # Above this many rows, all but the last passes work on a pool, whose size depends on the expert.
 MANY_ROWS = 30_000
@@ -32,6 +33,10 @@ SINGLE_TOLERANCE, SINGLE_VARIANCE = 3e-7, 1e-3
 KEPT_CELLS = 100_000_000
 # Narrow designs get longer chunks: threads gain only on operations that outlast handing over Python's lock.
 CHUNK_CELLS = 800_000
+# Quadrature is good enough where half as many points again move the log-likelihood by less than the larger
+# of these. Its cost stops it at so many nodes, or so many points along one effect.
+QUADRATURE_ERROR, QUADRATURE_ERROR_PER_ROW = 0.01, 2e-6
+MOST_NODES, MOST_POINTS = 750, 40
 
 
 @dataclass(frozen=True)
@@ -40,13 +45,21 @@ class Data:
 
     pool: Chunk  # all of them, or a fair part
     everything: Rows | Source | None  # None where the pool is all
+    surveyed: Chunk | None = None  # the pool with no rows merged, where groups have sampling weights
 
     @classmethod
     def of(cls, rows: Rows, settings: Settings, everything: Source | None = None) -> "Data":
         """With `everything`, `rows` are a fair part of it."""
         many = len(rows.x) > MANY_ROWS
-        pool = canonical(pooled_rows(rows, POOL_ROWS[settings.expert]) if many else rows)
-        return cls(pool, everything or (rows if many else None))
+        if rows.group_weight is not None and everything is None:
+            mean = np.average(
+                rows.group_weight,
+                weights=None if rows.group is None else 1 / np.bincount(rows.group)[rows.group],
+            )
+            rows = replace(rows, group_weight=rows.group_weight / mean)
+        some = pooled_rows(rows, POOL_ROWS[settings.expert]) if many else rows
+        surveyed = None if rows.group_weight is None else whole(some)
+        return cls(canonical(some), everything or (rows if many else None), surveyed)
 
     @cached_property
     def discounted(self) -> Chunk:
@@ -54,14 +67,45 @@ class Data:
 
 
 def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...] = ()) -> Run:
+    if frozen or not mixture.experts.integrates:
+        return _finish(data, mixture, settings, frozen)
+    # The nodes that are needed depend on the fit, so it is first made on the pool.
+    while True:
+        mixture = mixture.with_experts(nodes=_enough_nodes(data.pool, mixture))
+        run = _finish(replace(data, everything=None), mixture, settings, frozen)
+        if _enough_nodes(data.pool, run.mixture) == mixture.experts.nodes:
+            return run if data.everything is None else _finish(data, run.mixture, settings, frozen)
+        mixture = run.mixture
+
+
+def _enough_nodes(pool: Chunk, mixture: Mixture) -> int:
+    """As many as the mixture has, or more until further ones no longer move the log-likelihood."""
+    size, nodes = len(mixture.experts.slopes) + 1, mixture.experts.nodes
+
+    def height(nodes: int) -> float:
+        return float(mixture.with_experts(nodes=nodes).expect(pool).log_likelihood[0] @ pool.weight)
+
+    before, error = height(nodes), max(QUADRATURE_ERROR, QUADRATURE_ERROR_PER_ROW * pool.copies.sum())
+    while (more := ((count := points(nodes, size)) + 2 * max(count // 4, 1)) ** size) <= MOST_NODES:
+        if count >= MOST_POINTS or abs((after := height(more)) - before) < error:
+            break
+        before, nodes = after, more
+    return nodes
+
+
+def _finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...]) -> Run:
     smooth = _penalised(data, mixture, settings)
     gate, spread = mixture.gate, mixture.experts.log_variance
     tuned = not spread.constant or (gate.basis.bounded and not gate.constant)
     tol = settings.tol
     if tol is None:
         tol = TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"]
+    if settings.covariance == "separate" and "experts" not in frozen:
+        mixture = mixture.with_experts(own_between=True)
     if settings.family != "auto" and "experts" not in frozen:
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(data.pool.y))
+    if mixture.experts.own_between and (between := mixture.experts.between) is not None:
+        mixture = mixture.with_experts(between=between + np.zeros((mixture.n_domains, 1, 1, 1)))
     # Penalties that tune themselves can lower the likelihood, which then cannot judge a jump.
     fast = not smooth and converges_fast(data.pool, mixture)
     loop = partial(em.run, penalised=smooth) if smooth or tuned else partial(accelerated_em, fast=fast)
@@ -122,5 +166,7 @@ def with_errors(data: Data, run: Run, settings: Settings) -> Mixture:
         )
     mixture, smooth = run.mixture, _penalised(data, run.mixture, settings)
     pool = data.discounted if smooth else data.pool
-    known = uncertainty(pool, mixture, run.totals, run.freedom[0], smooth)
+    if data.surveyed is not None:
+        pool = discounted(data.surveyed) if smooth and data.everything is None else data.surveyed
+    known = uncertainty(pool, mixture, run.totals, run.freedom[0], smooth, data.surveyed is not None)
     return replace(mixture, uncertainty=known)

@@ -72,7 +72,8 @@ class Fitter:
         """Whether each expert is simply a weighted least-squares line of one target."""
         settings, plain = self.settings, mixture.gate.constant and mixture.experts.between is None
         lines = settings.expert == "linear" and settings.family == "gaussian" and not settings.shared
-        return plain and lines and not self.n_known and len(self.data.y) == 1
+        own = not mixture.experts.censors and not mixture.experts.one_noise
+        return plain and lines and own and not self.n_known and len(self.data.y) == 1
 
     def straight(self, run: Run) -> bool:
         """Whether the experts are lines that cannot bend, as they can on x and its square, or a category."""
@@ -90,7 +91,8 @@ class Fitter:
 
     def enriched(self) -> "Fitter":
         """With the spread and the gate free to depend on x, which in exploring would hide a domain."""
-        free = {"mean": self.settings.expert == "smooth", "log_variance": self.settings.family == "auto"}
+        spread = self.settings.family == "auto" and self.settings.noise != "shared"
+        free = {"mean": self.settings.expert == "smooth", "log_variance": spread}
         free["gate"] = self.settings.gate == "auto"
         return replace(self, revised=tuple(name for name in free if free[name]))
 

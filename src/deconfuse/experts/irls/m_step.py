@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import digamma, polygamma
+from scipy.special import polygamma
 
 from deconfuse.core.rows import Floats
 from deconfuse.experts.irls import shape
 from deconfuse.experts.irls.statistics import Derivatives, Statistics
 from deconfuse.experts.mixture import Mixture
+from deconfuse.experts.penalised import parameters
 from deconfuse.experts.penalised.experts import Experts
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.experts.penalised.surface import INTERCEPT_PRECISION, Step, Surface
@@ -56,14 +57,16 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
     # Half a log of the sample size for each domain's share and for each further parameter of its noise.
     cost, count = mean.cost.sum(axis=2) + 0.5 * np.log1p(totals.groups), freedom.sum(axis=1)
     changes: dict[str, Any] = {"mean": mean.surface}
+    one_noise = experts.one_noise or (penalised and experts.log_variance.proportional)
+    if isinstance(experts, GeneralisedExperts) and totals.shape is not None:
+        common = one_noise or experts.common_shape
+        of_shape, own_cost = _shape(experts, totals.shape, totals.rows, mean, common)
+        changes, cost = changes | of_shape, cost + own_cost
+        count = count + totals.shape.gradient[0, 0].size * (1 if common else domains)
     if (noise := totals.log_variance) is not None:
-        if isinstance(experts, GeneralisedExperts):
-            spread = _dispersion(experts, noise, totals.rows, mean)
-        else:
-            spread = _spread(experts, noise, totals.mean, mean, tune, penalised)
+        spread = _spread(experts, noise, totals.mean, mean, tune, penalised)
         changes["log_variance"], cost = spread.surface, cost + spread.cost.sum(axis=2)
-        levels = 1 if penalised and spread.surface.proportional else domains
-        count = count + levels * outputs + spread.freedom[..., 1:].sum(axis=(1, 2, 3))
+        count = count + outputs * (1 if one_noise else domains) + spread.freedom[..., 1:].sum(axis=(1, 2, 3))
         inliers = 2 * noise.gram[..., 0, 0]
         if not spread.surface.constant:
             sums = noise.gram[..., 0, :]
@@ -71,17 +74,22 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
                 sums[..., :1] + 1e-9
             )
     if experts.tails is not None and totals.tails is not None:
-        changes["tails"] = _tails(experts.tails, totals.tails, inliers[..., None])
-        cost, count = cost + 0.5 * np.log1p(inliers).sum(axis=2), count + domains * outputs
+        pull, counted = (_pooled(a, experts.one_noise) for a in (totals.tails, inliers[..., None]))
+        changes["tails"], parts = _tails(experts.tails, pull, counted), pull.shape[1]
+        cost, count = (
+            cost + 0.5 * np.log1p(counted).sum(axis=(2, 3)) * parts / domains,
+            count + parts * outputs,
+        )
     if experts.stray is not None:
-        stray = 1 - inliers.mean(axis=2).sum(axis=1) / totals.rows.sum(axis=1)
+        stray = 1 - inliers.mean(axis=2).sum(axis=1) / (totals.rows.sum(axis=1) - totals.lacking)
         changes["stray"], count = stray.clip(*STRAY).reshape(-1, 1, 1, 1), count + 1
     if experts.between is not None and totals.between is not None:
-        groups, size = totals.groups.sum(axis=1, keepdims=True), experts.between.shape[-1]
-        squares, doubts = totals.between
+        common, size = not experts.own_between, experts.between.shape[-1]
+        groups, squares, doubts = (_pooled(a, common) for a in (totals.groups, *totals.between))
+        old = experts.between.mean(axis=1, keepdims=True) if common else experts.between
         least = LEAST_BETWEEN * np.exp(experts.level.min(axis=1, keepdims=True))
-        changes["between"] = _between(experts.between, squares, doubts, groups[..., None, None, None], least)
-        entries = outputs * size * (size + 1) / 2
+        changes["between"] = _between(old, squares, doubts, groups[..., None, None, None] + 1e-9, least)
+        entries = outputs * groups.shape[1] * size * (size + 1) / 2
         cost, count = cost + 0.5 * entries * np.log1p(groups) / domains, count + entries
     if totals.gate is None:
         logits = np.log(totals.groups + 1e-10)[..., None]
@@ -125,8 +133,8 @@ def _spread(
     squares = np.maximum(squares - gain, 0.02 * squares)
     level, spare = experts.level[..., 0], np.maximum(count - mean.freedom.sum(axis=-1), 0)
     usual = _usual(level, count)
-    if penalised and experts.log_variance.proportional:
-        total, rows = ((a + 1e-9).sum(axis=1, keepdims=True) for a in (squares * np.exp(level), spare))
+    if experts.one_noise or (penalised and experts.log_variance.proportional):
+        total, rows = (_pooled(a + 1e-9) for a in (squares * np.exp(level), spare if penalised else count))
         shift = (np.log(total / rows.clip(1)) - level).clip(np.log(1e-6))
         step = step._replace(
             cost=step.cost - 0.5 * np.log1p(count / (2 * INTERCEPT_PRECISION)) * (1 - 1 / count.shape[1])
@@ -141,15 +149,32 @@ def _spread(
     return Step(step.surface.shifted(shift), step.cost, step.freedom)
 
 
-def _dispersion(experts: GeneralisedExperts, noise: Derivatives, rows: Floats, mean: Step) -> Step:
-    """A bounded Newton step on the log of a family's dispersion."""
-    curvature, old = noise.gram[..., 0], experts.log_variance.coef
-    level = (old + (noise.gradient / (curvature + 1e-9)).clip(-1, 1)).clip(*LOG_DISPERSION)
-    if not experts.law.whole:
-        rows = rows[..., None, None]
-        level = np.maximum(level, _least(_usual(old, rows), rows - mean.freedom.sum(axis=-1, keepdims=True)))
-    cost = 0.5 * np.log1p(10 * curvature[..., 0])
-    return Step(replace(experts.log_variance, coef=level), cost, np.ones_like(level))
+def _shape(
+    experts: GeneralisedExperts, found: Derivatives, rows: Floats, mean: Step, common: bool
+) -> tuple[dict[str, Any], Floats]:
+    """A Newton step on the log of a family's dispersion and on its shape, and their cost."""
+    law, rows, changes = experts.law, rows[..., None, None] + 1e-9, dict[str, Any]()
+    gram, gradient = _pooled(found.gram, common), _pooled(found.gradient, common)
+    old = parameters.packed(replace(experts, between=None))
+    # This damping keeps each move under about 1, so that one which runs off to a limit spoils no other.
+    damped = gram + (np.abs(gradient) + 1e-9)[..., None] * np.eye(old.shape[-1])
+    move = np.linalg.solve(damped, gradient[..., None])[..., 0].clip(-1, 1)
+    new = np.broadcast_to((_usual(old, rows) if common else old) + move, old.shape)
+    if law.dispersed:
+        level = new[..., :1].clip(*LOG_DISPERSION)
+        if not law.whole and not common:
+            spare = rows - mean.freedom.sum(axis=-1, keepdims=True)
+            level = np.maximum(level, _least(_usual(old[..., :1], rows), spare))
+        changes["log_variance"] = replace(experts.log_variance, coef=level)
+    if experts.shape is not None:
+        changes["shape"] = new[..., int(law.dispersed) :].clip(*law.shape_range)
+    cost = 0.5 * np.log1p(10 * gram.diagonal(0, -2, -1)).sum(axis=(2, 3))
+    return changes, cost * gram.shape[1] / old.shape[1]
+
+
+def _pooled(sums: Floats, common: bool = True) -> Floats:
+    """Over the domains, where they have the parameter in common."""
+    return sums.sum(axis=1, keepdims=True) if common else sums
 
 
 def _usual(level: Floats, rows: Floats) -> Floats:
@@ -173,9 +198,8 @@ def _between(old: Floats, squares: Floats, doubts: Floats, groups: Floats, least
     return (axes * np.maximum(variances, floor)[..., None, :]) @ axes.mT
 
 
-def _tails(tails: Floats, pull: Floats, count: Floats) -> Floats:
+def _tails(tails: Floats, gradient: Floats, count: Floats) -> Floats:
     """A step of Fisher scoring on the log of the degrees of freedom."""
-    score = 0.5 * (pull + count * (digamma((tails + 1) / 2) - digamma(tails / 2) - 1 / tails))
     information = (polygamma(1, tails / 2) - polygamma(1, (tails + 1) / 2)) / 4
     information -= (tails + 5) / (2 * tails * (tails + 1) * (tails + 3))
-    return (tails * np.exp((score / (tails * (count + 1) * information)).clip(-0.5, 0.5))).clip(*TAILS)
+    return (tails * np.exp((gradient / (tails**2 * (count + 1) * information)).clip(-0.5, 0.5))).clip(*TAILS)

@@ -10,6 +10,7 @@ from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import Fitter
 from deconfuse.experts.mixture import OUTLYING, Mixture
 from deconfuse.experts.penalised.experts import factors
+from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.experts.penalised.scale import KINDS, Scale
 
 FIRST_TAILS = 6.0
@@ -22,6 +23,12 @@ BLUR = 0.06
 # Random slopes that are not asked for: at most this many, each gaining this much per row, since they
 # multiply the cost of a pass and a slight one changes no finding.
 MOST_SLOPES, SLOPE_GAIN = 3, 0.05
+# The families among which an automatic one chooses for small counts, under the name "counts".
+COUNTS = ("poisson", "negative_binomial", "zero_inflated_poisson", "zero_inflated_negative_binomial")
+
+
+def is_linked(family: str) -> bool:
+    return family in FAMILIES or family == "counts"
 
 
 def choose_scale(fitter: Fitter, run: Run) -> Run:
@@ -39,10 +46,11 @@ def choose_scale(fitter: Fitter, run: Run) -> Run:
 
 
 def possible_scales(y: np.ndarray, family: str) -> list[Scale]:
-    if family in FAMILIES:
+    if is_linked(family):
         return [Scale("identity", *np.array([1.0, 0, 0, 1])[:, None, None].repeat(len(y), axis=1))]
     # Far from zero, a root or log is a straight line.
-    curved = family == "auto" and y.min() >= 0 and (y.max(axis=1) > 2 * y.min(axis=1)).any()
+    low, high = np.fmin.reduce(y, axis=1), np.fmax.reduce(y, axis=1)
+    curved = family == "auto" and low.min() >= 0 and (high > 2 * low).any()
     return [Scale.fit(kind, y) for kind in (KINDS if curved else ["identity"])]
 
 
@@ -56,7 +64,7 @@ def sharpen(fitter: Fitter, run: Run) -> Run:
     """Go back to the precision of the data, unless rows would then misfit because no curve is exact."""
     mixture, experts = run.mixture, run.mixture.experts
     fine = fitter.fine_scale(mixture)
-    exact = fitter.settings.family not in FAMILIES and (experts.spread() < experts.scale.step / 2).any()
+    exact = not is_linked(fitter.settings.family) and (experts.spread() < experts.scale.step / 2).any()
     if fitter.settings.expert == "linear" or not exact:
         return replace(run, mixture=mixture.with_experts(scale=fine))
     mixture = mixture.with_experts(mean=terms.completed(experts.mean))
@@ -79,6 +87,22 @@ def choose_tails(fitter: Fitter, run: Run) -> Run:
         if fitter.settings.family == "auto"
         else run
     )
+
+
+def choose_counts(fitter: Fitter, run: Run) -> Run:
+    """A dispersion and extra zeros, each only where the evidence supports it."""
+    experts = run.mixture.experts
+    if fitter.settings.family != "counts" or not isinstance(experts, GeneralisedExperts):
+        return run
+    # From a dispersion or a share of zeros at its limit, a fit would take long to come back.
+    spread = replace(experts.log_variance, coef=experts.log_variance.coef.clip(-3))
+    experts = replace(
+        experts, log_variance=spread, shape=None if experts.shape is None else experts.shape.clip(-3)
+    )
+    runs = [fitter.run(replace(run.mixture, experts=experts.of_family(family)), 12) for family in COUNTS]
+    return runs[
+        np.argmax([run.score - fitter.margin * parts for run, parts in zip(runs, (0, 1, 1, 2), strict=True)])
+    ]
 
 
 def choose_intercepts(fitter: Fitter, run: Run) -> Run:
@@ -156,5 +180,5 @@ def polish(fitter: Fitter, run: Run) -> Run:
         run = thin if thin.score > run.score - fitter.margin - terms.KEEP * dropped else run
     if fitter.revised:
         run = fitter.settle(run.mixture)
-    run = choose_tails(fitter, choose_scale(fitter, run))
+    run = choose_counts(fitter, choose_tails(fitter, choose_scale(fitter, run)))
     return fitter.note(choose_slopes(fitter, choose_intercepts(fitter, run)), "polish")

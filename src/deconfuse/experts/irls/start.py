@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.core.rows import Ints
+from deconfuse.core.rows import Floats, Ints
 from deconfuse.core.sampling import ranked, sample
 from deconfuse.core.settings import Settings
 from deconfuse.experts.families import FAMILIES
@@ -17,6 +17,7 @@ from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.basis import Basis, Inputs, Term
 from deconfuse.experts.penalised.experts import Experts
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
+from deconfuse.experts.penalised.quadrature import FIRST_NODES
 from deconfuse.experts.penalised.surface import Surface
 
 # The rows on which domains are sought: a thousand for each of six curved functions.
@@ -70,8 +71,9 @@ def gate_basis(data: Chunk, sources: Ints, curved: bool) -> Basis:
 
 def _blank(fitter: Fitter, data: Chunk, sources: Ints) -> Mixture:
     settings, shape = fitter.settings, (1, 1, len(data.y))
+    given = settings.offset, settings.trials, settings.censored
     curved, columns = bool(fitter.enriched().revised), np.arange(len(sources))
-    sources = np.where((columns == settings.offset) | (columns == settings.trials), -1, sources)
+    sources = np.where(np.isin(columns, [c for c in given if c is not None]), -1, sources)
     inputs = Inputs.fit(
         data.x, data.copies, np.where(np.isin(columns, settings.gate_only), -1, sources), curved
     )
@@ -82,11 +84,17 @@ def _blank(fitter: Fitter, data: Chunk, sources: Ints) -> Mixture:
         log_variance=Surface.zeros(Basis(inputs, bounded=True), shape),
         tails=np.full((*shape, 1), noise.FIRST_TAILS) if settings.family == "student" else None,
         stray=np.full((1, 1, 1, 1), 0.01) if settings.family == "auto" else None,
+        bounds=_bounds(settings, len(data.y)),
+        censored_column=settings.censored,
+        one_noise=settings.noise == "shared",
     )
-    if settings.family in FAMILIES:
-        given: dict[str, Any] = {"offset_column": settings.offset, "trials_column": settings.trials}
-        experts = GeneralisedExperts(**vars(experts), family=settings.family, **given)
-        experts = replace(experts, mean=experts.mean.shifted(experts.target(fitter.data).z.mean(axis=1)))
+    if settings.family not in ("auto", "gaussian") or experts.censors:
+        experts = replace(experts, nodes=FIRST_NODES)
+    if noise.is_linked(settings.family):
+        experts = _generalised(experts, data, settings)
+        target = experts.target(fitter.data)
+        present = np.ones_like(target.z) if target.present is None else target.present + 1e-9
+        experts = replace(experts, mean=experts.mean.shifted(np.average(target.z, 1, present)))
     # Effects are there from the start, or rough curves would take their place.
     if settings.random_effects is not None and data.sizes is not None:
         slopes = settings.random_effects if isinstance(settings.random_effects, tuple) else ()
@@ -96,6 +104,20 @@ def _blank(fitter: Fitter, data: Chunk, sources: Ints) -> Mixture:
     own = data.sizes is not None or settings.gate_only
     gate = gate_basis(data, sources, settings.gate == "auto") if own else Basis(inputs, bounded=True)
     return Mixture(experts, Surface.zeros(gate, (1, 1)))
+
+
+def _generalised(experts: Experts, data: Chunk, settings: Settings) -> GeneralisedExperts:
+    family = noise.COUNTS[-1] if settings.family == "counts" else settings.family
+    levels = FAMILIES[family].levels_of(data.y, data.copies)
+    given: dict[str, Any] = {"offset_column": settings.offset, "trials_column": settings.trials}
+    return GeneralisedExperts(**vars(experts), levels=levels, **given).of_family(family)
+
+
+def _bounds(settings: Settings, outputs: int) -> Floats | None:
+    if not isinstance(settings.bounds, tuple) or all(end is None for end in settings.bounds):
+        return None
+    ends = zip(settings.bounds, (-np.inf, np.inf), strict=True)
+    return np.array([np.full(outputs, far if end is None else end, float) for end, far in ends])
 
 
 def _lines(sources: set[int]) -> tuple[Term, ...]:

@@ -11,6 +11,7 @@ from deconfuse.core.rows import Floats
 from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised.effects import Effects, Groups
 from deconfuse.experts.penalised.experts import design
+from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.experts.penalised.surface import gram, pair_products, pairs_pay
 
 
@@ -38,8 +39,10 @@ class Statistics(_Additive):
     mean: Derivatives
     log_variance: Derivatives | None
     gate: Derivatives | None
-    tails: Floats | None  # (starts, domains, outputs, 1) the data's pull on the degrees of freedom
-    between: Floats | None  # (2, starts, 1, outputs, effects, effects) the effects' squares and variances
+    tails: Floats | None  # (starts, domains, outputs, 1) the gradient in the log of the degrees of freedom
+    between: Floats | None  # (2, starts, domains, outputs, effects, effects) their squares and variances
+    shape: Derivatives | None = None  # in the log of a family's dispersion, and in its shape
+    lacking: float = 0  # the rows that lack a target, on average over the outputs
 
 
 def collect(mixture: Mixture, chunk: Chunk, curved: bool = True) -> Statistics:
@@ -56,28 +59,44 @@ def statistics(chunk: Chunk, mixture: Mixture, found: Expectation, curved: bool 
     mean, share = _derivatives("mean", chunk, mixture, found, curved), counted[:, :, None]
     pulls = between = None
     if experts.tails is not None:
-        squares = (rows.residual * rows.residual + target.rounding) * rows.precision
-        tails = experts.tails.astype(chunk.dtype)
-        pull = (tails + 1) * squares / (tails + squares) / tails - np.log1p(squares / tails)
-        pulls = (share * chunk.total(rows.inlier * pull)).sum(axis=-1, keepdims=True)
+        pulls = (share * chunk.total(experts.tail_slopes(chunk, rows))).sum(axis=-1, keepdims=True)
     if (groups := experts.groups(chunk)) is not None and rows.effects is not None:
         effect, covariance = rows.effects
         moments = np.stack([effect[..., None, :] * effect[..., None, :, :], covariance])
-        between = (moments * share[..., None, None, :]).sum(axis=(2, -1), dtype=float)[:, :, None]
+        between = (moments * share[..., None, None, :]).sum(axis=-1, dtype=float)
         # The difference below can lose nearly all digits, so it is damped more than a plain sum.
         damped = mean.gram * (1 + 1e3 * np.finfo(chunk.dtype).eps * np.eye(experts.mean.basis.size))
-        absorbed = _absorbed(groups, rows.effects, design(experts.mean, chunk), rows.weight, share)
+        # After quadrature, Laplace's covariance still gives a curvature that is positive, and a safe step.
+        effects = rows.effects if rows.slopes is None else groups.step(rows.weight, rows.residual)[0]
+        absorbed = _absorbed(groups, effects, design(experts.mean, chunk), rows.weight, share)
         mean = Derivatives(damped - absorbed, mean.gradient)
+    linked = isinstance(experts, GeneralisedExperts)
     return Statistics(
         found.log_likelihood @ chunk.weight + jacobian,
         counted.sum(axis=-1).astype(float),
         (counted @ chunk.mass).astype(float),
         mean,
-        _derivatives("log_variance", chunk, mixture, found) if experts.dispersed else None,
+        None if linked else _derivatives("log_variance", chunk, mixture, found),
         None if mixture.gate.constant else _derivatives("gate", chunk, mixture, found),
         pulls,
         between,
+        _of_shape(chunk, mixture, found) if linked else None,
+        0 if target.present is None else (1 - target.present.mean(axis=0)) @ chunk.copies,
     )
+
+
+def _of_shape(chunk: Chunk, mixture: Mixture, found: Expectation) -> Derivatives | None:
+    """The products of the gradients stand in for the curvature."""
+    rows = found.residuals
+    if not (each := mixture.experts.noise_slopes(chunk, rows)):
+        return None
+    share = chunk.weighted(chunk.to_rows(chunk.counted(found.proba)))[:, :, None, None]
+    slopes = np.stack(np.broadcast_arrays(*each, rows.weight)[:-1], axis=-2)
+    weighted = share * slopes
+    products, own = (weighted @ slopes.mT).astype(float), np.arange(len(each))
+    if rows.slopes is not None:
+        products[..., own, own] = (share * np.stack(rows.slopes[1], axis=-2)).sum(axis=-1)
+    return Derivatives(products, weighted.sum(axis=-1, dtype=float))
 
 
 def _derivatives(

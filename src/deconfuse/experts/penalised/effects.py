@@ -42,11 +42,11 @@ class Groups:
 
         Both are exact for Gaussian noise.
         """
-        prior, log_volume = _inverse(self.between[..., None])
+        prior, log_volume = inverse(self.between[..., None])
         curvature = self.chunk.total(weight[..., None, None, :] * self._products())
         # Damped at the level of the rounding error, which a carrier that is constant in a group would expose.
         damping = 1 + 20 * np.finfo(curvature.dtype).eps * np.eye(len(self.carriers))[..., None]
-        covariance, log_curvature = _inverse(curvature * damping + prior)
+        covariance, log_curvature = inverse(curvature * damping + prior)
         gradient = self.totals(weight * residual)
         start = np.zeros_like(gradient) if start is None else start
         pull = times(prior, start)
@@ -59,11 +59,12 @@ class Groups:
         )
         return Effects(mean, covariance), gain
 
-    def rough(self, residual: Floats, precision: Floats) -> Floats:
+    def rough(self, residual: Floats, precision: Floats, present: Floats | None) -> Floats:
         """The effects under weights that a stray row cannot drag far."""
         left, between = residual, self.doubt_before().astype(residual.dtype)
         for share in (1, 0.01):
             weight = 1 / (1 + left * left / (9 * (1 / precision + share * between)))
+            weight = weight if present is None else weight * present
             effects = self.step(weight * weight * precision, residual)[0].mean
             left = residual - self.to_rows(effects)
         return effects
@@ -81,7 +82,7 @@ def times(matrices: Floats, vectors: Floats) -> Floats:
     return (matrices * vectors[..., None, :, :]).sum(axis=-2)
 
 
-def _inverse(matrices: Floats) -> tuple[Floats, Floats]:
+def inverse(matrices: Floats) -> tuple[Floats, Floats]:
     """The inverses of (..., size, size, groups), and the logs of their determinants.
 
     Gauss-Jordan steps over all groups at once: LAPACK's cost per call would swamp matrices this small.

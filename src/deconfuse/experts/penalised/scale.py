@@ -19,11 +19,11 @@ KINDS: dict[str, tuple[Callable[[Floats], Floats], ...]] = {
 FINEST = 1e-4
 # A target is taken as rounded when this share of its rows repeat the value of another.
 TIED = 0.25
-# A floor or a cap holds at least this share of the rows.
-PILED = 0.1
 # Standardised values are cut here, so that their squares fit single precision.
 FARTHEST = 1e9
 NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
+# For the mean of a function that bends sharply, such as a logistic curve or one with a floor.
+FINE_NODES, FINE_WEIGHTS = np.polynomial.hermite_e.hermegauss(31) / np.array([[1], [np.sqrt(2 * np.pi)]])
 
 
 class Target(NamedTuple):
@@ -32,10 +32,22 @@ class Target(NamedTuple):
     z: Floats
     rounding: Floats  # the variance of z from the rounding of y
     log_slope: Floats  # of z against y, which turns a density of z into one of y
+    side: Floats | None = None  # 1 where the true y is above the given one, -1 where below, and else 0
+    present: Floats | None = None  # 0 where a row lacks this target, and else 1
 
     def log_background(self) -> Floats:
         """The density of stray rows: Cauchy, so that nothing is too far for it."""
-        return -np.log(2 * np.pi * (1 + self.z * self.z / 4))
+        density = -np.log(2 * np.pi * (1 + self.z * self.z / 4))
+        if self.side is None:
+            return density
+        return np.where(self.side == 0, density, np.log(np.arctan2(2, self.side * self.z) / np.pi))
+
+    def residual(self, means: Floats) -> Floats:
+        """How far z lies from the means, where that is known."""
+        residual = self.z - means
+        if self.side is not None:
+            residual *= self.side * residual >= 0
+        return residual if self.present is None else residual * self.present
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +60,10 @@ class Scale:
 
     @classmethod
     def fit(cls, kind: str, y: Floats) -> "Scale":
-        """y is (outputs, rows)."""
+        """y is (outputs, rows), with NaN where a row lacks a target."""
+        if np.isnan(y).any():
+            each = [vars(cls.fit(kind, own)) for own in _each_present(y)]
+            return cls(kind, *(np.vstack([own[name] for own in each]) for name in list(each[0])[1:]))
         y = np.sort(y)
         knee = np.array([[v[(len(v) - 1) // 100] if len(v) else 1] for v in (v[v > 0] for v in y)])
         step = np.maximum([[_rounding_step(v)] for v in y], FINEST * _spread(y))
@@ -57,7 +72,7 @@ class Scale:
         return replace(raw, center=np.median(z, axis=1, keepdims=True), unit=_spread(z))
 
     def unrounded(self, y: Floats) -> "Scale":
-        return replace(self, step=FINEST * _spread(y))
+        return replace(self, step=FINEST * np.vstack([_spread(own) for own in _each_present(y)]))
 
     def _curve(self, y: Floats) -> tuple[Floats, Floats]:
         if self.kind == "identity":
@@ -84,11 +99,8 @@ class Scale:
         return total
 
 
-def has_bound(y: Floats, weight: Floats) -> bool:
-    """Whether a target that is otherwise continuous piles up on its lowest or highest value."""
-    inside = y[(y > y.min()) & (y < y.max())]
-    piled = max(weight[y == y.min()].sum(), weight[y == y.max()].sum()) > PILED * weight.sum()
-    return bool(piled and len(np.unique(inside)) > len(inside) / 2 > 0)
+def _each_present(y: Floats) -> list[Floats]:
+    return [(own[~np.isnan(own)] if not np.isnan(own).all() else np.zeros(1))[None] for own in y]
 
 
 def _spread(y: Floats) -> Floats:

@@ -29,12 +29,15 @@ class Uncertainty:
     shares: Floats  # (domains,) standard errors
     spare: Floats  # (domains,) rows less coefficients: the degrees of freedom of a t interval
     inflation: Floats  # (domains,) what removes the bias of a maximum-likelihood variance
+    # (domains, outputs, numbers, size + numbers) the `parameters`' rows of the covariance
+    further: Floats | None = None
 
     def domains(self, order: Ints) -> "Uncertainty":
         gate = self.gate[order][:, :, order]
         gate = gate - gate[:1] - gate[:, :, :1] + gate[:1, :, :1]
+        own = self.shares[order], self.spare[order], self.inflation[order]
         return Uncertainty(
-            self.mean[order], gate, self.shares[order], self.spare[order], self.inflation[order]
+            self.mean[order], gate, *own, None if self.further is None else self.further[order]
         )
 
 
@@ -56,12 +59,13 @@ def interval(
     if ends is not None:
         doubt = doubt + _drift(experts, chunk, ends)
     if isinstance(experts, GeneralisedExperts):
-        return _quantiles(experts, chunk, middle, doubt, tails)
+        return experts.within_bounds(_quantiles(experts, chunk, middle, doubt, tails))
     spare, noise = known.spare[:, None, None], experts.variance(chunk)[0] * known.inflation[:, None, None]
     freedom = spare if experts.tails is None else np.minimum(spare, experts.tails[0])
     reach = np.sqrt(stdtrit(freedom, tails) ** 2 * noise + stdtrit(spare, tails) ** 2 * doubt)
-    if support is None:
-        return experts.scale.mean(middle + np.sign(tails - 0.5) * reach, np.zeros(1))
+    if support is None or experts.bounds is not None:
+        found = experts.within_bounds(experts.scale.mean(middle + np.sign(tails - 0.5) * reach, np.zeros(1)))
+        return found if support is None else found.clip(*(bound[:, None] for bound in support))
     # An answer that is held at a bound keeps its reach, or the interval would close up there.
     low, high = (bound[:, None] for bound in support)
     lowest, highest = (experts.scale.target(np.nan_to_num(b, posinf=0, neginf=0)).z for b in (low, high))
@@ -97,10 +101,9 @@ def _quantiles(
     law, (_, offset, trials) = experts.law, experts.given(chunk)
     nodes, weights = np.polynomial.hermite_e.hermegauss(NODES)
     linked = raw + offset + nodes.reshape(-1, 1, 1, 1, 1) * np.sqrt(doubt)
-    means = law.mean(linked, trials)
-    laws = law.distribution(means, trials, experts.dispersion(chunk)[0])
+    laws = law.distribution(law.mean(linked, trials), trials, experts.dispersion(chunk)[0])
     # By Cantelli's inequality, since SciPy's own quantiles fail at huge means.
-    reach = laws.std() / np.sqrt(tails[0])
+    means, reach = laws.mean(), laws.std() / np.sqrt(tails[0])
     low, high = (means - reach).min(axis=0).clip(0) + 0 * tails, (means + reach).max(axis=0) + 0 * tails
     if law.whole:
         low, high = np.floor(low) - 1, np.ceil(high)
@@ -112,4 +115,4 @@ def _quantiles(
         low, high = np.where(enough | (middle == high), low, middle), np.where(enough, middle, high)
     if law.link == "log":  # where the mean is cut, nothing is known of how high y may be
         high[1, np.average(linked[:, 0] >= FARTHEST, axis=0, weights=weights) > tails[0]] = np.inf
-    return np.abs(high)
+    return law.decoded(np.abs(high))

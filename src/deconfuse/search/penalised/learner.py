@@ -12,14 +12,14 @@ from deconfuse.core.threads import one_blas_thread
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.finish import Data, finish, with_errors
-from deconfuse.experts.irls.fitter import Fitter, better
+from deconfuse.experts.irls.fitter import CLEAR, Fitter, better
 from deconfuse.experts.irls.start import SAMPLE_ROWS, fit_one, with_gate
 from deconfuse.experts.mixture import Solution
-from deconfuse.experts.penalised.scale import has_bound
+from deconfuse.experts.penalised.experts import Experts
 from deconfuse.search import separation, verdict
 from deconfuse.search.driver import search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves
-from deconfuse.search.penalised import moves
+from deconfuse.search.penalised import families, moves
 from deconfuse.search.penalised.explore import add_one, explore
 from deconfuse.search.penalised.random_starts import QUORUM, best_start, gated_start
 from deconfuse.search.penalised.rethread import rethread
@@ -49,15 +49,33 @@ def fit(
 ) -> Solution:
     """With `everything`, the search works on `rows`, which are a fair part of it, and the fit ends on all."""
     with one_blas_thread():
-        return search(PenalisedLearner(rows, sources, settings, everything), progress)
+        whole, found = Data.of(rows, settings, everything), list[tuple[float, Solution]]()
+        rivals = list(families.rivals(whole.pool, settings))
+        for i, rival in enumerate(rivals):
+            solution = search(PenalisedLearner(rows, sources, rival, whole), _part(progress, i, len(rivals)))
+            if solution.interrupted:
+                return replace(found[0][1], notices=solution.notices) if found else solution
+            own = next(row for row in solution.selection if row["n_domains"] == solution.mixture.n_domains)
+            found.append((own["evidence"] - (CLEAR if found else 0), solution))
+        return max(found, key=lambda pair: pair[0])[1]
+
+
+def fit_like(rows: Rows, sources: Ints, settings: Settings, experts: Experts) -> Solution:
+    """A fresh search, with the family and the bounds that these experts have."""
+    with one_blas_thread():
+        return search(PenalisedLearner(rows, sources, families.like(experts, settings)))
+
+
+def _part(progress: Progress | None, place: int, count: int) -> Progress | None:
+    return progress and (lambda stage, done: progress(stage, (place + done) / count))
 
 
 class PenalisedLearner(Learner[Run]):
     tabulates = True
 
-    def __init__(self, rows: Rows, sources: Ints, settings: Settings, everything: Source | None) -> None:
+    def __init__(self, rows: Rows, sources: Ints, settings: Settings, whole: Data | None = None) -> None:
         super().__init__(rows, settings)
-        self.sources, self.whole = sources, Data.of(rows, settings, everything)
+        self.sources, self.whole = sources, whole or Data.of(rows, settings)
         self.fitter, self.single = fit_one(self.whole.discounted, sources, settings)
         self.data = self.fitter.data
 
@@ -109,13 +127,6 @@ class PenalisedLearner(Learner[Run]):
 
     def finish(self, candidate: Penalised, report: Progress) -> Final:
         fitter, run, whole, settings = self.fitter, candidate.fit, self.whole, self.settings
-        if (
-            candidate.n_domains == 1
-            and settings.family == "auto"
-            and has_bound(self.data.y[0], self.data.copies)
-        ):
-            # A free noise model would close in on the pile, and pull the one curve away from the other rows.
-            fitter, run = fit_one(whole.discounted, self.sources, replace(settings, family="gaussian"))
         fitter = replace(fitter, searching=False).enriched()
         run = noise.polish(fitter, run)
         if len(whole.pool) > len(self.data) and (fitter.revised or whole.everything is not None):

@@ -72,7 +72,7 @@ def _halves(fitter: Fitter, run: Run) -> tuple[np.ndarray, Floats]:
     """Ways to cut one domain in two (starts, groups), and how far to trust each row in each half."""
     data, experts, rng = fitter.data, run.mixture.experts, fitter.rng
     columns = design(experts.mean, data)
-    residual = experts.target(data).z - experts.mean.at(columns)[0, 0]
+    residual = experts.target(data).residual(experts.mean.at(columns)[0, 0])
     # A group's pull on the coefficients, along a smooth direction. The first direction is up.
     smooth = np.repeat(experts.mean.precision[0, 0, 0] ** -0.25, experts.mean.basis.widths)
     starts = fitter.settings.n_init // (2 if fitter.long_groups else 1)

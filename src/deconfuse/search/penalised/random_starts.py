@@ -62,7 +62,7 @@ def gated_start(fitter: Fitter, single: Run) -> Run:
     mixture, data = loosened(single.mixture.domains([0] * max(fitter.n_known, 2))), fitter.data
     lines = [((source, 0),) for source in strong_inputs(mixture.experts.mean)[:GATED_INPUTS]]
     mixture = replace(mixture, gate=mixture.gate.on(((), *filter(mixture.gate.basis.inputs.width, lines))))
-    sides = data.y[0] > np.quantile(data.y[0], CUTS)[:, None]
+    sides = data.y[0] > np.nanquantile(data.y[0], CUTS)[:, None]
     starts = fitter.restart(mixture, one_hot(sides, mixture.n_domains), single.inlier[0])
     return fitter.note(fitter.race(starts, 12), "gate")
 
@@ -71,7 +71,7 @@ def _leaning(fitter: Fitter, mixture: Mixture) -> np.ndarray:
     """(starts, domains, groups): give each domain the groups that pull most along a random direction."""
     data, mean = fitter.data, mixture.experts.mean
     columns = design(mean, data)
-    residual = mixture.experts.target(data).z[0] - mean.at(columns)[0, 0, 0]
+    residual = mixture.experts.target(data).residual(mean.at(columns)[0, 0])[0]
     directions = fitter.rng.normal(size=(fitter.settings.n_init, mixture.n_domains, mean.basis.size))
     directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
     pulls = data.total(directions.astype(data.dtype) @ (columns.T * residual))

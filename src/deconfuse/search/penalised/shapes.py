@@ -85,7 +85,7 @@ def _pulls(fitter: Fitter, run: Run) -> Floats:
     data, experts = fitter.data, run.mixture.experts
     means, inputs = experts.mean.at(design(experts.mean, data))[0], experts.mean.basis.inputs
     own = means[data.to_rows(run.proba[0].argmax(axis=0)), :, np.arange(len(data))].T
-    residual = (experts.target(data).z - own).clip(-WILD, WILD)
+    residual = experts.target(data).residual(own).clip(-WILD, WILD)
     first = np.abs(residual).mean(axis=1).argmax()
     residual, own = residual[first], (own[first] - own[first].mean()) / (own[first].std() + 1e-9)
     lines = positions(data, inputs, list(inputs.columns)).T

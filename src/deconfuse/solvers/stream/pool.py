@@ -27,6 +27,7 @@ class Pool:
     weight: Floats
     known: Ints
     uniforms: Floats  # (rows, 2) those of a group's first row draw its domain and its place in the sample
+    group_weight: Floats
 
     @classmethod
     def of(cls, rows: Rows, seen: int, unit: float, rng: np.random.Generator) -> "Pool":
@@ -38,7 +39,10 @@ class Pool:
         stamp = seen + np.searchsorted(first[code][order], first[code][order])
         weight = np.ones(n) if rows.weight is None else rows.weight / unit
         known = np.full(n, -1) if rows.known is None else rows.known
-        return cls(rows.x[order], rows.y[order], stamp, weight[order], known[order], rng.random((n, 2)))
+        of_group = np.ones(n) if rows.group_weight is None else rows.group_weight[order]
+        return cls(
+            rows.x[order], rows.y[order], stamp, weight[order], known[order], rng.random((n, 2)), of_group
+        )
 
     def __len__(self) -> int:
         return len(self.x)
@@ -58,6 +62,7 @@ class Pool:
             group if group[-1] + 1 < len(self) else None,
             self.weight if (self.weight != 1).any() else None,
             self.known if self.known.max() >= 0 else None,
+            group_weight=self.group_weight if (self.group_weight != 1).any() else None,
         )
 
     def chunk(self) -> Chunk:
@@ -78,7 +83,7 @@ class Pool:
         return data.to_rows(stays) & (np.arange(len(self)) - data.to_rows(data.starts) < LONGEST)
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.x, self.y, self.stamp, self.weight, self.known, self.uniforms
+        return self.x, self.y, self.stamp, self.weight, self.known, self.uniforms, self.group_weight
 
 
 def _sizes(data: Chunk) -> Ints:

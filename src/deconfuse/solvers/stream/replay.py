@@ -4,9 +4,10 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.experts.draws import under_each
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.basis import Inputs
-from deconfuse.experts.penalised.experts import Experts, design
+from deconfuse.experts.penalised.experts import design
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 
 # Inputs are picked from this many times as many candidates.
@@ -35,12 +36,14 @@ def replay(mixture: Mixture, counts: Ints, totals: Floats, rng: np.random.Genera
     x = np.hstack([own, x[:, own.shape[1] :]])
     if isinstance(experts, GeneralisedExperts) and experts.trials_column is not None:
         x[:, experts.trials_column] = x[:, experts.trials_column].round()
+    if experts.censored_column is not None:
+        x[:, experts.censored_column] = 0
     chance = _familiarity(mixture, Chunk.of(Rows(x, x[:, :0]), slice(None)), totals)
     picks = [rng.choice(len(x), n, False, p / p.sum()) for n, p in zip(counts, chance, strict=True)]
     known = np.repeat(np.arange(len(counts)), counts)
     group = np.unique(np.arange(len(known)) // length + known * len(known), return_inverse=True)[1]
     x = x[np.concatenate(picks)]
-    y = _targets(experts, Chunk.of(Rows(x, x[:, :0], group), slice(None)), rng)
+    y = under_each(experts, Chunk.of(Rows(x, x[:, :0], group), slice(None)), rng)
     return Rows(x, y[known, :, np.arange(len(x))], group, known=known)
 
 
@@ -53,17 +56,3 @@ def _familiarity(mixture: Mixture, candidates: Chunk, totals: Floats) -> Floats:
     variance = experts.variance(candidates) + GROUP_ROWS * experts.raw(candidates, None)[1]
     usual = variance[0, :, 0] * columns.shape[1] / totals[:, None]
     return np.minimum(FAMILIAR * usual / doubt, 1) ** 2 * np.exp(mixture.log_prior(candidates)[0]) + 1e-12
-
-
-def _targets(experts: Experts, data: Chunk, rng: np.random.Generator) -> Floats:
-    """(domains, outputs, rows)"""
-    raw, groups = experts.mean.at(design(experts.mean, data)), experts.groups(data)
-    if groups is not None:
-        draws = rng.normal(size=(*groups.between.shape[:-1], len(data.weight)))
-        raw = raw + groups.to_rows(np.linalg.cholesky(groups.between) @ draws)
-    if isinstance(experts, GeneralisedExperts):
-        law, (_, offset, trials) = experts.law, experts.given(data)
-        laws = law.distribution(law.mean(raw + offset, trials), trials, experts.dispersion(data))
-        return laws.rvs(raw.shape, random_state=rng)[0].astype(float)
-    noise = rng.normal(size=raw.shape) if experts.tails is None else rng.standard_t(experts.tails, raw.shape)
-    return experts.scale.mean(raw + noise * np.sqrt(experts.variance(data)), np.zeros(1))[0]

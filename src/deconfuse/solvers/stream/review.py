@@ -36,7 +36,8 @@ def review(
     count, data, scale = mixture.n_domains, pool.chunk(), mixture.experts.scale
     allowed = settings.n_domains and tuple(k for k in settings.n_domains if k >= count)
     settings = replace(settings, n_domains=allowed or None, seed=int(rng.integers(2**31)))
-    found = learner.fit(pool.rows, _sources(mixture, pool.x.shape[1]), settings).uninterrupted().mixture
+    sources = _sources(mixture, pool.x.shape[1])
+    found = learner.fit_like(pool.rows, sources, settings, mixture.experts).uninterrupted().mixture
     fitter = Fitter(data, settings, rng, (), [scale], [scale], searching=False)
     old, new = fitter.run(mixture, 1), fitter.run(found, 1)
     # Only rows that the old fit explained say which new domain is which.

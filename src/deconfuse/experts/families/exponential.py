@@ -1,64 +1,11 @@
-"""Counts, proportions and positive amounts: each family in terms of an expert's raw output.
+"""Counts, proportions and positive amounts: the families of generalised linear models."""
 
-SciPy is imported where it is used, so that predicting does not load it.
-"""
-
-from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
 from deconfuse.core.rows import Floats
-
-# Raw outputs are cut here, so that their exponentials fit single precision.
-FARTHEST = 35.0
-
-
-class Family(ABC):
-    """`n` is the number of trials, and `d` the dispersion, where the family has them.
-
-    The link and the support are those of counts, unless a family has its own.
-    """
-
-    link = "log"
-    whole = True  # whether y is a whole number
-    dispersed = False
-    has_trials = False
-    support = "whole numbers, 0 or more"  # in the words of an error
-
-    def allows(self, y: Floats, n: Floats) -> np.ndarray:
-        return (y >= 0) & (y % 1 == 0)
-
-    def mean(self, raw: Floats, n: Floats) -> Floats:
-        return np.exp(raw.clip(-FARTHEST, FARTHEST))
-
-    def linked(self, y: Floats, n: Floats) -> tuple[Floats, Floats]:
-        """y on the scale of the raw output, kept finite at the edge of its range, and the slope there."""
-        return np.log(y + 0.5), 1 / (y + 0.5)
-
-    def slopes(self, y: Floats, mean: Floats, n: Floats, d: Floats) -> tuple[Floats, Floats]:
-        """The gradient and the observed curvature of the log-density in the raw output."""
-        return y - mean, self.information(mean, n, d)
-
-    def dispersion_slope(self, y: Floats, mean: Floats, d: Floats) -> Floats:
-        """The gradient of the log-density in the log of the dispersion."""
-        return np.zeros_like(mean)
-
-    @abstractmethod
-    def information(self, mean: Floats, n: Floats, d: Floats) -> Floats:
-        """Fisher's, on the raw output."""
-
-    @abstractmethod
-    def fall(self, y: Floats, mean: Floats, n: Floats, d: Floats) -> Floats:
-        """Half the deviance: the log-density where the mean is y, less that at this mean."""
-
-    @abstractmethod
-    def peak(self, y: Floats, n: Floats, d: Floats) -> Floats:
-        """The log-density where the mean is y."""
-
-    @abstractmethod
-    def distribution(self, mean: Floats, n: Floats, d: Floats) -> Any:
-        """One of SciPy's, for quantiles and draws."""
+from deconfuse.experts.families.family import Family
 
 
 class Poisson(Family):
@@ -93,6 +40,9 @@ class Binomial(Family):
 
     def information(self, mean: Floats, n: Floats, d: Floats) -> Floats:
         return mean * (1 - mean / n)
+
+    def deviation(self, mean: Floats, n: Floats, d: Floats) -> Floats:
+        return np.sqrt(self.information(mean, n, d))
 
     def fall(self, y: Floats, mean: Floats, n: Floats, d: Floats) -> Floats:
         return _divergence(y, mean) + _divergence(n - y, n - mean)
@@ -169,14 +119,6 @@ class Gamma(Family):
         from scipy.stats import gamma
 
         return gamma(1 / d, scale=mean * d)
-
-
-FAMILIES: dict[str, Family] = {
-    "poisson": Poisson(),
-    "negative_binomial": NegativeBinomial(),
-    "gamma": Gamma(),
-    "binomial": Binomial(),
-}
 
 
 def _divergence(y: Floats, mean: Floats) -> Floats:
