@@ -158,7 +158,8 @@ def references(arguments):
             "resp",
             {"family": "binomial", "random_effects": "intercept"},
             "m <- lme4::glmer(resp ~ age + smoke + (1 | id), d, binomial, nAGQ = 50)\n"
-            "e <- c(lme4::fixef(m), m@theta); s <- sqrt(diag(2 * solve(m@optinfo$derivs$Hessian)))[c(2:4, 1)]",
+            "e <- c(lme4::fixef(m), m@theta)\n"
+            "s <- sqrt(diag(2 * solve(m@optinfo$derivs$Hessian)))[c(2:4, 1)]",
         ),
         "Affairs": (
             affairs,
@@ -216,7 +217,10 @@ def timed(fit, repeats=5):
     return model, float(np.median(times))
 
 
-R_TIMED = "t <- median(replicate({}, system.time(m <<- {})[['user.self']])); cat('=', t, format({}, digits = 12), '\\n')\n"
+R_TIMED = """
+t <- median(replicate({}, system.time(m <<- {})[['user.self']]))
+cat('=', t, format({}, digits = 12), '\\n')
+"""
 
 
 def glmer(arguments):

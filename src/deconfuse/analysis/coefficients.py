@@ -1,10 +1,11 @@
 """Every parameter of a model in the user's units, with its uncertainty."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from deconfuse.analysis.label_lines import label_lines
 from deconfuse.analysis.noise import has_thresholds, quantities
 from deconfuse.core.checks import check_choice, probability
 from deconfuse.core.errors import InputError
@@ -73,6 +74,7 @@ def estimates(model: Model, mixture: Mixture, shares: Floats) -> list[Estimate]:
     errors = np.full(len(shares), np.nan) if mixture.uncertainty is None else mixture.uncertainty.shares
     return [
         *(_lines(model, mixture) if model.options.expert == "linear" and model.classes is None else ()),
+        *(Estimate(*line) for line in label_lines(model, mixture)),
         *(_further(model, mixture) if isinstance(mixture.experts, Experts) else ()),
         *(Estimate("share", k, None, "identity", "share", s, errors[k]) for k, s in enumerate(shares)),
         *_gate(model, mixture),
@@ -88,6 +90,9 @@ def as_table(rows: list[Estimate]) -> Columns:
 
 
 def _lines(model: Model, mixture: Mixture) -> Iterator[Estimate]:
+    if model.options.kind == "ranking":
+        yield from _choice_lines(model, mixture)
+        return
     intercepts, slopes = mixture.lines()
     values, known = np.concatenate([intercepts[..., None], slopes], axis=2), mixture.uncertainty
     errors = np.full(values.shape, np.nan)
@@ -107,6 +112,16 @@ def _lines(model: Model, mixture: Mixture) -> Iterator[Estimate]:
         for i in terms:
             about = "expert", k, model.roles.target[t], scale, names[i]
             yield Estimate(*about, values[k, t, i], errors[k, t, i], *small_sample[k])
+
+
+def _choice_lines(model: Model, mixture: Mixture[Any]) -> Iterator[Estimate]:
+    """A score has no intercept, and no slope for what is the same in all options of an item."""
+    slopes = mixture.experts.slopes(mixture.uncertainty and mixture.uncertainty.mean)
+    for k in range(mixture.n_domains):
+        for i, (values, errors) in slopes.items():
+            yield Estimate(
+                "expert", k, model.roles.target[0], "logit", model.encoder.names[i], values[k], errors[k]
+            )
 
 
 def _further(model: Model, mixture: Mixture) -> Iterator[Estimate]:

@@ -7,6 +7,7 @@ from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats
 from deconfuse.experts.families import FAMILIES, FARTHEST
 from deconfuse.model.options import Options
+from deconfuse.tables.choices import check_choices
 from deconfuse.tables.columns import Columns, n_rows
 from deconfuse.tables.encoding import as_numbers
 from deconfuse.tables.observations import Observations, refuse
@@ -98,6 +99,8 @@ def check_bounds(options: Options, columns: Columns, roles: Roles, seen: Observa
 
 def check_targets(family: str, columns: Columns, roles: Roles, seen: Observations) -> None:
     """Refuse a target that its family cannot have, or that lacks its offset, trials or mark."""
+    if roles.item is not None and seen.n_classes is None:
+        check_choices(columns, roles, seen.y, seen.weight)
     for role, name in roles.exposures.items():
         what = "mark of censoring" if role == "censored" else role
         if name not in columns:

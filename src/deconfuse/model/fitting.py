@@ -69,7 +69,7 @@ def fit(
     if options.uses_networks:
         import_module("deconfuse.experts.networks")  # a missing extra is reported before any work
     classes = _classes(columns, roles, options)
-    if penalised := ends_on_all_rows(options, classes is not None):
+    if penalised := ends_on_all_rows(options, classes is not None or options.kind == "ranking"):
         roles, options = with_targets(columns, roles, options)
     check_family(options, roles, penalised)
     roles = with_group_weights(columns, roles)
@@ -125,7 +125,8 @@ def conclude(
     told = solution.notices + remarks * (seen.stray is not None and bool(seen.stray.any()))
     notices = (*seen.notices, *map(Notice.plain, told), *left_out(seen))
     assignment = assign(mixture, x, replace(seen, notices=notices))
-    if mixture.support is None and classes is None and (options.family, options.solver) == ("auto", "search"):
+    numbers = classes is None and options.kind != "ranking"
+    if mixture.support is None and numbers and (options.family, options.solver) == ("auto", "search"):
         used = slice(None) if seen.used.all() else seen.used
         support = support_of(mixture, seen.y[used], assignment.expected[used], seen.fit_weight[used])
         mixture = replace(mixture, support=support)
@@ -180,7 +181,9 @@ def _classes(columns: Columns, roles: Roles, options: Options) -> Classes | None
             "labels, give it one row for each."
         )
     able = ("gate", "gate_only", "criterion") + ("random_effects",) * (options.random_effects == "intercept")
-    options.refuse_statistics("A classifier", "use regression", ("auto",), () if options.estimator else able)
+    options.refuse_statistics(
+        "A classifier", "use regression", ("auto",), able if options.estimator is None else ()
+    )
     return Classes.fit(name, columns[name])
 
 

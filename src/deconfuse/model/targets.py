@@ -37,7 +37,9 @@ def with_targets(columns: Columns, roles: Roles, options: Options) -> tuple[Role
 
 def with_group_weights(columns: Columns, roles: Roles) -> Roles:
     """Row weights that differ only between groups are the groups' own, as in a survey."""
-    if roles.group_weight is None and (roles.weight is None or roles.group is None):
+    if roles.group_weight is None and (
+        roles.weight is None or roles.group is None or roles.order is not None
+    ):
         return roles
     group = None if roles.group is None else group_codes(columns[roles.group])
     name = str(roles.group_weight or roles.weight)

@@ -11,8 +11,9 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import MAX_DOMAINS
+from deconfuse.tables.choices import choice_sets
 from deconfuse.tables.classes import Classes
-from deconfuse.tables.columns import Columns, listing
+from deconfuse.tables.columns import Columns, hint, listing
 from deconfuse.tables.encoding import as_numbers
 from deconfuse.tables.encoding.cells import Cells, as_text
 from deconfuse.tables.encoding.dates import read_days
@@ -39,6 +40,7 @@ class Observations:
     item: Ints | None = None
     order: Floats | None = None  # numbers, or days
     group_weight: Floats | None = None
+    borders: Any = None  # what is known from beyond these rows of a sequence: see model/sequences.py
 
     @cached_property
     def has_target(self) -> Mask:
@@ -80,16 +82,22 @@ def observe(columns: Columns, roles: Roles, classes: Classes | None = None) -> O
     targets = [read(name, columns[name]) for name in roles.target]
     group = group_codes(columns[roles.group]) if roles.group in columns else None
     weight = weights(roles.weight, columns[roles.weight]) if roles.weight in columns else None
+    item = None
+    if classes is None and roles.item in columns:  # options of a choice, and not labels of one thing
+        group, item = choice_sets(columns, roles)
     known = _known(roles.known, columns[roles.known]) if roles.known in columns else None
-    if known is not None and group is not None and roles.group is not None:
-        known = _known_by_group(known, group, weight, ids=columns[roles.group])
+    if known is not None and group is not None and roles.order is None:
+        known = _known_by_group(known, group, weight, ids=columns.get(roles.group or "", group))
     y = np.column_stack([numbers for numbers, _ in targets])
     if len(targets) > 1 and not roles.partial:
         y[np.isnan(y.sum(axis=1))] = np.nan
     notices = tuple(notice for _, own in targets for notice in own)
-    readers = {"item": lambda name, ids: group_codes(ids), "order": _times, "group_weight": weights}
+    readers = {"item": lambda name, ids: group_codes(ids), "group_weight": weights}
     named = {role: name for role in readers if (name := getattr(roles, role)) in columns}
     more: dict[str, Any] = {role: readers[role](name, columns[name]) for role, name in named.items()}
+    more |= {} if item is None else {"item": item}
+    if roles.order is not None and roles.order in columns:
+        more |= {"order": times_of(roles, columns), "borders": hint(columns[roles.order], "borders")}
     if roles.group_weight is not None and "group_weight" not in more and varies_by_group(weight, group):
         weight, more["group_weight"] = None, weight
     elif "group_weight" in more and group is not None:
@@ -151,8 +159,11 @@ def weights(name: str, values: np.ndarray) -> Floats:
     return weight
 
 
-def _times(name: str, values: np.ndarray) -> Floats:
-    times = (read_days if kind_of(values) == "date" else as_numbers)(name, values)[0]
+def times_of(roles: Roles, columns: Columns) -> Floats:
+    """The order, as numbers or as days."""
+    name, values = str(roles.order), columns[str(roles.order)]
+    dated = kind_of(values) == "date"
+    times = (read_days(name, values, roles.date_order) if dated else as_numbers(name, values))[0]
     refuse(name, values, ~np.isfinite(times), "Every row needs its place in the order: a number or a date.")
     return times
 

@@ -1,6 +1,9 @@
 """Linear and smooth experts: domains that share a shape, free ones, and rare ones among the strays."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +20,7 @@ from deconfuse.experts.irls.start import SAMPLE_ROWS, fit_one, with_gate
 from deconfuse.experts.mixture import Solution
 from deconfuse.experts.penalised.experts import Experts
 from deconfuse.search import separation, verdict
-from deconfuse.search.driver import search
+from deconfuse.search.driver import Search, search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves
 from deconfuse.search.penalised import families, moves
 from deconfuse.search.penalised.explore import add_one, explore
@@ -46,13 +49,19 @@ def fit(
     settings: Settings,
     progress: Progress | None = None,
     everything: Source | None = None,
+    onward: Callable[["PenalisedLearner", Search[Run]], Search[Any]] | None = None,
 ) -> Solution:
-    """With `everything`, the search works on `rows`, which are a fair part of it, and the fit ends on all."""
+    """The best of a search for each family that the settings and the target allow.
+
+    With `everything`, the search works on `rows`, which are a fair part of it, and the fit ends on all.
+    `onward` is the driver's, and also takes the learner.
+    """
     with one_blas_thread():
         whole, found = Data.of(rows, settings, everything), list[tuple[float, Solution]]()
         rivals = list(families.rivals(whole.pool, settings))
         for i, rival in enumerate(rivals):
-            solution = search(PenalisedLearner(rows, sources, rival, whole), _part(progress, i, len(rivals)))
+            learner = PenalisedLearner(rows, sources, rival, whole)
+            solution = search(learner, _part(progress, i, len(rivals)), onward and partial(onward, learner))
             if solution.interrupted:
                 return replace(found[0][1], notices=solution.notices) if found else solution
             own = next(row for row in solution.selection if row["n_domains"] == solution.mixture.n_domains)

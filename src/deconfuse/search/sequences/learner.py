@@ -25,8 +25,9 @@ from deconfuse.experts.irls.start import SAMPLE_ROWS
 from deconfuse.experts.mixture import Mixture, Solution
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.search import separation, verdict
-from deconfuse.search.driver import Search, search
+from deconfuse.search.driver import Search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves, Pair, gain_of
+from deconfuse.search.penalised import learner as penalised
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
 from deconfuse.search.penalised.shapes import released
@@ -52,8 +53,10 @@ def fit(
 ) -> Solution:
     """With `everything`, whose chunks are timelines, `rows` are a fair part of it."""
     with one_blas_thread():
-        plain = PenalisedLearner(replace(rows, group=None, order=None), sources, settings, everything)
-        return search(plain, progress, partial(_along_time, plain, *timelines(rows, settings, everything)))
+        onward = partial(_along_time, *timelines(rows, settings, everything))
+        return penalised.fit(
+            replace(rows, group=None, order=None), sources, settings, progress, everything, onward
+        )
 
 
 def timelines(rows: Rows, settings: Settings, everything: Source | None) -> tuple[Chunk, Chunk | Source]:
@@ -74,7 +77,7 @@ def _runs(share: float, seed: int, chunk: Chunk) -> list[Chunk]:
 
 
 def _along_time(
-    plain: PenalisedLearner, pool: Chunk, whole: Chunk | Source, first: Search[Run]
+    pool: Chunk, whole: Chunk | Source, plain: PenalisedLearner, first: Search[Run]
 ) -> Search[Any]:
     learner = SequenceLearner(plain, first.choice().fit, pool, whole)
     learner.explore(second := Search(learner))
