@@ -1,15 +1,20 @@
 """Give each column its role. Unless the features are named, leave out those that would spoil the fit."""
 
+import re
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from deconfuse.core.errors import InputError
 from deconfuse.model.fitting import classifies
+from deconfuse.model.options import Options
+from deconfuse.model.solving import barring_order
 from deconfuse.tables.columns import Columns, listing
 from deconfuse.tables.encoding import as_numbers
+from deconfuse.tables.encoding.kinds import SAMPLE_TEXTS, kind_of
 from deconfuse.tables.encoding.media import medium_of
 from deconfuse.tables.encoding.parsing import parsed_if_clean
 from deconfuse.tables.leaks import leaks, renamings
@@ -19,6 +24,9 @@ from deconfuse.tables.roles import COLUMN_ROLES, Roles
 
 MAX_AUTO_LEVELS = 60  # room for states or weeks; more labels are usually names, ids or free text
 MIN_GROUPS = 10  # a column with fewer values is more likely a category
+MIN_TIMES = 20  # fewer can show no persistence
+
+_TIME_NAME = re.compile(r"(?i)\W*(date|(date[\W_]?)?time([\W_]?stamp)?|year)\W*")
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,8 @@ class Request:
     @property
     def others(self) -> tuple[str | None, ...]:
         """The columns with a role of their own that follow the group in `Roles`."""
-        return self.weight, self.known, self.offset, self.trials, *(getattr(self, r) for r in COLUMN_ROLES)
+        named = replace(self, order=None) if (self.order or "").lower() == "none" else self
+        return self.weight, self.known, self.offset, self.trials, *(getattr(named, r) for r in COLUMN_ROLES)
 
 
 @dataclass(frozen=True)
@@ -56,8 +65,8 @@ class Selection:
     parsed: Columns = field(default_factory=dict)  # features and targets, as far as choosing them took them
 
 
-def select(table: Table, request: Request, needed: tuple[str, ...] = ()) -> Selection:
-    """The `needed` columns are features, whether or not the request has them."""
+def select(table: Table, request: Request, needed: tuple[str, ...] = (), options: Options | None = None) -> Selection:
+    """The `needed` columns are features in any case. With the `options` of a fit, an order may be found."""
     target, named, ignored = (names(table, e) for e in (request.target, request.features, request.ignore))
     single = request.group, *request.others
     group, *rest = (table.resolve([name])[0] if name else None for name in single)
@@ -92,10 +101,29 @@ def select(table: Table, request: Request, needed: tuple[str, ...] = ()) -> Sele
             f"{likely.name} splits the rows into {likely.n_distinct:,} groups. If each group follows one "
             f"function, pass --group {shlex.quote(likely.name)}"
         )
+    free = options and not (request.order or group or "image" in media.values() or barring_order(options, roles))
+    if free and (order := _order({name: inputs.get(name, table.columns[name]) for name in others})):
+        roles, left_out = replace(roles, order=order), {n: why for n, why in left_out.items() if n != order}
+        advice.append(
+            f"{order} puts the rows in order, so domains may persist along it. To ignore that, pass --order none"
+        )
     kinds: dict[str, str] = {name: media.get(name) or profiles[name].kind for name in features}
     return Selection(
         roles, kinds, left_out, advice, parsed={name: inputs[name] for name in features} | targets
     )
+
+
+def _order(columns: Columns) -> str | None:
+    """The column of dates or times by which the rows are sorted, if there is just one."""
+    found = []
+    for name, values in columns.items():
+        kind = kind_of(values[:: len(values) // SAMPLE_TEXTS + 1])
+        if kind == "date" or (kind == "number" and _TIME_NAME.fullmatch(name)):
+            with suppress(InputError):  # a column that is not otherwise used must not stop the fit
+                moves = np.diff(Profile(name, values).numbers)
+                if ((moves >= 0).all() or (moves <= 0).all()) and np.count_nonzero(moves) >= MIN_TIMES:
+                    found.append(name)
+    return found[0] if len(found) == 1 else None
 
 
 def _numbers_if_clean(name: str, values: np.ndarray) -> np.ndarray:

@@ -22,14 +22,16 @@ from deconfuse.core.notices import Notice
 from deconfuse.large import fitting
 from deconfuse.large.answer import Answer
 from deconfuse.large.sample import Plan, Sample, survey
+from deconfuse.large.sequences import bordered
 from deconfuse.large.shards import Pieces, renumbering
 from deconfuse.large.workers import Workers, scratch_folder, threads
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import classifies
+from deconfuse.model.spells import is_dated
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.encoding.cells import Cells
 from deconfuse.tables.encoding.coders import CODERS, MAX_LEVELS, DateCoder, NumberCoder
-from deconfuse.tables.encoding.dates import DATE_ORDERS, shown_order
+from deconfuse.tables.encoding.dates import DATE_ORDERS, read_days, shown_order
 from deconfuse.tables.encoding.kinds import kind_of
 from deconfuse.tables.encoding.numbers import is_number
 from deconfuse.tables.encoding.parsing import Parser, parse
@@ -47,12 +49,16 @@ class Streamed:
     def answer(self, model: Model, reader: Reader, function: Callable[[Columns], Answer]) -> Results:
         table, roles = self.table, model.roles
         table.resolve(roles.features)
-        group = roles.group if roles.group and table.find(roles.group) else None
+        group, order = (name if name and table.find(name) else None for name in (roles.group, roles.order))
+        order = order if model.mixture.persistent else None
+        reader = _timed(reader, model.diagnostics.history.get("dated", False), roles.date_order)
         numbers = {parser.name for parser in reader.parsers if isinstance(parser, NumberCoder)}
         labels = {table.find(name) for name, _ in roles.listed() if name not in numbers}
         pieces = Pieces.counted(self.workers, self._parsing_all_but(labels))
         tell(pieces.notices)
-        return pieces.shards(self._settled(reader, pieces), group, fitting.width_of(model)).answer(function)
+        roles = replace(roles, group=group, order=order)
+        shards = pieces.shards(self._settled(reader, pieces), roles, fitting.width_of(model))
+        return bordered(shards, model).answer(function)
 
     def _settled(self, reader: Reader, pieces: Pieces) -> Reader:
         """Judge each column as a whole. All pieces are read for that only if the first rows leave doubt."""
@@ -163,7 +169,17 @@ def _reader(prepared: Prepared, kind: str) -> Reader:
     used = np.ones(len(columns[selection.roles.target[0]]), bool)
     kinds = {name: own for name, own in selection.kinds.items() if own in ("number", "date")}
     coders = (CODERS[own].fit(name, columns[name], used) for name, own in kinds.items())
-    return Reader.of(selection.roles, coders, not classifies(kind, targets))
+    reader, order = Reader.of(selection.roles, coders, not classifies(kind, targets)), selection.roles.order
+    dated = is_dated(selection.roles, columns)
+    return _timed(reader, dated, read_days(order, columns[order])[1] if order and dated else None)
+
+
+def _timed(reader: Reader, dated: bool, date_order: str | None) -> Reader:
+    """With a parser for the order, where it is no input."""
+    if (name := reader.roles.order) is None or any(parser.name == name for parser in reader.parsers):
+        return reader
+    parser = DateCoder(name, date_order, []) if dated else NumberCoder(name, None)
+    return replace(reader, parsers=[*reader.parsers, parser])
 
 
 @contextmanager

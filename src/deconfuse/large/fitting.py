@@ -13,9 +13,12 @@ from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Rows
 from deconfuse.core.sampling import weight_unit
 from deconfuse.core.settings import Progress
+from deconfuse.core.timelines import timeline
+from deconfuse.experts.chain.markov import Edge
 from deconfuse.experts.mixture import Solution
 from deconfuse.large.answer import Answer
 from deconfuse.large.sample import Sample
+from deconfuse.large.sequences import bordered
 from deconfuse.large.shards import Answers, Pieces, Prepare, Shards, renumbering
 from deconfuse.large.workers import Workers
 from deconfuse.model import fitting as models
@@ -23,7 +26,9 @@ from deconfuse.model.assignment import Assignment, assign
 from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.fitted import Model
 from deconfuse.model.options import Options
+from deconfuse.model.sequences import with_end
 from deconfuse.model.solving import ends_on_all_rows
+from deconfuse.model.spells import history, spells, stretches
 from deconfuse.tables.columns import Columns, counted
 from deconfuse.tables.roles import Roles
 
@@ -36,6 +41,8 @@ MOST_ROWS, MOST_CELLS = 1_000_000, 50_000_000
 LEAST_ROWS = 10_000
 # Shards are cut before the domains are counted, with room for this many.
 USUAL_DOMAINS = 8
+# A chain computes about this many numbers for each domain of a row.
+CHAIN_COLUMNS = 4
 
 
 class Fit(NamedTuple):
@@ -49,6 +56,8 @@ class Tally(NamedTuple):
     n_weighed: int  # of those
     diagnostics: Diagnostics | None  # None if no row counts
     mass: np.ndarray  # (domains,) the weight of the rows in each
+    stretches: Columns | None  # of one domain, where the rows have an order
+    end: Edge | None
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,7 @@ def sample_size(options: Options, labelled: bool, n_columns: int) -> int:
 
 def width_of(model: Model) -> int:
     answers = len(model.roles.target) if model.classes is None else len(model.classes)
-    return len(model.encoder.names) + model.n_domains * answers
+    return len(model.encoder.names) + model.n_domains * (answers + CHAIN_COLUMNS * model.n_domains * model.mixture.persistent)
 
 
 def fit(
@@ -95,7 +104,8 @@ def fit(
     def everything(rows_of: Callable[[Columns], Rows], rows: Rows) -> Encoded:
         nonlocal shards
         report("Encoding all rows", 0.0)
-        shards = pieces.shards(prepare, roles.group, rows.x.shape[1] + USUAL_DOMAINS * rows.y.shape[1])
+        room = USUAL_DOMAINS * (1 if roles.order is None else CHAIN_COLUMNS)
+        shards = pieces.shards(prepare, roles, rows.x.shape[1] + room * rows.y.shape[1])
         parts = shards.keep(
             partial(_chunks, rows_of, 1.0 if rows.weight is None else weight_unit(rows.weight))
         )
@@ -106,9 +116,14 @@ def fit(
         model, found = work(progress, None if is_all else everything)
     report("Assigning all rows", 0.9)
     on_sample = shards is None and not is_all
-    shards = shards or pieces.shards(prepare, roles.group, width_of(model))
-    answers = shards.answer(partial(_assign, model, describe))
+    shards = shards or pieces.shards(prepare, roles, width_of(model))
+    answers = bordered(shards, model).answer(partial(_assign, model, describe))
     diagnostics = _total(model.diagnostics, answers.totals, pieces.n_rows)
+    if roles.order is not None:
+        table = spells([tally.stretches for tally in answers.totals], roles.group, diagnostics.history["dated"])
+        end = next((tally.end for tally in answers.totals[::-1] if tally.end), None)
+        model = replace(model, mixture=with_end(model.mixture, end))
+        diagnostics = replace(diagnostics, history=history(table))
     if on_sample:
         notice = (
             f"The model was fitted on a sample of {counted(model.diagnostics.n_rows, 'row')}, and then "
@@ -126,7 +141,8 @@ def _chunks(rows_of: Callable[[Columns], Rows], unit: float, columns: Columns) -
         return []
     rows = rows if rows.weight is None else replace(rows, weight=rows.weight / unit)
     # Half as long, in double precision: workers on one machine slow each other outside their caches.
-    return [replace(chunk) for chunk in Chunk.grouped(rows).split(CHUNK_ROWS // 2)]
+    whole = Chunk.grouped(rows) if rows.order is None else timeline(rows)
+    return [replace(chunk) for chunk in whole.split(CHUNK_ROWS // 2)]
 
 
 def _sum(function: Callable[[Chunk], T], chunks: list[Chunk] | None) -> T | None:
@@ -144,11 +160,9 @@ def _assign(model: Model, describe: Callable[[Assignment, Model], Columns], colu
         found, diagnostics = assign(model.mixture, x, seen), None
         notices = found.notices + models.left_out(seen)
     mass = np.bincount(found.domain, seen.fit_weight, model.n_domains)
-    return Answer(
-        describe(found, model),
-        notices,
-        Tally(int(seen.has_target.sum()), int(seen.weighed.sum()), diagnostics, mass),
-    )
+    runs = None if seen.order is None else stretches(model.roles, columns, found)
+    tally = Tally(int(seen.has_target.sum()), int(seen.weighed.sum()), diagnostics, mass, runs, found.end)
+    return Answer(describe(found, model), notices, tally)
 
 
 def _total(of_sample: Diagnostics, tallies: list[Tally], n_rows: int) -> Diagnostics:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from operator import methodcaller
@@ -12,13 +12,15 @@ import numpy as np
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice, merged
-from deconfuse.core.rows import Ints
+from deconfuse.core.rows import Floats, Ints
 from deconfuse.large.answer import Answer
 from deconfuse.large.keys import group_keys, mixed
 from deconfuse.large.workers import TO, Workers
 from deconfuse.tables.columns import Columns
+from deconfuse.tables.observations import times_of
 from deconfuse.tables.reading.pieces import Piece
 from deconfuse.tables.reading.table import Table, taken
+from deconfuse.tables.roles import Roles
 
 T = TypeVar("T")
 
@@ -26,6 +28,8 @@ T = TypeVar("T")
 SHARD_CELLS = 8_000_000
 # What is computed for a row beside its inputs and its domains' answers, in columns.
 OTHER_COLUMNS = 12
+# This many quantiles of each part's times place the cuts between shards to a few percent of their size.
+TIME_MARKS = 65
 
 ROW = "\0row"  # the column of each row's place in the whole table
 NOTES = "\0notes"  # the column in which a span's first row carries the notices of preparing it
@@ -82,8 +86,9 @@ class Pieces:
     def n_rows(self) -> int:
         return sum(self.counts)
 
-    def shards(self, prepare: Prepare, group: str | None, width: int) -> "Shards":
-        """`group` is among the prepared columns, and `width` counts the numbers computed for a row."""
+    def shards(self, prepare: Prepare, roles: Roles, width: int) -> "Shards":
+        """Whole groups, or else stretches of any order. `width` counts the numbers computed for a row."""
+        group = roles.group
         step, pieces, spans, first = SHARD_CELLS // (width + OTHER_COLUMNS), [], [], 0
         for piece, count in zip(self.pieces, self.counts, strict=True):
             edges = np.linspace(0, count, -(-count // step) + 1).astype(int).tolist()
@@ -91,9 +96,8 @@ class Pieces:
             pieces += [piece] * (len(edges) - 1)
             first += count
         if group is None:
-            return Shards(
-                self.workers, pieces, spans, self.workers.keep(partial(_read, prepare), pieces, spans)
-            )
+            shards = Shards(self.workers, pieces, spans, self.workers.keep(partial(_read, prepare), pieces, spans))
+            return shards if roles.order is None else shards.along(roles)
         count = -(-self.n_rows // step)
         parts = self.workers.exchange(count, partial(_by_group, prepare, group, count), pieces, spans)
         return Shards(self.workers, pieces, spans, parts, regrouped=True)
@@ -106,13 +110,28 @@ class Shards:
     spans: list[Span]
     parts: list[Any]  # handles of columns, whose rows are in the table's order
     regrouped: bool = False
+    order: str | None = None  # the column along which the shards follow each other
+    marks: list[Callable[[Columns], Columns]] | None = None  # what each is told before it is answered
+
+    def along(self, roles: Roles) -> "Shards":
+        """Rows move only if the table is not in order already, or a cut falls between rows of one time."""
+        marks = np.array(self.gather(partial(_time_marks, roles)))
+        if (marks[:-1, -1] < marks[1:, 0]).all():
+            return replace(self, order=roles.order)
+        edges = np.quantile(marks, np.arange(1, len(marks)) / len(marks))
+        parts = self.workers.exchange(len(marks), partial(_by_time, roles, edges), self.parts)
+        return replace(self, parts=parts, regrouped=True, order=roles.order)
+
+    def gather(self, function: Callable[[Columns], T]) -> list[Any]:
+        """Small results, which are None for a shard without rows."""
+        return self.workers.gather(partial(_apply, function), self.parts)
 
     def keep(self, function: Callable[[Columns], Any]) -> list[Any]:
         """Handles of the results, which are None for a shard without rows."""
         return self.workers.keep(partial(_apply, function), self.parts)
 
     def answer(self, function: Callable[[Columns], Answer]) -> "Answers":
-        found = self.workers.keep(partial(_answer, function), self.parts)
+        found = self.workers.keep(partial(_answer, function), self.parts, self.marks or [dict] * len(self.parts))
         remarks = self.workers.gather(_remarks, found)
         firsts = np.array([span.first for span in self.spans])
         if self.regrouped:
@@ -174,13 +193,23 @@ def _by_group(prepare: Prepare, group: str, count: int, piece: Readable, span: S
     return columns | {TO: (keys % count).astype(np.int32)}
 
 
+def _time_marks(roles: Roles, columns: Columns) -> Floats:
+    return np.quantile(times_of(roles, columns), np.linspace(0, 1, TIME_MARKS))
+
+
+def _by_time(roles: Roles, edges: Floats, columns: Columns) -> Columns:
+    return columns | {TO: edges.searchsorted(times_of(roles, columns)).astype(np.int32)}
+
+
 def _apply(function: Callable[[Columns], T], columns: Columns) -> T | None:
     with renumbering(columns[ROW]):
         return function(_plain(columns)) if len(columns[ROW]) else None
 
 
-def _answer(function: Callable[[Columns], Answer], columns: Columns) -> Answer | None:
-    if (found := _apply(function, columns)) is None:
+def _answer(
+    function: Callable[[Columns], Answer], columns: Columns, mark: Callable[[Columns], Columns]
+) -> Answer | None:
+    if (found := _apply(function, mark(columns))) is None:
         return None
     notices = [notice for notes in filter(None, columns[NOTES].tolist()) for notice in notes]
     notices += [notice.renumbered(columns[ROW]) for notice in found.notices]

@@ -6,8 +6,10 @@ import numpy as np
 
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.experts.chain.markov import Edge
 from deconfuse.experts.mixture import OUTLYING, Mixture
 from deconfuse.model.gaps import least_scores
+from deconfuse.model.sequences import Track, sequences_of
 from deconfuse.tables.observations import Mask, Observations, from_zero
 
 # A row with a sentinel scores at least this, whatever its other values.
@@ -44,6 +46,7 @@ class Assignment(Prediction):
     outlier_score: Floats
     fits_no_domain: Mask
     group: Ints | None  # codes from 0; a row that stands alone has a code of its own
+    end: Edge | None = None  # where the rows end, if they are one sequence
 
 
 def of_domain(values: np.ndarray, domain: Ints) -> np.ndarray:
@@ -53,7 +56,14 @@ def of_domain(values: np.ndarray, domain: Ints) -> np.ndarray:
 
 def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None = None) -> Assignment:
     """Infer each row's domain. Rows without a target take theirs from `domain`, if it is given."""
-    found = _assign(mixture, x, seen, domain)
+    if mixture.chain is None:
+        found = _assign(mixture, x, seen, domain)
+    elif mixture.persistent and seen.order is not None:
+        found = _assign_in_order(mixture, x, seen)
+    else:
+        alone = Notice("The rows come without their order, so each stands alone.")
+        notices = seen.notices + (alone,) * mixture.persistent
+        found = _assign(mixture, x, replace(seen, group=None, notices=notices), domain)
     if gaps := [gap for gap in seen.gaps if gap.bounded]:
         score = least_scores(mixture, x, seen.y, found.outlier_score, gaps)
         found = replace(found, outlier_score=score, fits_no_domain=score > OUTLYING)
@@ -63,6 +73,27 @@ def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None 
         found.outlier_score[seen.stray] = alone.outlier_score.clip(STRAY_SCORE)
         found.fits_no_domain[seen.stray] = True
     return found
+
+
+def _assign_in_order(mixture: Mixture, x: Floats, seen: Observations) -> Assignment:
+    """Groups are sequences, whose rows need not share a domain."""
+    assert seen.order is not None
+    track, used, n, k = Track(mixture, x, seen), seen.used, len(x), mixture.n_domains
+    proba, expected = np.empty((n, k)), np.empty((n, seen.n_classes or seen.y.shape[1]))
+    log_likelihood, score, unfitted = np.full(n, np.nan), np.full(n, np.nan), np.zeros(n, bool)
+    if used.any():
+        found, kept = track.posterior(), slice(None) if used.all() else used
+        proba[kept], expected[kept] = found.proba, found.expected
+        log_likelihood[kept], score[kept] = found.log_likelihood, found.outlier_score
+        unfitted[kept] = found.fits_no_domain
+    if not used.all():
+        proba[~used] = track.between(sequences_of(seen)[~used], seen.order[~used]).T
+        if seen.known is not None:
+            proba[seen.known >= 0] = np.eye(k)[seen.known[seen.known >= 0]]
+        expected[~used] = of_domain(mixture.predict_all(x[~used]), proba[~used].argmax(axis=1))
+    end = track.ends()[1] if used.any() and seen.group is None else None
+    prediction = proba.argmax(axis=1), proba, expected, seen.notices
+    return Assignment(*prediction, seen.has_target, log_likelihood, score, unfitted, None, end)
 
 
 def _assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None) -> Assignment:

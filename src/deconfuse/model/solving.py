@@ -14,6 +14,7 @@ from deconfuse.core.items import with_items
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.core.threads import one_blas_thread
+from deconfuse.core.timelines import timeline, usual_step
 from deconfuse.experts.chain.markov import Chain
 from deconfuse.experts.mixture import Solution
 from deconfuse.model.options import Options
@@ -89,8 +90,19 @@ def _search_in_order(
     rows: Rows,
     everything: Source | None,
 ) -> Solution:
-    found = solver("search.sequences.learner").fit(rows, sources, settings, progress, everything)
-    return replace(found, mixture=replace(found.mixture, chain=found.mixture.chain or Chain()))
+    def plain(settings: Settings, rows: Rows) -> Solution:
+        return _search(sources, options, settings, recipe, n_classes, progress, rows, None)
+
+    if n_classes:
+        found = solver("search.sequences.blocks").fit_labels(rows, settings, plain)
+    elif recipe.image_shape:
+        raise InputError("A network on pixels cannot fit numbers along an order. Give a backbone, or no order.")
+    else:
+        found = solver("search.sequences.learner").fit(rows, sources, settings, progress, everything)
+        if not ends_on_all_rows(options, labelled=False):
+            found = solver("search.sequences.blocks").fit_numbers(rows, settings, plain, found)
+    chain = found.mixture.chain or Chain(usual_step(timeline(rows)))
+    return replace(found, mixture=replace(found.mixture, chain=chain))
 
 
 def _search(
@@ -133,8 +145,22 @@ def check_columns(options: Options, roles: Roles) -> None:
             )
     if options.gate_only and set(options.gate_only) == set(roles.features):
         raise InputError("Every feature is in gate_only, so the experts see none. Give them at least one.")
+    if roles.order is not None and (barred := barring_order(options, roles)):
+        raise InputError(f"The order {roles.order!r} cannot go with {barred}. Leave out one of the two.")
     if "random_effects" in options.columns and roles.group is None:
         raise InputError("random_effects lets slopes vary by group, and there are no groups. Give them.")
+
+
+def barring_order(options: Options, roles: Roles) -> str | None:
+    """What is asked for that cannot be fitted along an order, if anything is."""
+    asked = {
+        f"solver={options.solver!r}": options.solver != "search",
+        "a gate on chosen columns": bool(options.gate_only) or "gate" in options.columns,
+        "random effects": options.random_effects not in ("auto", None),
+        "weights of groups": roles.group_weight is not None,
+        "a ranking": options.kind == "ranking",
+    }
+    return next((what for what, given in asked.items() if given), None)
 
 
 def settings_of(options: Options, encoder: Encoder, roles: Roles, highest_known: int = -1) -> Settings:

@@ -12,14 +12,18 @@ from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.experts.mixture import Solution
 from deconfuse.experts.penalised.experts import Experts
+from deconfuse.model import spells
 from deconfuse.model.assignment import assign
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import Fit, check_fittable, conclude
+from deconfuse.model.following import Followed, continued, followable, placed_rows
 from deconfuse.model.options import Options
+from deconfuse.model.sequences import Borders, Track, with_end
 from deconfuse.model.solving import encoded, settings_of, solve, solver
 from deconfuse.model.support import keeping_support
 from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
+from deconfuse.tables.encoding.dates import read_days
 from deconfuse.tables.observations import Observations
 
 # The options that say how hard to work. The others say what the model is, and a refit keeps them.
@@ -43,13 +47,20 @@ def refit(model: Model, columns: Columns, progress: Progress | None = None) -> F
     """The same domains, fitted to these rows alone."""
     model, x, seen = _read(model, columns)
     solution = solve_again(model, seen.rows(x), progress)
-    return _continued(conclude(model.roles, model.options, model.encoder, model.classes, solution, x, seen))
+    fit = conclude(model.roles, model.options, model.encoder, model.classes, solution, x, seen)
+    return _continued(with_history(fit, columns))
 
 
 def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> Solution:
     """Lines and curves start from where they are. Other experts start afresh, and are matched afterwards."""
+    if (chain := model.mixture.chain) and rows.order is None:
+        raise InputError(f"This model was fitted along {model.roles.order!r}. Give that column, or fit afresh.")
     if isinstance(model.mixture.experts, Experts):
-        return solver("solvers.refit").refit(rows, model.mixture, _settings(model))
+        if model.mixture.persistent:
+            return solver("search.sequences.learner").refit(rows, model.mixture, _settings(model))
+        rows = replace(rows, group=None) if chain else rows
+        found = solver("solvers.refit").refit(rows, model.mixture, _settings(model))
+        return replace(found, mixture=replace(found.mixture, chain=chain))
     options = replace(model.options, n_domains=model.n_domains)
     found = solve(rows, model.encoder, model.roles, options, model.classes and len(model.classes), progress)
     before, after = (mixture.posterior(rows).proba for mixture in (model.mixture, found.mixture))
@@ -59,6 +70,8 @@ def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> S
 def fit_gate(model: Model, columns: Columns, names: Sequence[str]) -> Fit:
     """A new gate on these columns, with the experts frozen. Those that are new become inputs of the gate."""
     _require_curves(model, "A gate on chosen columns")
+    if model.roles.order is not None:
+        raise InputError("A gate on chosen columns cannot go with an order. Fit again without the order.")
     names = Options(gate=list(names)).gate
     require(columns, names, "the data")
     new = tuple(name for name in names if name not in model.roles.features)
@@ -80,8 +93,14 @@ def begin_stream(model: Model, columns: Columns) -> Any:
     """The state of a stream whose first rows are those that the model was fitted on."""
     _require_curves(model, "partial_fit")
     x, seen = model.read(columns)
-    solution = Solution(model.mixture, model.diagnostics.converged, model.diagnostics.n_iter)
-    return solver("solvers.stream").begin(seen.rows(x), solution, _settings(model))
+    solution = Solution(replace(model.mixture, chain=None), model.diagnostics.converged, model.diagnostics.n_iter)
+    if model.mixture.chain is None:
+        return solver("solvers.stream").begin(seen.rows(x), solution, _settings(model))
+    mixture = followable(model.mixture, model.diagnostics.n_rows)
+    rows = placed_rows(mixture, x, seen, model.options.random_state)
+    state = Followed(solver("solvers.stream").begin(rows, solution, _settings(model)))
+    ids = columns.get(model.roles.group or "")
+    return state.left_at(Track(mixture, x, seen), ids) if mixture.persistent else state
 
 
 def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
@@ -90,8 +109,11 @@ def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
     before = model.diagnostics
     if stream is None:
         stream = solver("solvers.stream").resume(
-            model.mixture, np.array(before.shares), before.n_rows, _settings(model)
+            replace(model.mixture, chain=None), np.array(before.shares), before.n_rows, _settings(model)
         )
+        stream = Followed(stream) if model.mixture.chain else stream
+    if model.mixture.chain:
+        return _follow(model, stream, columns)
     model, x, seen = model.read_to_fit(columns)
     if not seen.used.any():
         remarks = model.encoder.remarks() if seen.weighed.any() else ()
@@ -102,6 +124,42 @@ def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
     )
     after, found = conclude(model.roles, model.options, model.encoder, None, solution, x, seen)
     return Fit(replace(after, diagnostics=before.followed_by(after.diagnostics)), found), stream
+
+
+def _follow(model: Model, state: Followed, columns: Columns) -> tuple[Fit, Followed]:
+    """`update` along an order. The batch is placed by the model as it was, unless it opens a domain."""
+    require(columns, [str(model.roles.order)], "the data")
+    before, ids = model.diagnostics, columns.get(model.roles.group or "")
+    model, x, seen = model.read_to_fit(columns)
+    old = followable(model.mixture, before.n_rows)
+    assert old.chain is not None
+    edge = state.before(old.chain, ids)
+    seen = replace(seen, borders=Borders(edge and edge.widened(old.n_domains), causal=True))
+    if not seen.used.any():
+        return Fit(model, assign(old, x, seen)), state
+    state = replace(state, stream=state.stream.update(placed_rows(old, x, seen, model.options.random_state)))
+    solution = state.stream.solution
+    new = replace(keeping_support(solution.mixture, old.support, seen.y[seen.used]), chain=old.chain)
+    if old.persistent:
+        new, track = continued(old, new, x, seen)
+        state, seen = state.left_at(track, ids), replace(seen, borders=track.borders)
+    placing = replace(solution, mixture=old if old.n_domains == new.n_domains else new)
+    after, found = conclude(model.roles, model.options, model.encoder, None, placing, x, seen)
+    history = {"dated": before.history.get("dated", False)}
+    diagnostics = replace(before.followed_by(after.diagnostics), history=history)
+    return Fit(replace(after, mixture=new, diagnostics=diagnostics), found), state
+
+
+def with_history(fit: Fit, columns: Columns) -> Fit:
+    """With what a model remembers of time, where its rows have an order."""
+    model, found = fit
+    if (name := model.roles.order) is None:
+        return fit
+    told = spells.history(spells.spells_of(model.roles, columns, found))
+    shown = read_days(name, columns[name])[1] if told["dated"] and not model.roles.date_order else None
+    roles = replace(model.roles, date_order=model.roles.date_order or shown)
+    mixture, diagnostics = with_end(model.mixture, found.end), replace(model.diagnostics, history=told)
+    return Fit(replace(model, roles=roles, mixture=mixture, diagnostics=diagnostics), found)
 
 
 def _read(model: Model, columns: Columns) -> tuple[Model, Floats, Observations]:

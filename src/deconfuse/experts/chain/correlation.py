@@ -53,15 +53,21 @@ def following(
     lag, trust = (np.roll(a[0], 1, axis=-1) for a in np.broadcast_arrays(fresh.residual, fresh.inlier))
     if before is not None:
         starts = np.isnan(gaps(chunk))
-        last = np.nan if before.residual is None else before.residual
-        lag[..., starts], trust[..., starts] = np.nan_to_num(last), np.isfinite(last)
-    carry = (
-        decayed(chain.correlation, between.lengths).astype(chunk.dtype).take(between.kind, axis=-1) * trust
-    )
+        last = (0, 0) if before.residual is None else np.split(before.residual, 2, axis=1)
+        lag[..., starts], trust[..., starts] = last
+    carry = decayed(chain.correlation, between.lengths).astype(chunk.dtype).take(between.kind, axis=-1) * trust
     spread = experts.log_variance
     narrowed = _Narrowed(spread.basis, spread.coef, spread.precision, by=np.log1p(-carry * carry))
     rows = replace(experts, log_variance=narrowed).at(chunk, fresh.raw + carry * lag, None)
     return Following(rows._replace(log_likelihood=rows.log_likelihood.sum(axis=2)), lag, trust, carry)
+
+
+def last_residuals(chain: Chain, experts: Experts, chunk: Chunk) -> Floats | None:
+    """What an `Edge` keeps of these rows."""
+    if chain.correlation is None:
+        return None
+    rows = experts.residuals(chunk)
+    return np.concatenate(np.broadcast_arrays(rows.residual, rows.inlier), axis=2)[0]
 
 
 def staying_gain(chain: Chain, experts: Experts, chunk: Chunk, before: Edge | None) -> Floats:

@@ -20,6 +20,8 @@ LEAST_LOG_MOVE = -230.0
 PRIOR_MOVES = 0.02
 # The first domains of sequences are counted from this many that follow the shares.
 PRIOR_STARTS = 2.0
+# A chain starts by keeping its domain with this probability.
+FIRST_STAY = 0.9
 
 
 class Edge(NamedTuple):
@@ -27,12 +29,18 @@ class Edge(NamedTuple):
 
     time: Floats  # (sequences,) NaN for one that has no rows yet
     proba: Floats  # (domains, sequences) given the rows up to then
-    residual: Floats | None = None  # (domains, outputs, sequences) of the last row; NaN for a stray
+    residual: Floats | None = None  # (domains, 2 x outputs, sequences) the last row's, then its trust
 
     def take(self, which: Ints) -> "Edge":
         """-1 stands for a sequence that has no rows yet."""
         time = np.where(which < 0, np.nan, self.time[which])
         return Edge(time, self.proba[:, which], None if self.residual is None else self.residual[..., which])
+
+    def widened(self, size: int) -> "Edge":
+        """With this many domains, the new ones last."""
+        added = [(0, size - len(self.proba)), (0, 0), (0, 0)]
+        residual = None if self.residual is None else np.pad(self.residual, added)
+        return Edge(self.time, np.pad(self.proba, added[:2]), residual)
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +196,7 @@ class Lattice:
         """(rows,) of each, given the earlier ones."""
         return np.log(self._joint.sum(axis=0)) + self.top
 
-    @property
+    @cached_property
     def filtered(self) -> Floats:
         """(domains, rows) given the rows up to each."""
         return scan.scaled(self._joint)

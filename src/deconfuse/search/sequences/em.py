@@ -45,7 +45,7 @@ def _totals(mixture: Mixture, chunk: Chunk) -> tuple[Totals, Expectation]:
         return Totals(statistics(chunk, mixture, found), lattice.counts(), np.zeros(1)), found
     stayed = lattice.pairs.diagonal().T.astype(chunk.dtype)[None]
     entered = found._replace(residuals=fresh, proba=(found.proba - stayed).clip(0))
-    alone = statistics(chunk, mixture, entered._replace(log_likelihood=0 * found.log_likelihood))
+    alone = statistics(chunk, mixture, entered)
     linked = statistics(chunk, mixture, found._replace(proba=stayed), curved=False)
 
     # Generalised least squares: the means see their columns less what the row before carries over.
@@ -68,7 +68,7 @@ def _totals(mixture: Mixture, chunk: Chunk) -> tuple[Totals, Expectation]:
     share = chunk.counted(entered.proba)[:, :, None]
     lags[0, ..., -1] += np.broadcast_to(share * fresh.inlier, fresh.fall.shape)[0].sum(axis=-1)
     lags[1, ..., -1] += (share * fresh.weight * squares)[0].sum(axis=-1)
-    return Totals(alone + replace(linked, mean=mean), lattice.counts(), lags), found
+    return Totals(alone + replace(linked, mean=mean, log_likelihood=np.zeros(1)), lattice.counts(), lags), found
 
 
 def step(data: Chunk | Source, mixture: Mixture, penalised: bool) -> em.Pass:

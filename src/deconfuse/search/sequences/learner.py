@@ -16,7 +16,7 @@ from deconfuse.core.sampling import weight_unit
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.core.threads import one_blas_thread
 from deconfuse.core.timelines import block_numbers, gaps, in_blocks, joined, runs, timeline, usual_step
-from deconfuse.experts.chain.markov import Chain
+from deconfuse.experts.chain.markov import FIRST_STAY, Chain
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.finish import KEPT_CELLS, MANY_ROWS, TOLERANCE, Data, with_errors
@@ -36,8 +36,6 @@ from deconfuse.search.sequences.memory import memory_gain
 
 # Splits are proposed on blocks of these numbers of times, where there are this many blocks.
 BLOCKS, LEAST_BLOCKS = (6, 40), 12
-# A chain starts by keeping its domain with this probability.
-FIRST_STAY = 0.9
 # Two domains are also compared on blocks of this share of the shorter one's spell, most of which are pure.
 PURE = 0.25
 
@@ -53,10 +51,19 @@ def fit(
 ) -> Solution:
     """With `everything`, whose chunks are timelines, `rows` are a fair part of it."""
     with one_blas_thread():
-        onward = partial(_along_time, *timelines(rows, settings, everything))
-        return penalised.fit(
-            replace(rows, group=None, order=None), sources, settings, progress, everything, onward
-        )
+        plain = PenalisedLearner(replace(rows, group=None, order=None), sources, settings, everything)
+        pool, whole = timelines(rows, settings, everything)
+        found = search(plain, progress, partial(_along_time, plain, pool, whole))
+    return replace(found, mixture=replace(found.mixture, chain=found.mixture.chain or Chain(usual_step(pool))))
+
+
+def refit(rows: Rows, mixture: Mixture, settings: Settings) -> Solution:
+    """The same terms, noise model and chain, fitted to other rows."""
+    assert mixture.chain is not None
+    with one_blas_thread():
+        mixture = replace(mixture, chain=replace(mixture.chain, end=None))
+        mixture, run = finished(*timelines(rows, settings, None), mixture, settings)
+    return Solution(mixture, run.converged, run.n_iter)
 
 
 def timelines(rows: Rows, settings: Settings, everything: Source | None) -> tuple[Chunk, Chunk | Source]:

@@ -1,0 +1,93 @@
+"""Any kind of experts along time. Their own search runs on rows that are known to share a domain.
+
+For labels these are blocks of consecutive rows, and then the spells that the chain finds. Other regressors
+take their rows' domains from smooth experts, whose verdict allows for correlated noise.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from deconfuse.core.chunks import Chunk
+from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.sampling import drawn, weight_unit
+from deconfuse.core.settings import Settings
+from deconfuse.core.timelines import block_numbers, gaps, time_order, timeline, usual_step
+from deconfuse.experts.chain.markov import FIRST_STAY, Chain, Lattice
+from deconfuse.experts.irls.fitter import CLEAR
+from deconfuse.experts.mixture import Mixture, Solution, constant_gate
+from deconfuse.search.sequences.em import moves_cost
+
+# Blocks of this many times: enough labels to tell a rule by, and mostly pure where spells last 50.
+BLOCK = 16
+# With the experts frozen, EM stops at this change of log-likelihood per row, or after this many steps.
+TOLERANCE, STEPS = 1e-6, 50
+
+# The experts' own search, on rows without an order.
+Plain = Callable[[Settings, Rows], Solution]
+
+
+def fit_labels(rows: Rows, settings: Settings, plain: Plain) -> Solution:
+    rows, line = _sorted(rows)
+    settings, waits, step = replace(settings, random_effects=None), gaps(line), usual_step(line)
+    found = alone = plain(settings, rows)
+    if alone.interrupted or max(settings.allowed(0)) == 1:
+        return alone
+
+    def in_blocks(settings: Settings, *labels: Ints | None) -> Solution:
+        breaks = np.any([np.diff(own, prepend=own[0]) for own in labels if own is not None], axis=0)
+        group = block_numbers(np.where(breaks, np.nan, waits), BLOCK, BLOCK * step)
+        return plain(replace(settings, gate="constant"), replace(rows, group=group))
+
+    blocks = in_blocks(settings, rows.known)
+    chained, gain, proba = with_chain(alone.mixture, line)
+    if (count := blocks.mixture.n_domains) >= max(alone.mixture.n_domains, 2):
+        guide, more, members = with_chain(blocks.mixture, line)
+        if more > CLEAR and not blocks.interrupted:
+            # A block that straddles a switch blurs both experts, so they are fitted again to whole spells.
+            again = in_blocks(replace(settings, n_domains=(count,)), rows.known, members.argmax(axis=0))
+            guide, more, members = with_chain(again.mixture, line)
+            blocks = replace(blocks, converged=again.converged, notices=again.notices)
+        if more > max(gain, CLEAR):
+            found, chained, gain, proba = blocks, guide, more, members
+    if gain <= CLEAR:
+        return alone
+    found = replace(found, mixture=chained)
+    return found if rows.known is not None else found.numbered(np.argsort(-proba @ line.weight, kind="stable"))
+
+
+def fit_numbers(rows: Rows, settings: Settings, plain: Plain, guide: Solution) -> Solution:
+    rows, line = _sorted(rows)
+    if not guide.uninterrupted().mixture.persistent:
+        return plain(settings, rows)
+    settings = replace(settings, n_domains=(guide.mixture.n_domains,), gate="constant")
+    lots = np.random.default_rng(settings.seed).random(len(line))
+    found = plain(settings, replace(rows, known=drawn(guide.mixture.lattice(line).smoothed, lots)))
+    told: dict[str, Any] = {"selection": guide.selection, "duplicates": guide.duplicates}
+    return replace(found, mixture=with_chain(found.mixture, line)[0], **told)
+
+
+def with_chain(mixture: Mixture[Any], line: Chunk) -> tuple[Mixture[Any], float, Floats]:
+    """The same experts under a chain, the log evidence that this gains, and the responsibilities."""
+    parts = [(mixture.experts.evaluate(part).log_likelihood, mixture.log_prior(part)[0]) for part in line.split()]
+    scores = np.concatenate([own for own, _ in parts], axis=1)
+    alone = np.concatenate([np.logaddexp.reduce(own + prior) for own, prior in parts]) @ line.weight
+    size, height = len(scores), -np.inf
+    chain = Chain.staying(usual_step(line), np.full(size, 1 / size), FIRST_STAY)
+    for _ in range(STEPS):
+        lattice, before = Lattice(chain, line, scores, None), height
+        height, shares = lattice.log_likelihood.sum(), lattice.smoothed @ line.weight / line.weight.sum()
+        chain = chain.refitted(counts := lattice.counts(), shares)
+        if height - before < TOLERANCE * len(line):
+            break
+    gain = height - alone - moves_cost(counts) + 0.5 * (size - 1) * np.log(len(line))
+    return replace(mixture, gate=constant_gate(shares + 1e-9), chain=chain), float(gain), lattice.smoothed
+
+
+def _sorted(rows: Rows) -> tuple[Rows, Chunk]:
+    """In time order: as rows that stand alone, and as a timeline."""
+    rows = rows.take(np.arange(len(rows.x))[time_order(rows)])
+    line = timeline(rows, slice(None))
+    return replace(rows, group=None, order=None), replace(line, weight=line.weight / weight_unit(line.weight))
