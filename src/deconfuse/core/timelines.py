@@ -13,6 +13,8 @@ SORTING_INPUTS = 16
 RUN = 50
 # The step of a timeline is this quantile of its gaps, so that nearly every gap is one step or several.
 STEP_QUANTILE = 0.25
+# A bootstrap draws from this many pieces. Fewer give a rough error, and more cut through the memory.
+PIECES = 20
 
 
 def time_order(rows: Rows) -> Ints | slice:
@@ -36,6 +38,15 @@ def timeline(rows: Rows, order: Ints | slice | None = None) -> Chunk:
     return replace(
         Chunk.of(replace(rows, group=None), order), clock=np.stack([sequence, rows.order])[:, order]
     )
+
+
+def in_pieces(rows: Rows) -> Rows:
+    """For a bootstrap: with stretches of time for groups, where the sequences are too few."""
+    if rows.order is None or (rows.group is not None and rows.group.max() >= PIECES):
+        return rows
+    waits, group = gaps(timeline(rows, order := time_order(rows))), np.empty(len(rows.x), np.intp)
+    group[order] = block_numbers(waits, max(int((waits != 0).sum()) // PIECES, 1), np.inf)
+    return replace(rows, group=group)
 
 
 def gaps(chunk: Chunk) -> Floats:

@@ -164,6 +164,7 @@ class Lattice:
         """Log-likelihoods (domains, rows): of a row alone, and after a row of the same domain."""
         self.gaps, size = chain.gaps(chunk, before), len(fresh)
         scores = np.stack([fresh] if staying is None else [fresh, staying], dtype=float) * chunk.weight
+        scores[-1][:, self.gaps.opening] = scores[0][:, self.gaps.opening]
         if chunk.known is not None:
             scores[:, barred(chunk.known, size)] = -np.inf
         self.top = scores.max(axis=(0, 1))

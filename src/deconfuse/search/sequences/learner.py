@@ -32,7 +32,8 @@ from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
 from deconfuse.search.penalised.shapes import released
 from deconfuse.search.sequences import em
-from deconfuse.search.sequences.memory import memory_gain
+from deconfuse.search.sequences.errors import along_time
+from deconfuse.search.sequences.memory import memory_of
 
 # Splits are proposed on blocks of these numbers of times, where there are this many blocks.
 BLOCKS, LEAST_BLOCKS = (6, 40), 12
@@ -53,8 +54,10 @@ def fit(
     with one_blas_thread():
         plain = PenalisedLearner(replace(rows, group=None, order=None), sources, settings, everything)
         pool, whole = timelines(rows, settings, everything)
-        found = search(plain, progress, partial(_along_time, plain, pool, whole))
-    return replace(found, mixture=replace(found.mixture, chain=found.mixture.chain or Chain(usual_step(pool))))
+        found = search(plain, progress, partial(_with_time, plain, pool, whole))
+    return replace(
+        found, mixture=replace(found.mixture, chain=found.mixture.chain or Chain(usual_step(pool)))
+    )
 
 
 def refit(rows: Rows, mixture: Mixture, settings: Settings) -> Solution:
@@ -83,8 +86,8 @@ def _runs(share: float, seed: int, chunk: Chunk) -> list[Chunk]:
     return [runs(chunk, share, seed)]
 
 
-def _along_time(
-    pool: Chunk, whole: Chunk | Source, plain: PenalisedLearner, first: Search[Run]
+def _with_time(
+    plain: PenalisedLearner, pool: Chunk, whole: Chunk | Source, first: Search[Run]
 ) -> Search[Any]:
     learner = SequenceLearner(plain, first.choice().fit, pool, whole)
     learner.explore(second := Search(learner))
@@ -244,12 +247,7 @@ class SequenceLearner(Learner[Run]):
         return [max(own, key=lambda pair: verdict.weakest([pair], verdict.AMPLE)) for own in best.values()]
 
     def _memory(self, candidate: Sequential) -> float:
-        found = candidate.fit.mixture.expect(self.data)
-        rows, starts = found.residuals, np.isnan(gaps(self.data))
-        standard = (found.proba[0, :, None] * (rows.weight * rows.residual / np.sqrt(rows.precision))[0]).sum(
-            axis=0
-        )
-        return sum(memory_gain(own, starts) for own in standard)
+        return memory_of(candidate.fit.mixture.expect(self.data), self.data)
 
 
 def finished(pool: Chunk, whole: Chunk | Source, mixture: Mixture, settings: Settings) -> tuple[Mixture, Run]:
@@ -265,4 +263,4 @@ def finished(pool: Chunk, whole: Chunk | Source, mixture: Mixture, settings: Set
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(pool.y))
     run = em.run(whole, mixture if smooth else released(mixture), settings.max_iter, tol, smooth)
     run = replace(run, mixture=released(run.mixture))
-    return with_errors(Data(pool, None), run, settings), run
+    return along_time(with_errors(Data(pool, None), run, settings), pool, run.rows.sum()), run

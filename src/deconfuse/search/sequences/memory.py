@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
+from deconfuse.core.timelines import gaps
+from deconfuse.experts.mixture import Expectation
 
 # The noise may repeat any one of this many rows before, which covers days of hours and years of weeks,
 LAGS = 60
@@ -10,6 +13,13 @@ LAGS = 60
 WINDOWS = 2 ** np.arange(1, 10)
 # Standardised residuals are cut here, so that no wild row decides.
 WILD = 5.0
+
+
+def memory_of(found: Expectation, line: Chunk) -> float:
+    """The log evidence that a fit would still gain by such noise."""
+    rows, starts = found.residuals, np.isnan(gaps(line))
+    standard = (rows.weight * rows.residual / np.sqrt(rows.precision))[0]
+    return sum(memory_gain(own, starts) for own in (found.proba[0, :, None] * standard).sum(axis=0))
 
 
 def memory_gain(residuals: Floats, starts: np.ndarray) -> float:
