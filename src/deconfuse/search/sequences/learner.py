@@ -129,9 +129,12 @@ class SequenceLearner(Learner[Run]):
         lead = search.offer(self._candidate(self._enriched(self._chained(self.single.mixture))))
         if self.guide.mixture.n_domains > lead.n_domains:
             search.descend(self._candidate(self._enriched(self._chained(self.guide.mixture))))
-        search.grow(lead, max(self.allowed))
-        if (best := search.lead()[0]) is not lead:
-            search.grow(best, max(self.allowed))
+        # Each number of domains grows from the best fit with one fewer, up to one beyond the likeliest.
+        count = lead.n_domains
+        while count < max(self.allowed) and count <= max(search.lead()[0].n_domains, min(self.allowed) - 1):
+            best = max((c for c in search.candidates if c.n_domains == count), key=lambda c: c.evidence)
+            search.offer(self.split(best))
+            count += 1
 
     def split(self, candidate: Sequential) -> Sequential:
         return self._split(candidate)
