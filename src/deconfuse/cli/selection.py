@@ -65,7 +65,9 @@ class Selection:
     parsed: Columns = field(default_factory=dict)  # features and targets, as far as choosing them took them
 
 
-def select(table: Table, request: Request, needed: tuple[str, ...] = (), options: Options | None = None) -> Selection:
+def select(
+    table: Table, request: Request, needed: tuple[str, ...] = (), options: Options | None = None
+) -> Selection:
     """The `needed` columns are features in any case. With the `options` of a fit, an order may be found."""
     target, named, ignored = (names(table, e) for e in (request.target, request.features, request.ignore))
     single = request.group, *request.others
@@ -101,11 +103,13 @@ def select(table: Table, request: Request, needed: tuple[str, ...] = (), options
             f"{likely.name} splits the rows into {likely.n_distinct:,} groups. If each group follows one "
             f"function, pass --group {shlex.quote(likely.name)}"
         )
-    free = options and not (request.order or group or "image" in media.values() or barring_order(options, roles))
+    free = options and not (
+        request.order or group or "image" in media.values() or barring_order(options, roles)
+    )
     if free and (order := _order({name: inputs.get(name, table.columns[name]) for name in others})):
         roles, left_out = replace(roles, order=order), {n: why for n, why in left_out.items() if n != order}
         advice.append(
-            f"{order} puts the rows in order, so domains may persist along it. To ignore that, pass --order none"
+            f"{order} puts the rows in order, so domains may persist along it. Otherwise pass --order none"
         )
     kinds: dict[str, str] = {name: media.get(name) or profiles[name].kind for name in features}
     return Selection(

@@ -44,11 +44,12 @@ class Chunk:
         known = None if rows.known is None else rows.known[order]
         x, y = rows.x[order], rows.y[order].T
         item = None if rows.item is None else rows.item[order]
+        copies = np.ones(len(x)) if rows.group_weight is None else rows.group_weight[order]
         if rows.group is None:
-            return cls(x, y, None, None, np.ones(len(x)) if weight is None else weight, known, item=item)
+            return cls(x, y, None, None, copies if weight is None else copies * weight, known, item=item)
         starts = np.flatnonzero(np.diff(rows.group[order], prepend=-1))
         known = None if known is None else np.maximum.reduceat(known, starts)
-        return cls(x, y, np.diff(starts, append=len(x)), weight, np.ones(len(starts)), known, item=item)
+        return cls(x, y, np.diff(starts, append=len(x)), weight, copies[starts], known, item=item)
 
     @classmethod
     def grouped(cls, rows: Rows) -> "Chunk":

@@ -11,7 +11,7 @@ Ints = NDArray[np.integer]
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows in any order, all finite."""
+    """Rows in any order, all finite. For linear and smooth experts, NaN is one of several targets missing."""
 
     x: Floats  # (rows, inputs)
     y: Floats  # (rows, outputs), in the user's units

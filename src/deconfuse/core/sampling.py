@@ -12,13 +12,15 @@ from deconfuse.core.rows import Floats, Ints, Rows
 LEAST_GROUPS = 200
 # A sample keeps this many groups of each known domain, however rare they are.
 KNOWN_GROUPS = 20
+# Weights that are all above this are no counts of rows. So few counts may share a factor by chance.
+MOST_COPIES, FEW_CELLS = 100, 8
 GOLDEN = (5**0.5 - 1) / 2
 
 
 def canonical(rows: Rows) -> Chunk:
     """Shuffle the groups by their content, and merge equal rows into weights."""
-    weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight
     rows = _informative(rows)
+    weight = np.ones(len(rows.x)) if rows.weight is None else rows.weight
     known, group = rows.known, rows.group
     key = (
         _fingerprint(rows.x, 0, rows.weight)
@@ -38,8 +40,8 @@ def canonical(rows: Rows) -> Chunk:
         first |= np.diff(group[order], prepend=-1) != 0
     merged = np.add.reduceat(weight[order], np.flatnonzero(first))
     weight, order = np.zeros_like(weight), order[first]
-    weight[order] = _scaled(merged)
-    rows = replace(rows, weight=None if np.ptp(merged) == 0 else weight)
+    weight[order] = merged = merged / weight_unit(merged, counted=rows.weight is None)
+    rows = replace(rows, weight=None if np.allclose(merged, 1, 1e-12, 0) else weight)
     return Chunk.of(rows, order)
 
 
@@ -47,22 +49,33 @@ def _scaled(weight: Floats) -> Floats:
     return weight / weight_unit(weight)
 
 
-def weight_unit(weight: Floats) -> float:
-    """Weights that sum to 1, or are all in the thousands, say how rows compare and not how many there are."""
-    return float(np.clip(1, weight.min(), weight.mean()))
+def weight_unit(weight: Floats, counted: bool = False) -> float:
+    """Weights that sum to 1, or are all in the thousands, say how rows compare and not how many there are.
+
+    Other whole numbers count rows, less any factor by which the whole table was repeated.
+    """
+    if (weight % 1).any() or weight.max() > 1e15:
+        return float(np.clip(1, weight.min(), weight.mean()))
+    factor = float(np.gcd.reduce(weight.astype(np.int64)))
+    if not counted and weight.min() >= MOST_COPIES * factor:
+        return float(weight.min())
+    return factor if len(weight) > FEW_CELLS or (factor >= MOST_COPIES and not counted) else 1.0
 
 
 def _informative(rows: Rows) -> Rows:
     """Without groups where every row stands alone, and without known domains where none is known."""
     known = rows.known if rows.known is not None and rows.known.max() >= 0 else None
     group = rows.group if rows.group is not None and np.bincount(rows.group).max() > 1 else None
+    if group is None and rows.group_weight is not None:
+        weight = rows.group_weight * (1 if rows.weight is None else rows.weight)
+        rows = replace(rows, weight=weight, group_weight=None)
     return replace(rows, group=group, known=known)
 
 
 def whole(rows: Rows) -> Chunk:
     """All rows, group by group, in whatever order costs least."""
-    rows = replace(_informative(rows), weight=None if rows.weight is None else _scaled(rows.weight))
-    return Chunk.grouped(rows)
+    rows = _informative(rows)
+    return Chunk.grouped(replace(rows, weight=None if rows.weight is None else _scaled(rows.weight)))
 
 
 def pooled_rows(rows: Rows, size: int) -> Rows:
@@ -121,7 +134,10 @@ def _factors(seed: int, count: int) -> Floats:
 def _plain(values: Floats, weight: Floats | None) -> tuple[Floats, Floats, Ints]:
     """The columns from 0 up, their spans, and an order of them that follows from their content alone."""
     shifted = np.array(values, dtype=float, order="F")
-    shifted -= shifted.min(axis=0)
+    if np.isnan(least := shifted.min(axis=0)).any():  # a row may lack some of several targets
+        least = np.nan_to_num(np.fmin.reduce(shifted))
+        shifted = np.fmax(shifted, least)
+    shifted -= least
     span = shifted.max(axis=0)
     span[span == 0] = 1
     means = ((shifted.mean(axis=0) if weight is None else weight @ shifted / weight.sum()) / span).round(12)
@@ -160,6 +176,7 @@ def _thinned(data: Chunk, rows: int, rng: np.random.Generator) -> Chunk:
     keep = np.sort(shuffled[place <= np.sort(place)[rows]])
     known = None if data.known is None else data.to_rows(data.known)
     thinned = Chunk.of(Rows(data.x, data.y.T, group, data.row_weight, known, data.item), keep)
+    thinned = replace(thinned, weight=data.weight)
     thinned.__dict__["group_x"] = data.group_x  # the gate reads the whole group
     return thinned
 

@@ -30,7 +30,7 @@ class SequencesMixin:
     def segments(
         self, X: Any, y: Any, groups: Any = None, *, offset: Any = None, trials: Any = None
     ) -> "pd.DataFrame":
-        """The spells in which the rows stay in one domain. It needs `order_column`. Arguments are as in `fit`.
+        """The spells in which rows stay in one domain, along `order_column`. Arguments are as in `fit`.
 
         Returns
         -------

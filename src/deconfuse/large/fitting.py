@@ -82,7 +82,9 @@ def sample_size(options: Options, labelled: bool, n_columns: int) -> int:
 
 def width_of(model: Model) -> int:
     answers = len(model.roles.target) if model.classes is None else len(model.classes)
-    return len(model.encoder.names) + model.n_domains * (answers + CHAIN_COLUMNS * model.n_domains * model.mixture.persistent)
+    return len(model.encoder.names) + model.n_domains * (
+        answers + CHAIN_COLUMNS * model.n_domains * model.mixture.persistent
+    )
 
 
 def fit(
@@ -120,7 +122,9 @@ def fit(
     answers = bordered(shards, model).answer(partial(_assign, model, describe))
     diagnostics = _total(model.diagnostics, answers.totals, pieces.n_rows)
     if roles.order is not None:
-        table = spells([tally.stretches for tally in answers.totals], roles.group, diagnostics.history["dated"])
+        table = spells(
+            [tally.stretches for tally in answers.totals], roles.group, diagnostics.history["dated"]
+        )
         end = next((tally.end for tally in answers.totals[::-1] if tally.end), None)
         model = replace(model, mixture=with_end(model.mixture, end))
         diagnostics = replace(diagnostics, history=history(table))

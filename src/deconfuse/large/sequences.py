@@ -30,7 +30,9 @@ def bordered(shards: Shards, model: Model) -> Shards:
     if shards.order is None or not model.mixture.persistent:
         return shards
     passages = shards.gather(partial(_passage, model))
-    return replace(shards, marks=[partial(_marked, shards.order, own) for own in _borders(model.mixture, passages)])
+    return replace(
+        shards, marks=[partial(_marked, shards.order, own) for own in _borders(model.mixture, passages)]
+    )
 
 
 def _marked(order: str, borders: Borders, columns: Columns) -> Columns:

@@ -96,7 +96,9 @@ class Pieces:
             pieces += [piece] * (len(edges) - 1)
             first += count
         if group is None:
-            shards = Shards(self.workers, pieces, spans, self.workers.keep(partial(_read, prepare), pieces, spans))
+            shards = Shards(
+                self.workers, pieces, spans, self.workers.keep(partial(_read, prepare), pieces, spans)
+            )
             return shards if roles.order is None else shards.along(roles)
         count = -(-self.n_rows // step)
         parts = self.workers.exchange(count, partial(_by_group, prepare, group, count), pieces, spans)
@@ -131,7 +133,9 @@ class Shards:
         return self.workers.keep(partial(_apply, function), self.parts)
 
     def answer(self, function: Callable[[Columns], Answer]) -> "Answers":
-        found = self.workers.keep(partial(_answer, function), self.parts, self.marks or [dict] * len(self.parts))
+        found = self.workers.keep(
+            partial(_answer, function), self.parts, self.marks or [dict] * len(self.parts)
+        )
         remarks = self.workers.gather(_remarks, found)
         firsts = np.array([span.first for span in self.spans])
         if self.regrouped:

@@ -41,7 +41,9 @@ class Followed:
         if self.ids is not None and self.ends is not None:
             others = np.flatnonzero(~np.isin(*_joint_codes(self.ids, ids)))
             pairs = zip(self.ends.widened(len(ends.proba)).take(others), ends, strict=True)
-            parts: list[Any] = [None if b is None else np.concatenate([np.asarray(a), b], -1) for a, b in pairs]
+            parts: list[Any] = [
+                None if b is None else np.concatenate([np.asarray(a), b], -1) for a, b in pairs
+            ]
             ids, ends = np.concatenate([self.ids[others], ids]), Edge(*parts)
         return replace(self, ids=ids, ends=ends)
 

@@ -25,7 +25,9 @@ def forecast(
     if name is None or chain is None or not model.mixture.persistent or not size:
         return gate, ()
     if context is not None and (name not in columns or name not in context):
-        raise InputError(f"The context tells only of later rows. Give the data and the context their {name!r}.")
+        raise InputError(
+            f"The context tells only of later rows. Give the data and the context their {name!r}."
+        )
     if name not in columns:
         return gate, ()
     before = (hint(columns[name], "borders") or Borders()).before

@@ -96,7 +96,9 @@ def _search_in_order(
     if n_classes:
         found = solver("search.sequences.blocks").fit_labels(rows, settings, plain)
     elif recipe.image_shape:
-        raise InputError("A network on pixels cannot fit numbers along an order. Give a backbone, or no order.")
+        raise InputError(
+            "A network on pixels cannot fit numbers along an order. Give a backbone, or no order."
+        )
     else:
         found = solver("search.sequences.learner").fit(rows, sources, settings, progress, everything)
         if not ends_on_all_rows(options, labelled=False):
@@ -118,6 +120,10 @@ def _search(
     if options.estimator is not None:
         return _fit("search.scikit", rows, options.estimator, settings, progress, n_classes, sources)
     given = rows, sources, settings, progress
+    if options.kind == "ranking" and options.uses_networks:
+        return _fit("search.networks.choices", *given, recipe=recipe)
+    if options.kind == "ranking":
+        return _fit("search.choices", *given)
     if options.uses_networks:
         return _fit(
             "search.networks.classification" if n_classes else "search.networks.regression",

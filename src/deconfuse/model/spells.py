@@ -29,7 +29,13 @@ def stretches(roles: Roles, columns: Columns, found: Assignment) -> Columns:
     first = _changes(sequence[order], domain, chance >= SURE)
     last = np.append(first[1:], len(time)) - 1
     own = {"domain": domain[first], "sure": chance[first] >= SURE, "chance": np.add.reduceat(chance, first)}
-    return {"id": ids[order[first]], "start": time[first], "end": time[last], "n_rows": last - first + 1, **own}
+    return {
+        "id": ids[order[first]],
+        "start": time[first],
+        "end": time[last],
+        "n_rows": last - first + 1,
+        **own,
+    }
 
 
 def spells(parts: Sequence[Columns], group: str | None, dated: bool) -> Columns:
@@ -70,12 +76,16 @@ def is_dated(roles: Roles, columns: Columns) -> bool:
 def as_times(values: Floats, dated: bool) -> np.ndarray:
     """Days as dates, in the coarsest unit that holds them all."""
     if not dated:
-        return values.astype(np.int64) if (np.abs(values) < 2**53).all() and not (values % 1).any() else values
+        return (
+            values.astype(np.int64) if (np.abs(values) < 2**53).all() and not (values % 1).any() else values
+        )
     moments = as_moments(values)
     # Days in double precision miss a whole second by up to a microsecond.
     rounded = (moments + np.timedelta64(500, "us")).astype("datetime64[ms]")
     fine = np.abs(rounded - moments).max(initial=np.timedelta64(0, "us")) > np.timedelta64(2, "us")
-    coarser = (own for unit in ("D", "s") if ((own := rounded.astype(f"datetime64[{unit}]")) == rounded).all())
+    coarser = (
+        own for unit in ("D", "s") if ((own := rounded.astype(f"datetime64[{unit}]")) == rounded).all()
+    )
     return moments if fine else next(coarser, rounded)
 
 
@@ -98,7 +108,7 @@ def transitions(mixture: Mixture, shares: Sequence[float]) -> Floats:
 
 
 def durations(mixture: Mixture, shares: Sequence[float]) -> Floats:
-    """(domains,) the mean length of a spell, in the units of the order. One that never ended counts as seen."""
+    """(domains,) the mean length of a spell, in the order's units. One that never ended counts as seen."""
     chain = mixture.chain
     assert chain is not None
     steps = 1 / (1 - transitions(mixture, shares).diagonal()).clip(1e-12)

@@ -54,7 +54,9 @@ def refit(model: Model, columns: Columns, progress: Progress | None = None) -> F
 def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> Solution:
     """Lines and curves start from where they are. Other experts start afresh, and are matched afterwards."""
     if (chain := model.mixture.chain) and rows.order is None:
-        raise InputError(f"This model was fitted along {model.roles.order!r}. Give that column, or fit afresh.")
+        raise InputError(
+            f"This model was fitted along {model.roles.order!r}. Give that column, or fit afresh."
+        )
     if isinstance(model.mixture.experts, Experts):
         if model.mixture.persistent:
             return solver("search.sequences.learner").refit(rows, model.mixture, _settings(model))
@@ -93,7 +95,9 @@ def begin_stream(model: Model, columns: Columns) -> Any:
     """The state of a stream whose first rows are those that the model was fitted on."""
     _require_curves(model, "partial_fit")
     x, seen = model.read(columns)
-    solution = Solution(replace(model.mixture, chain=None), model.diagnostics.converged, model.diagnostics.n_iter)
+    solution = Solution(
+        replace(model.mixture, chain=None), model.diagnostics.converged, model.diagnostics.n_iter
+    )
     if model.mixture.chain is None:
         return solver("solvers.stream").begin(seen.rows(x), solution, _settings(model))
     mixture = followable(model.mixture, model.diagnostics.n_rows)

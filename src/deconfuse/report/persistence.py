@@ -33,11 +33,13 @@ def time_remarks(form: dict[str, Any], history: dict[str, Any]) -> Iterator[str]
         return
     order, count = form["order"], len(form["transitions"])
     if change := history.get("change"):
-        after, start, low, high = (_time(change[key]) for key in ("after", "start", "earliest_start", "latest_start"))
+        after, start, low, high = (
+            _time(change[key]) for key in ("after", "start", "earliest_start", "latest_start")
+        )
         doubt = f" (95% interval: {low} to {high})" if low != high else ""
         yield (
-            f"There is one change point along {order}, after {after}: domain {change['domains'][0]} gives way to "
-            f"domain {change['domains'][1]}, which starts at {start}{doubt} and lasts to the end."
+            f"There is one change point along {order}, after {after}: domain {change['domains'][0]} gives "
+            f"way to domain {change['domains'][1]}, which starts at {start}{doubt} and lasts to the end."
         )
     elif form["persistent"]:
         lengths = (f"{_length(own, history)} in domain {k}" for k, own in enumerate(form["durations"]))

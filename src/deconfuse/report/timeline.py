@@ -34,14 +34,20 @@ def timeline(ax: Axes, study: Study, target: int = 0) -> None:
         y, size = sample.y[:, target], float(np.clip(300 / np.sqrt(len(sample.rows)), 3, 20))
         for k in np.unique(sample.domain):
             own, style = sample.domain == k, {"color": plot.COLOURS[k], "label": f"domain {k}"}
-            ax.scatter(time[sample.rows[own]], y[own], size, linewidths=0, alpha=0.6, rasterized=True, **style)
+            ax.scatter(
+                time[sample.rows[own]], y[own], size, linewidths=0, alpha=0.6, rasterized=True, **style
+            )
         bottom, top = ax.get_ylim()
         ends = bottom - STRIP * (top - bottom), bottom
     else:
         for k in np.unique(found.domain):
             ax.plot([], [], "s", color=plot.COLOURS[k], label=f"domain {k}")
         ends, top = (len(lanes) - 0.5, -0.5), -0.5
-        names = [] if roles.group not in columns else [columns[roles.group][(sequence == g).argmax()] for g in lanes]
+        names = (
+            []
+            if roles.group not in columns
+            else [columns[roles.group][(sequence == g).argmax()] for g in lanes]
+        )
         ax.set_yticks(range(len(names)), [plot.shortened(str(name), plot.MAX_TICK_LETTERS) for name in names])
     ax.imshow(strip, aspect="auto", interpolation="nearest", extent=(low, high, *ends))
     ax.set(xlim=(low, high), ylim=(ends[0], top))

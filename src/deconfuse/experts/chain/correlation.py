@@ -55,7 +55,9 @@ def following(
         starts = np.isnan(gaps(chunk))
         last = (0, 0) if before.residual is None else np.split(before.residual, 2, axis=1)
         lag[..., starts], trust[..., starts] = last
-    carry = decayed(chain.correlation, between.lengths).astype(chunk.dtype).take(between.kind, axis=-1) * trust
+    carry = (
+        decayed(chain.correlation, between.lengths).astype(chunk.dtype).take(between.kind, axis=-1) * trust
+    )
     spread = experts.log_variance
     narrowed = _Narrowed(spread.basis, spread.coef, spread.precision, by=np.log1p(-carry * carry))
     rows = replace(experts, log_variance=narrowed).at(chunk, fresh.raw + carry * lag, None)

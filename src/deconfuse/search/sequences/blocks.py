@@ -55,7 +55,9 @@ def fit_labels(rows: Rows, settings: Settings, plain: Plain) -> Solution:
     if gain <= CLEAR:
         return alone
     found = replace(found, mixture=chained)
-    return found if rows.known is not None else found.numbered(np.argsort(-proba @ line.weight, kind="stable"))
+    return (
+        found if rows.known is not None else found.numbered(np.argsort(-proba @ line.weight, kind="stable"))
+    )
 
 
 def fit_numbers(rows: Rows, settings: Settings, plain: Plain, guide: Solution) -> Solution:
@@ -71,7 +73,9 @@ def fit_numbers(rows: Rows, settings: Settings, plain: Plain, guide: Solution) -
 
 def with_chain(mixture: Mixture[Any], line: Chunk) -> tuple[Mixture[Any], float, Floats]:
     """The same experts under a chain, the log evidence that this gains, and the responsibilities."""
-    parts = [(mixture.experts.evaluate(part).log_likelihood, mixture.log_prior(part)[0]) for part in line.split()]
+    parts = [
+        (mixture.experts.evaluate(part).log_likelihood, mixture.log_prior(part)[0]) for part in line.split()
+    ]
     scores = np.concatenate([own for own, _ in parts], axis=1)
     alone = np.concatenate([np.logaddexp.reduce(own + prior) for own, prior in parts]) @ line.weight
     size, height = len(scores), -np.inf

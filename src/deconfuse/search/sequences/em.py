@@ -68,7 +68,9 @@ def _totals(mixture: Mixture, chunk: Chunk) -> tuple[Totals, Expectation]:
     share = chunk.counted(entered.proba)[:, :, None]
     lags[0, ..., -1] += np.broadcast_to(share * fresh.inlier, fresh.fall.shape)[0].sum(axis=-1)
     lags[1, ..., -1] += (share * fresh.weight * squares)[0].sum(axis=-1)
-    return Totals(alone + replace(linked, mean=mean, log_likelihood=np.zeros(1)), lattice.counts(), lags), found
+    return Totals(
+        alone + replace(linked, mean=mean, log_likelihood=np.zeros(1)), lattice.counts(), lags
+    ), found
 
 
 def step(data: Chunk | Source, mixture: Mixture, penalised: bool) -> em.Pass:

@@ -25,9 +25,8 @@ from deconfuse.experts.irls.start import SAMPLE_ROWS
 from deconfuse.experts.mixture import Mixture, Solution
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.search import separation, verdict
-from deconfuse.search.driver import Search
+from deconfuse.search.driver import Search, search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves, Pair, gain_of
-from deconfuse.search.penalised import learner as penalised
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
 from deconfuse.search.penalised.shapes import released
