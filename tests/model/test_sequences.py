@@ -175,6 +175,12 @@ def test_labels_whose_rule_switches():
     assert model.n_domains_ == 2
     assert placed(model.labels_, state) > 0.96
     assert np.mean(model.predict(X, context=(X, y)) == y) > 0.75
+    # A run of labels that only one rule gives turns the monitor to that rule.
+    answers = []
+    for start, label in ((1000, True), (1010, False)):
+        model.partial_fit(pd.DataFrame({"x": 2.0, "t": start + np.arange(8)}), [label] * 8)
+        answers += model.predict(pd.DataFrame({"x": [2.0], "t": start + 8})).tolist()
+    assert answers == [True, False]
 
 
 def test_a_refit_keeps_the_chain_and_a_bootstrap_keeps_runs_of_rows():

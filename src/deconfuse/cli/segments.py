@@ -9,11 +9,11 @@ from deconfuse.tables.columns import Columns
 SEGMENTS_FILE = "segments"
 
 
-def segments(job: Fitting, model: Model, found: Assignment, results: Results) -> Columns | None:
+def segments(job: Fitting, model: Model, found: Assignment, results: Results) -> dict[str, Columns]:
     """Of all rows, where `found` is only of a sample."""
     if model.roles.order is None:
-        return None
+        return {}
     if job.places is None:
-        return spells_of(model.roles, job.prepared.columns, found)
+        return {SEGMENTS_FILE: spells_of(model.roles, job.prepared.columns, found)}
     parts = [tally.stretches for tally in results.totals]
-    return spells(parts, model.roles.group, model.diagnostics.history["dated"])
+    return {SEGMENTS_FILE: spells(parts, model.roles.group, model.diagnostics.history["dated"])}

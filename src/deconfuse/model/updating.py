@@ -12,13 +12,12 @@ from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.experts.mixture import Solution
 from deconfuse.experts.penalised.experts import Experts
-from deconfuse.model import spells
+from deconfuse.model import following, spells
 from deconfuse.model.assignment import assign
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import Fit, check_fittable, conclude
-from deconfuse.model.following import Followed, continued, followable, placed_rows
 from deconfuse.model.options import Options
-from deconfuse.model.sequences import Borders, Track, with_end
+from deconfuse.model.sequences import with_end
 from deconfuse.model.solving import encoded, settings_of, solve, solver
 from deconfuse.model.support import keeping_support
 from deconfuse.tables.columns import Columns, require
@@ -94,30 +93,23 @@ def fit_gate(model: Model, columns: Columns, names: Sequence[str]) -> Fit:
 def begin_stream(model: Model, columns: Columns) -> Any:
     """The state of a stream whose first rows are those that the model was fitted on."""
     _require_curves(model, "partial_fit")
+    if model.mixture.chain:
+        return following.begin(model, columns, begin_stream)
     x, seen = model.read(columns)
-    solution = Solution(
-        replace(model.mixture, chain=None), model.diagnostics.converged, model.diagnostics.n_iter
-    )
-    if model.mixture.chain is None:
-        return solver("solvers.stream").begin(seen.rows(x), solution, _settings(model))
-    mixture = followable(model.mixture, model.diagnostics.n_rows)
-    rows = placed_rows(mixture, x, seen, model.options.random_state)
-    state = Followed(solver("solvers.stream").begin(rows, solution, _settings(model)))
-    ids = columns.get(model.roles.group or "")
-    return state.left_at(Track(mixture, x, seen), ids) if mixture.persistent else state
+    solution = Solution(model.mixture, model.diagnostics.converged, model.diagnostics.n_iter)
+    return solver("solvers.stream").begin(seen.rows(x), solution, _settings(model))
 
 
 def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
     """The model after one more batch, and the stream's new state. With no state, it starts from the model."""
     _require_curves(model, "partial_fit")
+    if model.mixture.chain:
+        return following.update(model, stream, columns, update)
     before = model.diagnostics
     if stream is None:
         stream = solver("solvers.stream").resume(
-            replace(model.mixture, chain=None), np.array(before.shares), before.n_rows, _settings(model)
+            model.mixture, np.array(before.shares), before.n_rows, _settings(model)
         )
-        stream = Followed(stream) if model.mixture.chain else stream
-    if model.mixture.chain:
-        return _follow(model, stream, columns)
     model, x, seen = model.read_to_fit(columns)
     if not seen.used.any():
         remarks = model.encoder.remarks() if seen.weighed.any() else ()
@@ -128,30 +120,6 @@ def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
     )
     after, found = conclude(model.roles, model.options, model.encoder, None, solution, x, seen)
     return Fit(replace(after, diagnostics=before.followed_by(after.diagnostics)), found), stream
-
-
-def _follow(model: Model, state: Followed, columns: Columns) -> tuple[Fit, Followed]:
-    """`update` along an order. The batch is placed by the model as it was, unless it opens a domain."""
-    require(columns, [str(model.roles.order)], "the data")
-    before, ids = model.diagnostics, columns.get(model.roles.group or "")
-    model, x, seen = model.read_to_fit(columns)
-    old = followable(model.mixture, before.n_rows)
-    assert old.chain is not None
-    edge = state.before(old.chain, ids)
-    seen = replace(seen, borders=Borders(edge and edge.widened(old.n_domains), causal=True))
-    if not seen.used.any():
-        return Fit(model, assign(old, x, seen)), state
-    state = replace(state, stream=state.stream.update(placed_rows(old, x, seen, model.options.random_state)))
-    solution = state.stream.solution
-    new = replace(keeping_support(solution.mixture, old.support, seen.y[seen.used]), chain=old.chain)
-    if old.persistent:
-        new, track = continued(old, new, x, seen)
-        state, seen = state.left_at(track, ids), replace(seen, borders=track.borders)
-    placing = replace(solution, mixture=old if old.n_domains == new.n_domains else new)
-    after, found = conclude(model.roles, model.options, model.encoder, None, placing, x, seen)
-    history = {"dated": before.history.get("dated", False)}
-    diagnostics = replace(before.followed_by(after.diagnostics), history=history)
-    return Fit(replace(after, mixture=new, diagnostics=diagnostics), found), state
 
 
 def with_history(fit: Fit, columns: Columns) -> Fit:

@@ -73,7 +73,7 @@ class Search(Generic[T]):
         }
         anchors = {k: k if k in finals else count for k in table}
         rows = [
-            criteria(learner.data, table[k], chances[k], table[a].candidate, finals[a])
+            criteria(learner.data, table[k], chances[k], table[a].candidate, finals[a], learner.rows)
             for k, a in anchors.items()
         ]
         if settings.criterion != "conflict":

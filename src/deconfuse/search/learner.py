@@ -125,7 +125,7 @@ class Learner(ABC, Generic[T]):
         return gain_of(more.evidence - fewer.evidence, self.data)
 
     def judge(self, more: Candidate[T], fewer: Candidate[T]) -> tuple[float, str] | None:
-        """The log odds that its domains are distinct and the doubt, where the usual verdict does not apply."""
+        """The log odds that its domains are distinct and the doubt, if the usual verdict does not apply."""
         return None
 
     def patient(self, more: Candidate[T], fewer: Candidate[T]) -> bool:

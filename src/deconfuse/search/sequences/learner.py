@@ -53,7 +53,7 @@ def fit(
     with one_blas_thread():
         plain = PenalisedLearner(replace(rows, group=None, order=None), sources, settings, everything)
         pool, whole = timelines(rows, settings, everything)
-        found = search(plain, progress, partial(_with_time, plain, pool, whole))
+        found = search(plain, progress, partial(_with_time, rows, pool, whole))
     return replace(
         found, mixture=replace(found.mixture, chain=found.mixture.chain or Chain(usual_step(pool)))
     )
@@ -85,10 +85,8 @@ def _runs(share: float, seed: int, chunk: Chunk) -> list[Chunk]:
     return [runs(chunk, share, seed)]
 
 
-def _with_time(
-    plain: PenalisedLearner, pool: Chunk, whole: Chunk | Source, first: Search[Run]
-) -> Search[Any]:
-    learner = SequenceLearner(plain, first.choice().fit, pool, whole)
+def _with_time(rows: Rows, pool: Chunk, whole: Chunk | Source, first: Search[Run]) -> Search[Any]:
+    learner = SequenceLearner(rows, first, pool, whole)
     learner.explore(second := Search(learner))
     chosen = second.choice()
     return second if chosen.evidence + learner.memory(chosen) > learner.guide.score + CLEAR else first
@@ -97,8 +95,10 @@ def _with_time(
 class SequenceLearner(Learner[Run]):
     tabulates = True
 
-    def __init__(self, plain: PenalisedLearner, guide: Run, pool: Chunk, whole: Chunk | Source) -> None:
-        super().__init__(plain.rows, replace(plain.settings, gate="constant", random_effects=None))
+    def __init__(self, rows: Rows, first: Search[Run], pool: Chunk, whole: Chunk | Source) -> None:
+        plain, guide = first.learner, first.choice().fit
+        assert isinstance(plain, PenalisedLearner)
+        super().__init__(rows, replace(plain.settings, gate="constant", random_effects=None))
         settings, self.pool, self.whole, self.step = self.settings, pool, whole, usual_step(pool)
         size = max(SAMPLE_ROWS[settings.expert], len(plain.data))
         self.data = replace(runs(pool, size / len(pool), settings.seed + 1), dtype=np.float32)
