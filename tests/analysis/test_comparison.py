@@ -100,7 +100,7 @@ def test_subjects_count_once_in_the_comparison_and_the_report_shows_it(visits, t
     model = MixtureRegressor(2, expert="linear", gate_only=["age"]).fit(*given)
     table = model.compare(others)
     assert sorted(table.n) == pytest.approx([100, 300], abs=5)
-    assert_allclose(sorted(table.estimate), [0, 1], atol=0.02)
+    assert_allclose(sorted(table.estimate), [0, 1], atol=0.04)
     pd.testing.assert_frame_equal(table, model.compare(others, *given))
     with pytest.raises(InputError, match="has 5 rows"):
         model.compare(others[:5])

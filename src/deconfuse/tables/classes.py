@@ -11,7 +11,7 @@ from deconfuse.core.rows import Floats
 from deconfuse.tables.columns import listing
 from deconfuse.tables.encoding import as_labels, as_numbers
 from deconfuse.tables.encoding.cells import as_text
-from deconfuse.tables.encoding.labels import UNSEEN
+from deconfuse.tables.encoding.labels import UNSEEN, coded_labels
 
 MAX_CLASSES = 1_000  # a column with more holds ids or measurements
 
@@ -22,6 +22,7 @@ class Classes:
 
     @classmethod
     def fit(cls, name: str, values: np.ndarray) -> Self:
+        values = np.unique(values) if values.dtype.kind in "biuf" else values
         if values.dtype.kind in "biuf" or all(isinstance(v, int | float | None) for v in values.tolist()):
             labels = sorted({v for v in values.tolist() if v is not None and v == v})
             if odd := [label for label in labels if label % 1]:  # infinity too
@@ -47,15 +48,21 @@ class Classes:
 
     def codes(self, name: str, values: np.ndarray) -> tuple[Floats, list[Notice]]:
         """Each row's code, or NaN for a gap or a label that is not among the classes."""
-        given, notices = (as_labels if self._are_text else as_numbers)(name, values)
+        given: Any
+        if self._are_text:
+            given, place, notices = coded_labels(name, values)
+        else:
+            numbers, notices = as_numbers(name, values)
+            given = np.unique(numbers[~np.isnan(numbers)])
+            place = given.searchsorted(numbers)  # a gap comes after the last
         key = str.casefold if self._are_text else float
         known = {key(label): code for code, label in enumerate(self.labels)}
-        found = {v: known.get(key(v), np.nan) for v in set(given.tolist()) if v is not None and v == v}
-        codes = np.array([found.get(label, np.nan) for label in given.tolist()], float)
-        if unseen := {label for label, code in found.items() if np.isnan(code)}:
+        found = np.array([known.get(key(label), np.nan) for label in given] + [np.nan], float)
+        codes = found[place]
+        if len(unseen := np.flatnonzero(np.isnan(found[:-1]))):
             kind = UNSEEN + "the target is read as missing in {count} row{s}."
-            details = name, listing(sorted(map(as_text, unseen)))
-            notices.append(Notice(kind, details, sum(v in unseen for v in given)))
+            details = name, listing(sorted(as_text(given[i]) for i in unseen))
+            notices.append(Notice(kind, details, int(np.isin(place, unseen).sum())))
         return codes, notices
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk, map_chunks
 from deconfuse.core.rows import Floats, Ints
-from deconfuse.core.sampling import cut
+from deconfuse.core.sampling import cut, sample
 from deconfuse.experts.categorical.heads import labels_of
 from deconfuse.experts.categorical.validation import SETTLED
 from deconfuse.experts.membership import posterior_of
@@ -21,6 +21,8 @@ ROWS_FOR_ENTRY, MOST_SURVEYED = 100, 200_000
 LONG = 2
 # Longer groups are cut into pieces, so that a sample holds a few hundred. These still show their domain.
 PIECE_ROWS = 50
+# Groups are drawn from a part of this many rows, where one domain in a thousand still has a few pieces.
+POOL_ROWS = 100_000
 # The worst-fitting groups, up to this share of all, are the likeliest to be drawn. A rare domain is there.
 WORST = 0.01
 
@@ -35,6 +37,15 @@ def survey_rows(table: Chunk, n_classes: int) -> int:
     """How many rows the first classifier sees."""
     for_graph = min(ROWS_FOR_ENTRY * n_classes**2, MOST_SURVEYED) if table.sizes is None else 0
     return max(search_rows(table, n_classes), for_graph)
+
+
+def pool(table: Chunk, rng: np.random.Generator) -> Chunk:
+    """The groups among which domains are sought: all of them, unless a part has enough of every label."""
+    if table.sizes is None or len(table) < LONG * POOL_ROWS:
+        return table
+    some, counts = replace(sample(table, POOL_ROWS, rng), dtype=table.dtype), np.bincount(labels_of(table))
+    enough = np.bincount(labels_of(some), minlength=len(counts)) >= np.minimum(counts, ROWS_FOR_LABEL)
+    return some if enough.all() else table
 
 
 def fair(table: Chunk, size: int, rng: np.random.Generator) -> Chunk:

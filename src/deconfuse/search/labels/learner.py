@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
+from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import canonical, ranked, sample
 from deconfuse.core.settings import Progress, Settings
@@ -51,18 +52,20 @@ class LabelLearner(Learner[Trial]):
         self.size = subsampling.search_rows(table, n_classes)
 
     def explore(self, search: Moves[Trial]) -> None:
-        table, settings = self.table, self.settings
+        table, settings = subsampling.pool(self.table, self.rng), self.settings
         data = subsampling.fair(table, subsampling.survey_rows(table, self.n_classes), self.rng)
         self.choices = [Axes.fit(kind, data) for kind in self.features.choices()]
         self.data = self.choices[-1].leading(self.n_classes)
-        self.cv = CrossValidation(self.data, settings.max_iter, settings.seed, sampled=self.size < len(table))
+        self.cv = CrossValidation(
+            self.data, settings.max_iter, settings.seed, sampled=self.size < len(self.table)
+        )
         self.single, graph = starts.survey(self.cv, self.n_classes)
         self.margins = {len(p.uses): p.margin for p in sorted(graph.proposals, key=lambda p: p.margin)}
         self._offer(search, self.single)
         self._offer(search, first := starts.first_domains(self.cv, self.single, graph, self.allowed))
         self.grouped = graph.grouped and table.sizes is not None
         if self.cv.sampled and (self.grouped or len(data) > subsampling.LONG * self.size):
-            self._offer(search, self._look_again(first))
+            self._offer(search, self._look_again(table, first))
         if self.grouped and self.leanings and max(self.allowed) > 1:
             search.grow(search.lead()[0], max(self.allowed))
             self._schools(search, search.lead()[0])
@@ -95,12 +98,11 @@ class LabelLearner(Learner[Trial]):
 
     def finish(self, candidate: Candidate[Trial], report: Progress) -> Final:
         cv, table, trial = self.cv, self.table, candidate.fit
-        mixture, heads = finish(table, self.choices, cv, trial, self.single, self.settings, self.rng)
-        members = subsampling.inferred(table, mixture)[0] if cv.sampled else trial.members
+        plain, heads = finish(table, self.choices, cv, trial, self.single, self.settings, self.rng)
         told = self.grouped or self.n_known or max(self.allowed) == 1
         notices = () if told else _notices(cv, trial, self.single)
         some = replace(sample(table, RATER_ROWS, np.random.default_rng(self.settings.seed)), dtype=np.float64)
-        mixture, totals = gated(mixture, some, self.sources, self.settings), None
+        mixture, totals = gated(plain, some, self.sources, self.settings), None
         factor, lines = table.copies.sum() / some.copies.sum(), self.settings.expert == "linear"
         if lines or not mixture.gate.constant:
             known = information.uncertainty(mixture, some, factor, heads.penalty if lines else None)
@@ -109,6 +111,9 @@ class LabelLearner(Learner[Trial]):
             joint = mixture.experts.evaluate(some).log_likelihood + mixture.log_prior(some)
             height = factor * bayes(joint, some)[1][0] @ some.weight
             totals = height, information.n_parameters(mixture, some, factor, heads.penalty)
+        members = subsampling.inferred(table, plain)[0] if cv.sampled and trial.n_domains > 1 else None
+        if members is None:
+            members = np.ones((1, len(table.weight))) if cv.sampled else trial.members
         rows = table.to_rows(members) @ table.copies
         return Final(mixture, rows, heads.converged, heads.n_iter, notices, totals)
 
@@ -143,10 +148,10 @@ class LabelLearner(Learner[Trial]):
             trial = self.cv.fit(trial.uses[origins], np.array(members), trial.penalty[origins], tune=False)
             search.offer(replace(self._candidate(trial), log_odds=log_odds))
 
-    def _look_again(self, first: Trial) -> Trial:
+    def _look_again(self, table: Chunk, first: Trial) -> Trial:
         """Move to a new sample, with more of the groups that fit badly: a rare domain is among these."""
         rough, single = rough_mixture(self.choices[-1], self.cv, first), self.single
-        data, members = subsampling.telling(self.table, rough, self.size, self.rng)
+        data, members = subsampling.telling(table, rough, self.size, self.rng)
         choices = [axes.on(data) for axes in self.choices]
         cv = replace(self.cv, data=choices[-1].leading(self.n_classes))
         single = cv.blind().fit(single.uses, np.ones((1, len(data.weight))), single.penalty)
