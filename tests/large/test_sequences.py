@@ -49,6 +49,7 @@ def test_shards_place_and_predict_rows_exactly_as_memory_does(log, write_parts, 
     assert streamed["history"]["n_spells"] == len(spells)
 
 
+@pytest.mark.filterwarnings("ignore:Left out of the fit")
 def test_dask_gives_the_fit_of_memory(log, shrink, scratch):
     frame = pytest.importorskip("dask.dataframe").from_pandas(log, npartitions=3)
     held = MixtureRegressor(2, expert="linear", order_column="when").fit(log[["when", "x"]], log["y"])

@@ -50,7 +50,7 @@ def following(
 ) -> Following:
     assert chain.correlation is not None
     between = chain.gaps(chunk, before)
-    lag, trust = (np.roll(a[0], 1, axis=-1) for a in np.broadcast_arrays(fresh.residual, fresh.inlier))
+    lag, trust = (np.roll(a[0], 1, axis=-1) for a in _handed_on(experts, chunk, fresh))
     if before is not None:
         starts = np.isnan(gaps(chunk))
         last = (0, 0) if before.residual is None else np.split(before.residual, 2, axis=1)
@@ -68,8 +68,16 @@ def last_residuals(chain: Chain, experts: Experts, chunk: Chunk) -> Floats | Non
     """What an `Edge` keeps of these rows."""
     if chain.correlation is None:
         return None
-    rows = experts.residuals(chunk)
-    return np.concatenate(np.broadcast_arrays(rows.residual, rows.inlier), axis=2)[0]
+    return np.concatenate(_handed_on(experts, chunk, experts.residuals(chunk)), axis=2)[0]
+
+
+def _handed_on(experts: Experts, chunk: Chunk, rows: Residuals) -> tuple[Floats, Floats]:
+    """Each row's residual, and how far to trust it. A censored one has the mean and variance that it may have."""
+    residual, trust = np.broadcast_arrays(rows.residual, rows.inlier)
+    if (side := experts.target(chunk).side) is None:
+        return residual, trust
+    known = np.sqrt((rows.weight / rows.precision).clip(0, 1))
+    return np.where(side == 0, residual, residual * known), np.where(side == 0, trust, known)
 
 
 def staying_gain(chain: Chain, experts: Experts, chunk: Chunk, before: Edge | None) -> Floats:

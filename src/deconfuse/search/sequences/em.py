@@ -9,7 +9,8 @@ from scipy.special import gammaln, xlogy
 from deconfuse.core.chunks import Chunk, Source
 from deconfuse.core.rows import Floats
 from deconfuse.experts.chain import correlation
-from deconfuse.experts.chain.markov import Chain, by_length
+from deconfuse.experts.chain.correlation import Following
+from deconfuse.experts.chain.markov import Gaps, by_length
 from deconfuse.experts.irls import em
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import ROUGH, Fitter
@@ -47,30 +48,43 @@ def _totals(mixture: Mixture, chunk: Chunk) -> tuple[Totals, Expectation]:
     entered = found._replace(residuals=fresh, proba=(found.proba - stayed).clip(0))
     alone = statistics(chunk, mixture, entered)
     linked = statistics(chunk, mixture, found._replace(proba=stayed), curved=False)
+    linked = replace(linked, mean=_whitened(mixture, chunk, after, stayed), log_likelihood=np.zeros(1))
+    lags = _lag_sums(mixture, chunk, entered, after, stayed, lattice.gaps)
+    return Totals(alone + linked, lattice.counts(), lags), found
 
-    # Generalised least squares: the means see their columns less what the row before carries over.
-    share, columns = chunk.counted(stayed)[0, :, None], design(mixture.experts.mean, chunk)
-    weight, earlier = share * after.rows.weight[0], np.roll(columns, 1, axis=0)
-    mean = Derivatives(np.empty_like(alone.mean.gram), np.empty_like(alone.mean.gradient))
+
+def _whitened(mixture: Mixture, chunk: Chunk, after: Following, stayed: Floats) -> Derivatives:
+    """Generalised least squares: the means see their columns less what the row before carries over."""
+    columns, side = design(mixture.experts.mean, chunk), mixture.experts.target(chunk).side
+    weight, earlier = (chunk.counted(stayed)[:, :, None] * after.rows.weight)[0], np.roll(columns, 1, axis=0)
+    # The expected residual of a censored row follows the mean only in part.
+    carry = after.carry if side is None else after.carry * np.where(np.roll(side, 1, -1), after.trust, 1)
+    shape, size = (1, *weight.shape[:2]), columns.shape[1]
+    found = Derivatives(np.empty((*shape, size, size)), np.empty((*shape, size)))
     for own in np.ndindex(weight.shape[:2]):
-        whitened = columns - after.carry[own][:, None] * earlier
-        mean.gram[0][own] = gram(whitened, weight[own])
-        mean.gradient[0][own] = (weight[own] * after.rows.residual[0][own]) @ whitened
+        whitened = columns - carry[own][:, None] * earlier
+        found.gram[0][own] = gram(whitened, weight[own])
+        found.gradient[0][own] = (weight[own] * after.rows.residual[0][own]) @ whitened
+    return found
 
+
+def _lag_sums(
+    mixture: Mixture, chunk: Chunk, entered: Expectation, after: Following, stayed: Floats, between: Gaps
+) -> Floats:
+    """For `correlation.refitted`, from the pairs of rows whose residuals are both known."""
+    target, fresh = mixture.experts.target(chunk), entered.residuals
+    exact = np.ones(1) if target.side is None else target.side == 0
     residual, lag = fresh.residual[0].astype(float), after.lag.astype(float)
-    squares = residual * residual + mixture.experts.target(chunk).rounding
-    weight, count = (
-        weight * (1 - after.carry**2),
-        np.broadcast_to(share * after.rows.inlier, fresh.fall.shape)[0],
+    squares = residual * residual + target.rounding
+    share = chunk.counted(stayed)[0, :, None] * after.trust * (exact * np.roll(exact, 1, -1))
+    weight = share * after.rows.weight[0] * (1 - after.carry**2)
+    products = [(share * after.rows.inlier).reshape(share.shape), weight * squares]
+    sums = by_length(
+        between.totals(np.stack([*products, weight * residual * lag, weight * lag * lag])), between
     )
-    products = np.stack([count, weight * squares, weight * residual * lag, weight * lag * lag])
-    lags = by_length(lattice.gaps.totals(products * after.trust), lattice.gaps)
-    share = chunk.counted(entered.proba)[:, :, None]
-    lags[0, ..., -1] += np.broadcast_to(share * fresh.inlier, fresh.fall.shape)[0].sum(axis=-1)
-    lags[1, ..., -1] += (share * fresh.weight * squares)[0].sum(axis=-1)
-    return Totals(
-        alone + replace(linked, mean=mean, log_likelihood=np.zeros(1)), lattice.counts(), lags
-    ), found
+    share = chunk.counted(entered.proba)[:, :, None] * exact + 0 * residual
+    sums[:2, ..., -1] += [(share * own)[0].sum(axis=-1) for own in (fresh.inlier, fresh.weight * squares)]
+    return sums
 
 
 def step(data: Chunk | Source, mixture: Mixture, penalised: bool) -> em.Pass:
@@ -79,18 +93,15 @@ def step(data: Chunk | Source, mixture: Mixture, penalised: bool) -> em.Pass:
         totals, found = _totals(mixture, data)
     else:
         totals, found = data.map_sum(partial(collect, mixture)), None
-    new, rows, size = (
-        update(mixture, totals.experts, True, penalised),
-        totals.experts.rows[0],
-        mixture.n_domains,
-    )
+    new = update(mixture, totals.experts, True, penalised)
+    rows, size = totals.experts.rows[0], mixture.n_domains
     chain, fitted = mixture.chain.refitted(totals.moves, rows / rows.sum()), new.mixture
     # The transitions take the place of the shares, in the cost and in the count.
     cost = new.cost - 0.5 * np.log1p(totals.experts.groups) * (1 - 1 / size) + moves_cost(totals.moves) / size
     count = new.n_parameters + (size - 1) ** 2
     if chain.correlation is not None:
         correlations, shift = correlation.refitted(chain.correlation, totals.lags)
-        if (spread := fitted.experts.log_variance).proportional:
+        if (spread := fitted.experts.log_variance).proportional or fitted.experts.one_noise:
             shift = np.average(shift, axis=0, weights=rows + 1e-9)
         usual = None if fitted.experts.usual is None else fitted.experts.usual + shift[..., None]
         fitted = fitted.with_experts(log_variance=spread.shifted(shift), usual=usual)
@@ -129,5 +140,5 @@ class ChainFitter(Fitter):
         return found
 
     def restart(self, mixture: Mixture, proba: Floats, trust: Floats) -> Mixture:
-        chain: Chain | None = mixture.chain
+        chain = mixture.chain
         return replace(super().restart(replace(mixture, chain=None), proba, trust), chain=chain)

@@ -25,8 +25,9 @@ from deconfuse.experts.irls.start import SAMPLE_ROWS
 from deconfuse.experts.mixture import Mixture, Solution
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.search import separation, verdict
-from deconfuse.search.driver import Search, search
+from deconfuse.search.driver import Search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves, Pair, gain_of
+from deconfuse.search.penalised import learner as penalised
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
 from deconfuse.search.penalised.shapes import released
@@ -50,13 +51,11 @@ def fit(
     everything: Source | None = None,
 ) -> Solution:
     """With `everything`, whose chunks are timelines, `rows` are a fair part of it."""
-    with one_blas_thread():
-        plain = PenalisedLearner(replace(rows, group=None, order=None), sources, settings, everything)
-        pool, whole = timelines(rows, settings, everything)
-        found = search(plain, progress, partial(_with_time, rows, pool, whole))
-    return replace(
-        found, mixture=replace(found.mixture, chain=found.mixture.chain or Chain(usual_step(pool)))
-    )
+    pool, whole = timelines(rows, settings, everything)
+    alone, onward = replace(rows, group=None, order=None), partial(_with_time, rows, pool, whole)
+    found = penalised.fit(alone, sources, settings, progress, everything, onward)
+    chain = found.mixture.chain or Chain(usual_step(pool))
+    return replace(found, mixture=replace(found.mixture, chain=chain))
 
 
 def refit(rows: Rows, mixture: Mixture, settings: Settings) -> Solution:
@@ -85,8 +84,10 @@ def _runs(share: float, seed: int, chunk: Chunk) -> list[Chunk]:
     return [runs(chunk, share, seed)]
 
 
-def _with_time(rows: Rows, pool: Chunk, whole: Chunk | Source, first: Search[Run]) -> Search[Any]:
-    learner = SequenceLearner(rows, first, pool, whole)
+def _with_time(
+    rows: Rows, pool: Chunk, whole: Chunk | Source, plain: PenalisedLearner, first: Search[Run]
+) -> Search[Any]:
+    learner = SequenceLearner(rows, plain, first.choice().fit, pool, whole)
     learner.explore(second := Search(learner))
     chosen = second.choice()
     return second if chosen.evidence + learner.memory(chosen) > learner.guide.score + CLEAR else first
@@ -95,9 +96,9 @@ def _with_time(rows: Rows, pool: Chunk, whole: Chunk | Source, first: Search[Run
 class SequenceLearner(Learner[Run]):
     tabulates = True
 
-    def __init__(self, rows: Rows, first: Search[Run], pool: Chunk, whole: Chunk | Source) -> None:
-        plain, guide = first.learner, first.choice().fit
-        assert isinstance(plain, PenalisedLearner)
+    def __init__(
+        self, rows: Rows, plain: PenalisedLearner, guide: Run, pool: Chunk, whole: Chunk | Source
+    ) -> None:
         super().__init__(rows, replace(plain.settings, gate="constant", random_effects=None))
         settings, self.pool, self.whole, self.step = self.settings, pool, whole, usual_step(pool)
         size = max(SAMPLE_ROWS[settings.expert], len(plain.data))
