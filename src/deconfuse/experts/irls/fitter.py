@@ -75,6 +75,12 @@ class Fitter:
         own = not mixture.experts.censors and not mixture.experts.one_noise
         return plain and lines and own and not self.n_known and len(self.data.y) == 1
 
+    def has_classes(self, run: Run) -> bool:
+        """Whether the fit is the textbook's growth mixture: lines and random effects, all as asked for."""
+        settings = self.settings
+        named = settings.family not in ("auto", "counts") and settings.random_effects != "auto"
+        return settings.expert == "linear" and named and run.mixture.experts.between is not None
+
     def straight(self, run: Run) -> bool:
         """Whether the experts are lines that cannot bend, as they can on x and its square, or a category."""
         if self.settings.expert != "linear":
@@ -112,8 +118,9 @@ class Fitter:
         return run
 
     def maximise(self, mixture: Mixture) -> Run:
-        """As the last fit of lines does."""
-        return finish(Data(replace(self.data, dtype=np.float64), None), mixture, self.settings)
+        """As the last fit of lines does, but with the one covariance of effects that the moves expect."""
+        settings = replace(self.settings, covariance="shared")
+        return finish(Data(replace(self.data, dtype=np.float64), None), mixture, settings)
 
     def note(self, run: Run, move: str) -> Run:
         """Keep the best fit, in case the user interrupts, and log the move."""

@@ -31,7 +31,12 @@ SLOPE_ROWS, EARLY_SLOPE_GAIN = 6, 0.25
 def fit_one(data: Chunk, sources: Ints, settings: Settings) -> tuple[Fitter, Run]:
     rng, scales = np.random.default_rng(settings.seed), noise.possible_scales(data.y, settings.family)
     revised = ("mean",) if settings.expert == "smooth" else ()
-    rows = max(SAMPLE_ROWS[settings.expert], ROWS_PER_COLUMN * data.x.shape[1] * (not revised))
+    # Random effects leave classes little to stand out by, so lines then get as many rows as curves.
+    varied = data.sizes is not None and settings.random_effects not in (None, "auto")
+    rows = max(
+        SAMPLE_ROWS["smooth" if varied else settings.expert],
+        ROWS_PER_COLUMN * data.x.shape[1] * (not revised),
+    )
     some = sample(data, rows, rng)
     fitter = Fitter(some, settings, rng, revised, scales, scales, sampled=len(some) < len(data))
     mixture = _blank(fitter, data, ranked(data, sources))

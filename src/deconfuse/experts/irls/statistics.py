@@ -9,7 +9,7 @@ import numpy as np
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
 from deconfuse.experts.mixture import Expectation, Mixture
-from deconfuse.experts.penalised.effects import Effects, Groups
+from deconfuse.experts.penalised.effects import Effects, Groups, is_even
 from deconfuse.experts.penalised.experts import design
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.experts.penalised.surface import gram, pair_products, pairs_pay
@@ -137,6 +137,10 @@ def _first_entry(curvature: Floats) -> Floats:
 
 def _absorbed(groups: Groups, effects: Effects, columns: Floats, weight: Floats, share: Floats) -> Floats:
     """The part of the mean's curvature that the groups' effects take up."""
+    if is_even(weight):
+        sums = groups.chunk.total(groups.carriers[:, None] * columns.T).mT
+        inner = (effects.covariance * share[..., None, None, :] * weight[..., None, None, :1] ** 2)[..., None]
+        return sum(sums[i].T @ (inner[..., i, j, :, :] * sums[j]) for i, j in np.ndindex(inner.shape[-4:-2]))
     sums = np.stack(
         [groups.chunk.products(weight * carrier, columns) for carrier in groups.carriers], axis=-3
     )

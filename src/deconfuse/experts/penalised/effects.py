@@ -25,11 +25,14 @@ class Groups:
     between: Floats  # (..., effects, effects) the prior's covariance
 
     def to_rows(self, effects: Floats) -> Floats:
-        return (self.chunk.to_rows(effects) * self.carriers).sum(axis=-2)
+        rows = self.chunk.to_rows(effects)
+        return sum(
+            (rows[..., i, :] * self.carriers[i] for i in range(1, len(self.carriers))), rows[..., 0, :]
+        )
 
     def doubt(self, covariance: Floats) -> Floats:
         """(..., rows) the variance of what the effects add to each row."""
-        return (self.chunk.to_rows(covariance) * self._products()).sum(axis=(-3, -2))
+        return np.einsum("...ijn,ijn->...n", self.chunk.to_rows(covariance), self._products())
 
     def totals(self, values: Floats) -> Floats:
         """(..., effects, groups) the sums of (..., rows) along each carrier."""
@@ -43,7 +46,10 @@ class Groups:
         Both are exact for Gaussian noise.
         """
         prior, log_volume = inverse(self.between[..., None])
-        curvature = self.chunk.total(weight[..., None, None, :] * self._products())
+        if is_even(weight):
+            curvature = weight[..., None, None, :1] * self.chunk.total(self._products())
+        else:
+            curvature = self.chunk.total(weight[..., None, None, :] * self._products())
         # Damped at the level of the rounding error, which a carrier that is constant in a group would expose.
         damping = 1 + 20 * np.finfo(curvature.dtype).eps * np.eye(len(self.carriers))[..., None]
         covariance, log_curvature = inverse(curvature * damping + prior)
@@ -77,9 +83,14 @@ class Groups:
         return self.carriers[:, None] * self.carriers
 
 
+def is_even(weight: Floats) -> bool:
+    """Whether it is one number broadcast over the rows, which then need not be summed for each expert."""
+    return weight.strides[-1] == 0
+
+
 def times(matrices: Floats, vectors: Floats) -> Floats:
     """(..., a, b, groups) by (..., b, groups)."""
-    return (matrices * vectors[..., None, :, :]).sum(axis=-2)
+    return np.einsum("...abg,...bg->...ag", matrices, vectors)
 
 
 def inverse(matrices: Floats) -> tuple[Floats, Floats]:

@@ -27,6 +27,8 @@ IN_USE, BENDING = 0.12, 0.35
 # A spread that varies, and still needs tails with fewer degrees of freedom than this, has learned them from
 # the misfits, which they would then excuse.
 HEAVIEST = 4.0
+# Single precision holds the squares of a group's effects over a noise of this variance to four digits.
+LEAST_SINGLE_VARIANCE = 3e-3
 
 _log_gamma = np.vectorize(math.lgamma, otypes=[float])
 
@@ -154,8 +156,14 @@ class Experts:
     def groups(self, chunk: Chunk) -> Groups | None:
         if self.between is None:
             return None
-        sloping = factors(self.mean.basis.inputs, chunk).standard[list(self.slopes)]
-        return Groups(chunk, np.vstack([np.ones(len(chunk), chunk.dtype), sloping]), self.between)
+        inputs = self.mean.basis.inputs
+        carriers = chunk.remember(
+            (inputs, "carriers", *self.slopes),
+            lambda: np.vstack(
+                [np.ones(len(chunk), chunk.dtype), factors(inputs, chunk).standard[list(self.slopes)]]
+            ),
+        )
+        return Groups(chunk, carriers, self.between)
 
     def raw(self, chunk: Chunk, effects: Floats | None) -> tuple[Floats, Floats]:
         """The means on the model's scale, and the variance that unknown effects add to them."""
@@ -241,8 +249,8 @@ class Experts:
 
     def _laplace(self, groups: Groups, raw: Floats, trust: Floats | None) -> tuple[Residuals, Floats]:
         chunk, target = groups.chunk, self.target(groups.chunk)
-        if self.tails is None and self.stray is None and not self.effect_steps and chunk.dtype is np.float64:
-            start: Floats = np.zeros((len(groups.carriers), len(chunk.weight)))  # one step is exact
+        if self.tails is None and self.stray is None and not self.effect_steps and self._noisy(chunk):
+            start: Floats = np.zeros((len(groups.carriers), len(chunk.weight)), chunk.dtype)
         else:
             start = groups.rough(target.residual(raw), 1 / self.variance(chunk), target.present)
         for _ in range(self.effect_steps + 1):
@@ -251,6 +259,10 @@ class Experts:
             move, start = effects.mean - start, effects.mean
         rows = rows._replace(residual=rows.residual - groups.to_rows(move), effects=effects)
         return rows, chunk.total(rows.log_likelihood) + gain
+
+    def _noisy(self, chunk: Chunk) -> bool:
+        """Whether the noise is wide enough that one exact step from no effects loses no digits."""
+        return chunk.dtype is np.float64 or self.level.min() > np.log(LEAST_SINGLE_VARIANCE)
 
     def _quadrature(self, groups: Groups, raw: Floats, mode: Residuals) -> tuple[Residuals, Floats]:
         """By Fisher's identity, the gradient is the mean over the effects of the gradient at each."""

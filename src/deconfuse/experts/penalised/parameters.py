@@ -21,8 +21,14 @@ def parts(experts: Experts) -> dict[str, Floats]:
     if experts.tails is not None:
         found["tails"] = np.log(experts.tails)
     if experts.between is not None:
-        found["between"] = np.linalg.cholesky(experts.between)[..., *np.tril_indices(len(experts.slopes) + 1)]
+        found["between"] = np.linalg.cholesky(experts.between)[..., lower(experts)]
     return found
+
+
+def lower(experts: Experts) -> np.ndarray:
+    """The mask of a Cholesky factor's entries."""
+    place = np.arange(len(experts.slopes) + 1)
+    return place <= place[:, None]
 
 
 def places(experts: Experts) -> dict[str, slice]:
@@ -47,7 +53,7 @@ def unpacked(experts: Experts, values: Floats) -> Experts:
         changes["tails"] = np.exp(changes["tails"])
     if experts.between is not None:
         root, size = np.zeros(experts.between.shape), len(experts.slopes) + 1
-        root[..., *np.tril_indices(size)] = changes["between"][:, : len(root[0])]
+        root[..., lower(experts)] = changes["between"][:, : len(root[0])]
         between = root @ root.mT
         changes["between"] = between + JITTER * between.max(axis=(-2, -1), keepdims=True) * np.eye(size)
     return replace(experts, **changes)

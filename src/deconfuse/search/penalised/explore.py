@@ -8,6 +8,7 @@ from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import Fitter, better
 from deconfuse.search.penalised import moves
+from deconfuse.search.penalised.growth import likeliest_classes
 from deconfuse.search.penalised.peel import peel
 from deconfuse.search.penalised.random_starts import best_start
 from deconfuse.search.penalised.rethread import rethread
@@ -171,7 +172,9 @@ def add_one(fitter: Fitter, lower: Run) -> Run:
     elif fitter.settings.expert == "linear":
         # Lines end at a maximum of the likelihood, which a further domain must never lower.
         top, run = (fitter.maximise(start.mixture) for start in (lower, run))
-        if fitter.settings.family != "auto":
+        if fitter.has_classes(lower):
+            run = max(run, likeliest_classes(fitter, lower, count + 1), key=lambda run: run.log_likelihood[0])
+        elif fitter.settings.family != "auto":
             rival = fitter.maximise(moves.likeliest(fitter, lower, count + 1))
             run = max(run, rival, key=lambda run: run.log_likelihood[0])
         if run.log_likelihood[0] < top.log_likelihood[0]:

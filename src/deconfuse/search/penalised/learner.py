@@ -24,6 +24,7 @@ from deconfuse.search.driver import Search, search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves
 from deconfuse.search.penalised import families, moves
 from deconfuse.search.penalised.explore import add_one, explore
+from deconfuse.search.penalised.growth import likeliest_classes
 from deconfuse.search.penalised.random_starts import QUORUM, best_start, gated_start
 from deconfuse.search.penalised.rethread import rethread
 from deconfuse.search.penalised.shapes import freed, released, shared_shapes
@@ -166,7 +167,12 @@ class PenalisedLearner(Learner[Run]):
         """Straight lines have few local optima, so starts that agree on distinct domains are sure."""
         fitter, count = self.fitter, self.allowed[0]
         own = replace(fitter, rng=np.random.default_rng(self.settings.seed + 1))
-        run, straight = best_start(own, self.single, count), fitter.straight(self.single)
+        straight = fitter.straight(self.single)
+        if straight and count > 1 and self.single.mixture.experts.between is not None:
+            search.offer(self._enriched(likeliest_classes(own, self.single, count)))
+            if fitter.has_classes(self.single):
+                return True
+        run = best_start(own, self.single, count)
         found = search.offer(self._enriched(run if straight else rethread(own, run)))
         agreed = fitter.agreement(count)[0] >= min(QUORUM, self.settings.n_init)
         return straight and agreed and not verdict.agreeing(found.pairs)
