@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from deconfuse.core.errors import InputError
     from deconfuse.estimators import MixtureClassifier, MixtureRanker, MixtureRegressor, load
+    from deconfuse.estimators.visits import wide_to_long
     from deconfuse.experts.networks.loss import MixtureLoss as MixtureLoss
     from deconfuse.search.labels.graph import label_graph
     from deconfuse.training import Training
@@ -19,6 +20,7 @@ __all__ = [
     "Training",
     "label_graph",
     "load",
+    "wide_to_long",
 ]
 __version__ = "0.1.0"
 
@@ -32,6 +34,7 @@ _HOMES = {
     "Training": "training",
     "label_graph": "search.labels.graph",
     "load": "estimators",
+    "wide_to_long": "estimators.visits",
 }
 
 

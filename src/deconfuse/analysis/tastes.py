@@ -1,18 +1,24 @@
-"""How each domain of a ranker scores the values of one input, with the others at their average."""
+"""What each domain of a ranker prefers, and the items that tell the domains apart."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from deconfuse.analysis.questions import most_telling
+from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats
+from deconfuse.model.choices import rank
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import encoded
+from deconfuse.tables.choices import choice_sets
+from deconfuse.tables.columns import Columns
 from deconfuse.tables.encoding.encoder import Gap
 
 STEPS = 25  # along the range of a number
 # More inputs than this are an embedding's columns, which mean nothing one by one.
 MOST_INPUTS = 64
-LISTED = 3  # preferences of each domain
+# So many preferences of a domain are listed, but none that moves its scores by under this share of the most.
+LISTED, SLIGHT = 3, 0.2
 
 
 class PartWorths(NamedTuple):
@@ -22,7 +28,10 @@ class PartWorths(NamedTuple):
 
 
 def part_worths(model: Model) -> list[PartWorths]:
-    """For the numbers and categories in which options differ, first those that move the scores most."""
+    """The scores along each input in which options differ, with the others at their average.
+
+    Those that move the scores most come first.
+    """
     encoder, found = model.encoder, []
     if len(encoder.inputs) > MOST_INPUTS:
         return []
@@ -44,10 +53,29 @@ def part_worths(model: Model) -> list[PartWorths]:
 def preferences(model: Model) -> list[list[str]]:
     """For each domain, the best values of the inputs that matter most to it."""
     worths = part_worths(model)
+    spans = np.reshape([np.ptp(own.scores, axis=0) for own in worths], (-1, model.n_domains)).T
     return [
-        [_best(own, k) for own in sorted(worths, key=lambda own: -np.ptp(own.scores[:, k]))[:LISTED]]
-        for k in range(model.n_domains)
+        [_best(worths[i], k) for i in np.argsort(-span)[:LISTED] if span[i] > SLIGHT * span.max()]
+        for k, span in enumerate(spans)
     ]
+
+
+def telling_items(model: Model, columns: Columns, n: int) -> tuple[Columns, tuple[Notice, ...]]:
+    """As `questions`. With one domain, they are the items most in doubt."""
+    found, item = rank(model, columns), choice_sets(columns, model.roles)[1]
+    a, b = np.triu_indices(model.n_domains, 1)
+    alike = np.sqrt(found.choices[:, a] * found.choices[:, b]) if len(a) else found.choices**2
+    overlaps = np.column_stack([np.bincount(item, column) for column in alike.T])
+    # One question is put to many people, and has the same scores each time.
+    distinct = np.sort(
+        np.unique(np.bincount(item, np.sin(found.scores).sum(axis=1)).round(9), return_index=True)[1]
+    )
+    chosen, overlap = most_telling(overlaps[distinct], model.diagnostics.group_shares, n)
+    options = [np.flatnonzero(item == one) for one in distinct[chosen]]
+    first = np.array([rows[0] for rows in options], np.intp)
+    best = np.array([rows[found.choices[rows].argmax(axis=0)] for rows in options], np.intp)
+    table = {"row": first, "item": columns[model.roles.item or ""][first], "overlap": overlap}
+    return table | {f"expected_{k}": rows for k, rows in enumerate(best.T)}, found.notices
 
 
 def _best(own: PartWorths, k: int) -> str:

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from deconfuse.cli.choices import HELD_FOR, choice_columns, long_form, predict_choices
 from deconfuse.cli.data import Data
 from deconfuse.cli.inputs import Reader, model_columns, model_file, open_table
 from deconfuse.cli.opening import open_data
 from deconfuse.cli.output import STANDARD_OUTPUT, check_output, suffix_of, write_results, write_table
 from deconfuse.cli.results import assignment_columns, expected_columns, interval_columns, prediction_columns
 from deconfuse.cli.terminal import tell
+from deconfuse.cli.visits import lengthened
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
@@ -21,9 +23,10 @@ from deconfuse.large.answer import Answer
 from deconfuse.model.assignment import Prediction, of_domain
 from deconfuse.model.exposure import NEUTRAL
 from deconfuse.model.fitted import Model, load
+from deconfuse.model.serving import is_table_of_raters
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.observations import observe
-from deconfuse.tables.reading import ReadOptions
+from deconfuse.tables.reading import ReadOptions, Table
 
 SHARE_DIGITS = 4  # enough to read; the counts beside them are exact
 
@@ -37,12 +40,13 @@ class Job:
     out: Path
     overwrite: bool
     scheduler: str | None
+    wide: str | None
 
 
 def run_assign(job: Job, reading: ReadOptions, summary: bool, max_unfitted: float | None) -> bool:
     """Whether few enough rows fit no domain."""
     with _open(job, reading) as (model, data):
-        data.table.resolve(model.roles.target)
+        _require_target(data.table, model)
         results = data.answer(model, _reader(model), partial(_assign, model))
         counts = np.sum(results.totals, axis=0)
         if not counts.any():
@@ -61,6 +65,13 @@ def run_assign(job: Job, reading: ReadOptions, summary: bool, max_unfitted: floa
     return True
 
 
+def _require_target(table: Table, model: Model) -> None:
+    wide = model.wide_choices
+    table.resolve(
+        filter(None, [wide.target]) if wide and wide.describes(table.columns) else model.roles.target
+    )
+
+
 def _reader(model: Model, uses_targets: bool = True) -> Reader:
     coders = (item.coder for item in model.encoder.inputs)
     return Reader.of(model.roles, coders, uses_targets and model.classes is None)
@@ -70,7 +81,10 @@ def _assign(model: Model, columns: Columns) -> Answer:
     """The totals count each domain's rows with a target, and then those that fit no domain."""
     found = model.assign(columns)
     counts = np.bincount(found.domain[found.has_target], minlength=model.n_domains)
-    return Answer(assignment_columns(found, model), found.notices, [*counts, found.fits_no_domain.sum()])
+    choices = choice_columns(model, columns) if model.options.kind == "ranking" else {}
+    return Answer(
+        assignment_columns(found, model) | choices, found.notices, [*counts, found.fits_no_domain.sum()]
+    )
 
 
 def _comparison(model: Model, now: Ints) -> Columns:
@@ -94,13 +108,33 @@ def run_predict(
     with _open(job, reading, context) as (model, data):
         context_columns = None
         if context is not None:
-            context_table = open_table(context, replace(reading, typed=model.typed))
-            context_table.resolve(model.roles.target)
-            context_columns = model_columns(context_table, model.roles)
+            context_columns = _context(open_table(context, replace(reading, typed=model.typed)), job, model)
         answer = partial(_answer, model, domain, every, context_columns, level)
+        if model.options.kind == "ranking":
+            if level is not None:
+                raise InputError("A ranker gives probabilities, and no intervals. Leave out --interval.")
+            answer = partial(predict_choices, model, domain, every, context_columns)
         results = data.answer(model, _reader(model, uses_targets=domain is None), answer)
         tell(results.notices)
         write_results(job.out, results, job.overwrite)
+
+
+def _context(table: Table, job: Job, model: Model) -> Columns:
+    if is_table_of_raters(table.columns):
+        return table.columns
+    if visits := _visits(job, model):
+        table = lengthened(table, visits)[0]
+    _require_target(table, model)
+    return model_columns(long_form(table, model.wide_choices), model.roles)
+
+
+def _visits(job: Job, model: Model) -> str | None:
+    """A ranker knows a wide table of its own without being told."""
+    return (
+        None
+        if job.wide is None or model.options.kind == "ranking"
+        else job.wide or ",".join(model.roles.target)
+    )
 
 
 def _answer(
@@ -155,5 +189,6 @@ def _open(job: Job, reading: ReadOptions, context: Path | None = None) -> Iterat
         check_output(job.out, [path, job.data, context], job.overwrite)
     model = load(path, device=job.device)
     reading = replace(reading, typed=model.typed)
-    with open_data(job.data, reading, job.scheduler, "--context" if context else None) as data:
+    held_for = HELD_FOR if model.options.kind == "ranking" else "--context" if context else None
+    with open_data(job.data, reading, job.scheduler, held_for, _visits(job, model)) as data:
         yield (model.grouped_by(*data.table.resolve([job.group])) if job.group else model), data

@@ -126,6 +126,13 @@ _device = click.option(
 _scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Work on a Dask cluster, whose workers can read DATA."
 )
+_wide = click.option(
+    "--wide",
+    is_flag=False,
+    flag_value="",
+    metavar="[STEM|A,B]",
+    help="The file has a column for each visit: their common stem, or their names.",
+)
 _training = _together(
     click.option(
         "--published", type=click.Choice(list(PUBLISHED)), help="Networks: OSL's settings for these."
@@ -154,6 +161,7 @@ _applying = _together(
         default="-",
         help="A .csv, .tsv, .jsonl, .json, .parquet or .xlsx file; - is CSV on standard output.",
     ),
+    _wide,
     _overwrite,
     _device,
     _scheduler,
@@ -201,9 +209,10 @@ def demo(out: Path | None, overwrite: bool) -> None:
 @click.option(
     "--bounds", type=_bounds, default="auto", metavar="auto|none|LO,HI", help="A floor and a cap: 0, or ,100."
 )
+@_wide
 @click.option("--n-domains", type=_n_domains, default="auto", metavar="auto|N|LO-HI", help="How many.")
 @_choice("criterion", "What chooses the number of domains.")
-@_choice("kind", "With auto, text is classified and numbers are regressed.")
+@_choice("kind", "With auto, text is classified and numbers are regressed. ranking is for choices.")
 @_choice("solver", "osl and csl are the published methods, and need --n-domains N.")
 @_choice("expert", "The model of one domain.")
 @_choice("family", "The noise around a domain.")
@@ -257,11 +266,11 @@ def fit(data: Path, published: str | None, **given: Any) -> None:
         plan = FromModel.of(given["init"], request, asked, given["freeze_experts"])
     elif given["freeze_experts"]:
         raise InputError("--freeze-experts needs the model whose experts they are. Give --init MODEL.")
-    elif not request.target:
+    elif not request.target and given["wide"] is None and (request.kind != "ranking" or request.item):
         raise click.UsageError("Missing option '--target'.")
     else:
         plan = Afresh(request, Options(**options))
-    if not run_fit(data, _take(ReadOptions, given), plan, to, given["scheduler"]):
+    if not run_fit(data, _take(ReadOptions, given), plan, to, given["scheduler"], given["wide"]):
         ctx.exit(INTERRUPTED)
 
 

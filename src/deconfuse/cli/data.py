@@ -1,11 +1,12 @@
 """A command's DATA: what is asked of it, and how that is done in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from deconfuse.cli.choices import choice_columns, long_form
 from deconfuse.cli.inputs import Reader
 from deconfuse.cli.plans import Afresh, FromModel, Prepared
 from deconfuse.core.notices import Notice
@@ -79,15 +80,18 @@ class Held:
     table: Table
 
     def answer(self, model: Model, reader: Reader, function: Callable[[Columns], Answer]) -> Results:
-        columns, notices = reader(self.table, piece=False)
+        table = long_form(self.table, model.wide_choices)
+        columns, notices = reader(table, piece=False)
         found = function(columns)
-        return HeldResults(self.table, found.columns, [*notices, *found.notices], [found.totals])
+        return HeldResults(table, found.columns, [*notices, *found.notices], [found.totals])
 
     def fitting(self, plan: Afresh | FromModel, describe: Describe) -> Fitting:
-        prepared = plan.prepare(self.table)
+        plan, wide = plan.for_choices(self.table) if plan.ranks else (plan, None)
+        prepared = plan.prepare(table := long_form(self.table, wide))
 
         def run(progress: Progress | None) -> tuple[Model, Assignment, Results]:
             model, found = prepared.work(progress)
-            return model, found, HeldResults(self.table, describe(found, model), found.notices)
+            columns = describe(found, model) | (choice_columns(model, prepared.columns) if plan.ranks else {})
+            return replace(model, wide_choices=wide), found, HeldResults(table, columns, found.notices)
 
-        return Fitting(self.table, None, self.table.n_rows, prepared, run)
+        return Fitting(table, None, table.n_rows, prepared, run)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deconfuse.analysis.coefficients import coefficients
 from deconfuse.analysis.explain import Labels
+from deconfuse.analysis.tastes import telling_items
+from deconfuse.core.checks import whole
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats
 from deconfuse.estimators.answers import warn
@@ -66,6 +67,7 @@ class MixtureRanker(BaseMixture):
         *,
         item_column: str | int | None = None,
         group_column: str | int | None = None,
+        group_weight_column: str | int | None = None,
         expert: Any = Options.expert,
         gate: str | Sequence[str | int] = Options.gate,
         gate_only: Sequence[str | int] = Options.gate_only,
@@ -85,6 +87,7 @@ class MixtureRanker(BaseMixture):
         self.n_domains = n_domains
         self.item_column = item_column
         self.group_column = group_column
+        self.group_weight_column = group_weight_column
         self.expert = expert
         self.gate = gate
         self.gate_only = gate_only
@@ -123,8 +126,9 @@ class MixtureRanker(BaseMixture):
         if self.item_column is not None:
             return super().fit(X, y, groups, sample_weight, known_domains)
         names, long = list(as_columns(X)), copy(self)
-        [long.group_column] = by_name([self.group_column], names)
-        table = Spread.found(X, y, [long.group_column, getattr(groups, "name", None)])
+        roles = by_name([self.group_column, self.group_weight_column], names)
+        long.group_column, long.group_weight_column = roles
+        table = Spread.found(X, y, [*roles, getattr(groups, "name", None)])
         warn(table.notices)
         assert table.wide is not None
         long.item_column = table.wide.item
@@ -195,19 +199,32 @@ class MixtureRanker(BaseMixture):
         each = super().score(table.X, table.y, table.repeated(groups), table.repeated(sample_weight))
         return float(each * weight[chosen >= 0].sum() / weight[chosen == 1].sum())
 
-    def coefficients(self, level: float = 0.95, part: str | None = None) -> "pd.DataFrame":
-        """The scores of linear experts, the shares and the gate, with errors, as in `MixtureRegressor`.
+    def questions(self, X: Any, n: int = 5) -> "pd.DataFrame":
+        """The items of X whose choices would best tell a newcomer's domain, the most telling first.
 
         Parameters
         ----------
-        level : float
-            Of the intervals.
-        part : "expert", "share" or "gate", optional
-            Only these rows.
+        X : array or table of shape (rows, features)
+        n : int
+            How many. No two have the same options.
+
+        Returns
+        -------
+        DataFrame of shape (n, 3 + K)
+            The item's first `row` (from 0), `item`, `overlap` (of the domains' answers to the questions so
+            far, from 1 down to 0), and as `expected_0` and so on the row of each domain's likeliest choice,
+            or for a wide table its name.
         """
         import pandas as pd
 
-        return pd.DataFrame(coefficients(model_of(self), level, part))
+        table = self._spread(X)
+        found, notices = telling_items(*input_table(self, table.X), whole("n", n))
+        warn(notices)
+        if table.long is not None:
+            names = np.array(self.options_, object)[table.long.place]
+            found |= {name: names[rows] for name, rows in found.items() if name.startswith("expected")}
+            found["row"] = table.long.row[found["row"]]
+        return pd.DataFrame(found)
 
     def bootstrap(self, X: Any, y: Any = None, *beside: Any, **options: Any) -> "pd.DataFrame":
         """Refit on resamples of whole groups. Arguments are as in `MixtureRegressor.bootstrap`."""

@@ -77,7 +77,7 @@ def _with_context(
     x, seen = model.grouped_by(model.roles.group if model.roles.group in context else None).read(context)
     n, told = len(rows.x), seen.rows(x)
     assert told.item is not None
-    group = model._joint_groups(columns, context, n + len(x))
+    group = model.joint_groups(columns, context, n + len(x))
     item = np.r_[rows.item, n + told.item]
     group = np.r_[group[:n], group[n:][seen.used]]
     group = group[np.unique(item, return_index=True)[1]][np.unique(item, return_inverse=True)[1]]

@@ -11,6 +11,7 @@ from scipy.special import expit
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.sampling import weight_unit
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.experts.choices.axes import WIDE, Axes
 from deconfuse.experts.choices.experts import ChoiceExperts
@@ -54,9 +55,9 @@ def fit(rows: Rows, sources: Ints, settings: Settings, progress: Progress | None
 
 class ChoiceLearner(Learner[Trial]):
     def __init__(self, rows: Rows, sources: Ints, settings: Settings) -> None:
-        super().__init__(rows, settings)
+        super().__init__(rows.take(rows.y[:, 0] == 1), settings)  # criteria count choices
         self.table, self.rng, self.sources = (
-            Chunk.of(rows, canonical_order(rows)),
+            _table(rows),
             np.random.default_rng(settings.seed),
             sources,
         )
@@ -75,7 +76,8 @@ class ChoiceLearner(Learner[Trial]):
         asked = isinstance(settings.random_effects, tuple)
         self.varies = asked or (settings.random_effects == "auto" and self.grouped and not self.textbook)
         gate = self._gate(settings.gate if isinstance(settings.gate, tuple) else ())
-        penalised = settings.expert != "linear" or len(axes) > WIDE
+        self.penalised = settings.expert != "linear" or len(axes) > WIDE  # the final fit
+        penalised = self.penalised or not self.textbook
         self.fitter = Fitter.of(replace(self.sample, dtype=np.float32), axes, gate, penalised, asked)
 
     def fit(self, responsibilities: Floats) -> Candidate[Trial]:
@@ -98,9 +100,7 @@ class ChoiceLearner(Learner[Trial]):
 
     def finish(self, candidate: Candidate[Trial], report: Progress) -> Final:
         settings, (gate, tastes) = self.settings, self._with_gate(candidate.fit.best)
-        fitter = Fitter.of(
-            self.table, self.fitter.axes, gate, self.fitter.penalised, self.fitter.keeps_factors
-        )
+        fitter = Fitter.of(self.table, self.fitter.axes, gate, self.penalised, self.fitter.keeps_factors)
         exact = not (fitter.penalised or len(tastes.loadings))
         tol = settings.tol if settings.tol is not None else FINAL_TOLERANCE if exact else SEARCH_TOLERANCE / 4
         fitted = fitter.fit(tastes, settings.max_iter, tol)
@@ -145,13 +145,13 @@ class ChoiceLearner(Learner[Trial]):
             strength, _, places = _strays(fitted, [k], np.flatnonzero(~axes.shared))
             cuts += [(size, k, place) for size, place in zip(strength[:2], places, strict=False) if size > 0]
         cuts.sort(key=lambda cut: -cut[0])
-        count = self.settings.n_init if self.compares else max(min(len(cuts), self.settings.n_init // 2), 1)
+        count = self.settings.n_init if self.compares else max(self.settings.n_init // 2, 1)
         for _, k, place in cuts[:count]:
             side = expit(4 * place / (np.sqrt(members[k] @ place**2 / members[k].sum()) + 1e-30))
             more = np.vstack([members, members[k] * side])
             more[k] -= more[-1]
             yield self._pinned(more)
-        for _ in range(count - len(cuts)):
+        for _ in range(count if self.compares or not cuts else 0):
             yield self._pinned(self.rng.dirichlet(np.full(len(members) + 1, 0.3), members.shape[1]).T)
 
     def _pinned(self, members: Floats) -> Floats:
@@ -243,6 +243,12 @@ def _mixture(fitter: Fitter, tastes: Tastes) -> Mixture[ChoiceExperts]:
 def _counts(fitted: Fitted, data: Chunk) -> Floats:
     """(domains,) choices."""
     return fitted.members @ (data.total(data.y[0]) * data.weight)
+
+
+def _table(rows: Rows) -> Chunk:
+    table = Chunk.of(rows, canonical_order(rows))
+    weight = None if table.row_weight is None else table.row_weight / weight_unit(table.row_weight)
+    return replace(table, row_weight=weight, weight=table.weight / weight_unit(table.weight))
 
 
 def canonical_order(rows: Rows) -> Ints:
