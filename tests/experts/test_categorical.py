@@ -5,7 +5,7 @@ from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Rows
 from deconfuse.experts.categorical.experts import CategoricalExperts, Features
 from deconfuse.experts.mixture import OUTLYING
-from deconfuse.experts.protocol import from_named_state, named_state
+from deconfuse.experts.protocol import Description, from_named_state, named_state
 from deconfuse.model.storage import read_tree, write_tree
 
 # Domain 0 has labels 0 and 1, with log odds of x for label 1. Domain 1 always says 2.
@@ -26,17 +26,12 @@ def chunk(x, y):
 def test_a_domain_answers_with_its_own_labels_and_their_strays():
     proba = EXPERTS.predict(chunk([np.log(3)], [0]))[0, ..., 0]
     assert proba == pytest.approx(np.array([[0.3, 0.7, 0], [0, 0, 1]]))
-    assert vars(EXPERTS.describe()) == {
-        "noise": None,
-        "shape": ["line", "constant"],
-        "inputs": [[0], []],
-        "classes": [[0, 1], [2]],
-    }
+    assert EXPERTS.describe() == Description(["line", "constant"], [[0], []], [[0, 1], [2]])
 
 
-def test_the_fall_is_the_log_odds_against_the_label():
+def test_the_fall_is_the_surprise_at_the_label():
     verdict = EXPERTS.evaluate(chunk([2, 2, 1e300], [1, 0, 0]))
-    assert verdict.fall[0, :2] == pytest.approx([0, 2])
+    assert verdict.fall[0, :2] == pytest.approx(np.logaddexp(0, [-2, 2]))
     assert np.sqrt(2 * verdict.fall[:, 2].min()) > OUTLYING
     assert verdict.log_likelihood[:, 2] == pytest.approx(np.log([0.099, 0.01]))
 

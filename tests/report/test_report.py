@@ -50,7 +50,7 @@ def test_the_page_opens_with_the_finding_and_lists_misfits_worst_first(model, pa
     assert (
         "Expect domain 0 where it is 'day'; domain 1 where it is '<night>'." in soup.select_one(".lead").text
     )
-    assert len(soup.find_all("h2")) == 7
+    assert len(soup.find_all("h2")) == 10
     misfits = soup.find("h2", string="Rows that fit no domain").find_next("table")
     assert [row.td.text.strip() for row in misfits.find_all("tr")[1:]] == ["21", "8"]
 

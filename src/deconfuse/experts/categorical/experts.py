@@ -121,7 +121,8 @@ class CategoricalExperts:
         logits = logits - logits.max(axis=1, keepdims=True)
         given = logits[:, labels, np.arange(len(chunk))] - np.log(np.exp(logits).sum(axis=1))
         if effects is None:
-            totals = chunk.total(own * np.log(with_strays(np.exp(given), self.stray.T, self._n_labels)))
+            proba = with_strays(np.exp(given), self.stray.T, self._n_labels)
+            totals = chunk.total(np.log(proba, out=np.zeros_like(proba), where=own))
         kept = np.log1p(-self.foreign * (~uses).sum(axis=1, keepdims=True))
         totals = totals + chunk.total(np.where(own, kept, np.log(self.foreign)))
         return Scores(totals, -given.clip(-FARTHEST, 0), effects, by_group=True)
