@@ -11,6 +11,7 @@ from deconfuse.core.notices import Notice
 from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.settings import Progress
+from deconfuse.core.timelines import in_pieces
 from deconfuse.model.diagnostics import group_shares
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import check_fittable
@@ -41,7 +42,7 @@ def bootstrap(
     for done in range(n_resamples):
         if progress:
             progress("Resampling", done / n_resamples)
-        drawn = resample(rows, rng)
+        drawn = resample(in_pieces(rows), rng)
         found = solve_again(model, drawn)
         if found.interrupted:
             raise KeyboardInterrupt

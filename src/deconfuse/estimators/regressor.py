@@ -50,8 +50,8 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     random_effects : "auto", "intercept", None or list of columns
         Whether each group has its own level around its domain, and its own slopes in the columns. Networks
         read "auto" as None, and refuse "intercept".
-    criterion : "conflict", "aic", "bic" or "icl"
-        What chooses the number of domains. The last three need linear or smooth experts.
+    criterion : "conflict", "aic", "bic", "bic_groups", "adjusted_bic" or "icl"
+        What chooses the number of domains. All but the first need linear or smooth experts.
     solver : "search", "osl" or "csl"
         The last two are the published methods. They need PyTorch, and an int for `n_domains`.
     group_column : str or int, optional
@@ -101,8 +101,9 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
     converged_ : bool
     n_iter_ : int
     selection_ : list of dict
-        For each K tried: `n_domains`, `log_likelihood`, `evidence`, `n_parameters`, `aic`, `bic`, `icl`,
-        `entropy`, `conflicting`, `probability` and `doubt`.
+        For each K tried: `n_domains`, `log_likelihood`, `evidence`, `n_parameters`, `aic`, `bic`,
+        `bic_groups`, `adjusted_bic`, `icl`, `entropy`, `smallest_share`, `mean_probabilities`, `conflicting`,
+        `probability` and `doubt`.
     """
 
     _kind = "regression"

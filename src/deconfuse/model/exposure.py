@@ -100,7 +100,7 @@ def check_bounds(options: Options, columns: Columns, roles: Roles, seen: Observa
 def check_targets(family: str, columns: Columns, roles: Roles, seen: Observations) -> None:
     """Refuse a target that its family cannot have, or that lacks its offset, trials or mark."""
     if roles.item is not None and seen.n_classes is None:
-        check_choices(columns, roles, seen.y, seen.weight)
+        check_choices(columns, roles, seen.y, seen.fit_weight)
     for role, name in roles.exposures.items():
         what = "mark of censoring" if role == "censored" else role
         if name not in columns:

@@ -22,7 +22,7 @@ CHOICES: dict[str, tuple[str | None, ...]] = {
     "gate": ("auto", "constant"),
     "random_effects": ("auto", "intercept", None),
     "solver": ("search", "osl", "csl"),
-    "criterion": ("conflict", "aic", "bic", "icl"),
+    "criterion": ("conflict", "aic", "bic", "bic_groups", "adjusted_bic", "icl"),
     "noise": ("auto", "shared"),
     "covariance": ("shared", "separate"),
 }

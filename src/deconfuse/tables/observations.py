@@ -100,6 +100,8 @@ def observe(columns: Columns, roles: Roles, classes: Classes | None = None) -> O
         more |= {"order": times_of(roles, columns), "borders": hint(columns[roles.order], "borders")}
     if roles.group_weight is not None and "group_weight" not in more and varies_by_group(weight, group):
         weight, more["group_weight"] = None, weight
+    elif item is not None and weight is not None and not {roles.group, roles.group_weight} & columns.keys():
+        weight, more["group_weight"] = None, weight  # copies of a lone choice need not share a domain
     elif "group_weight" in more and group is not None:
         rule, name = (
             "A group has one weight, and an earlier row of this group has another.",
