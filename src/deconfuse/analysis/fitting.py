@@ -6,12 +6,13 @@ from typing import Any
 from deconfuse.analysis.relations import relations
 from deconfuse.analysis.switches import switching_column
 from deconfuse.model import fitting
+from deconfuse.model.updating import with_history
 from deconfuse.tables.columns import Columns
 
 
 def fit(columns: Columns, *arguments: Any) -> fitting.Fit:
     """The arguments are those of `model.fitting.fit`."""
-    model, found = fitting.fit(columns, *arguments)
+    model, found = with_history(fitting.fit(columns, *arguments), columns)
     if model.options.kind == "ranking":
         return fitting.Fit(model, found)
     switch, related = switching_column(model, columns), relations(model, columns, found)

@@ -30,6 +30,7 @@ from deconfuse.cli.rows import (
     describe,
     write_rows,
 )
+from deconfuse.cli.segments import SEGMENTS_FILE, segments
 from deconfuse.cli.selection import Selection
 from deconfuse.cli.terminal import progress_bar, say, tell
 from deconfuse.cli.visits import for_fit
@@ -41,7 +42,7 @@ from deconfuse.tables.columns import Columns, counted, listing
 from deconfuse.tables.encoding.images import is_image
 from deconfuse.tables.reading import ReadOptions
 
-_TABLES = (ROWS_FILE, GROUPS_FILE, MISFITS_FILE, "coefficients", "bootstrap", *FURTHER)
+_TABLES = (ROWS_FILE, GROUPS_FILE, MISFITS_FILE, SEGMENTS_FILE, "coefficients", "bootstrap", *FURTHER)
 # In both formats, so that a folder never holds the tables of one run beside the model of another.
 RUN_FILES = (
     MODEL_FILE,
@@ -108,7 +109,7 @@ def _fit(job: Fitting, to: Destination, typed: bool) -> bool:
     tell(notice for notice in results.notices if str(notice) not in summary.remarks)
     stopped = model.diagnostics.interrupted
 
-    extras = Extras()
+    extras = Extras(tables=segments(job, model, found, results))
     found = replace(found, notices=tuple(results.notices))
     steps = {"further tables": partial(_further, job, model, found)}
     steps["a report or explanations"] = partial(_extras, job, model, found, to)
@@ -157,7 +158,7 @@ def _further(job: Fitting, model: Model, found: Assignment, extras: Extras) -> E
                     zip(job.prepared.columns[name].tolist(), job.table.columns[own].tolist(), strict=True)
                 )
                 table[key] = np.array([typed.get(cell) for cell in table[key].tolist()], object)
-    return replace(extras, tables=tables)
+    return replace(extras, tables={**extras.tables, **tables})
 
 
 def _counted_from_one(table: Columns) -> Columns:
@@ -200,7 +201,9 @@ def _write_run(
     with whole_folder(to.out, RUN_FILES, to.overwrite) as folder:
         model.save(folder / MODEL_FILE)
         (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")
-        misfits = write_rows(folder, to.suffix, form, results, model.roles.group)
+        misfits = write_rows(
+            folder, to.suffix, form, results, None if model.roles.order else model.roles.group
+        )
         if model.options.expert == "linear" and (model.classes is None or model.mixture.uncertainty):
             write_table(folder / f"coefficients{to.suffix}", {}, coefficients(model), form)
         for name, table in extras.tables.items():

@@ -21,6 +21,7 @@ from deconfuse.analysis.comparison import compare
 from deconfuse.analysis.explain import Labels, explain_others
 from deconfuse.core.errors import InputError
 from deconfuse.estimators.answers import AnswersMixin, warn
+from deconfuse.estimators.sequences import SequencesMixin
 from deconfuse.model import updating
 from deconfuse.model.arguments import Layout, by_name, model_of, new_targets, target_table, training_table
 from deconfuse.model.fitted import Model
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class BaseMixture(AnswersMixin, BaseEstimator):
+class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
     """What does not depend on the kind of answer. A subclass lists its parameters."""
 
     _kind: ClassVar[str]

@@ -292,4 +292,5 @@ def _is_named(values: Any) -> bool:
 
 
 def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    return len(a) > 1 and bool(((a == b) | ((a != a) & (b != b))).all())
+    comparable = len(a) > 1 and not isinstance(a[0], np.ndarray)  # a cell may be an image
+    return comparable and bool(((a == b) | ((a != a) & (b != b))).all())

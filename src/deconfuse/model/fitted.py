@@ -16,6 +16,7 @@ from deconfuse.model import serving
 from deconfuse.model.assignment import Assignment, Prediction, assign, of_domain
 from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.exposure import check_targets
+from deconfuse.model.forecast import forecast
 from deconfuse.model.options import Options
 from deconfuse.model.reading import encode, read, read_to_fit
 from deconfuse.model.storage import Location, read_tree, write_tree
@@ -117,12 +118,13 @@ class Model:
         """
         x, notices = self._encode(columns)
         chosen = None if domain is None else self._domains(domain, len(x))
-        if context is not None:
+        if context is not None and self.mixture.chain is None:
             served = serving.is_table_of_raters(context)
             found = (self._serve if served else self._predict_in_context)(columns, x, chosen, context)
             return replace(found, notices=tuple(dict.fromkeys(notices + found.notices)))
-        proba = self.mixture.gate_proba(x, self._groups(columns))
-        notices += self.idle_groups(columns) if self.classes is not None and chosen is None else ()
+        proba, told = forecast(self, columns, context, self.mixture.gate_proba(x, self._groups(columns)))
+        notices += tuple(notice for notice in told if notice not in notices)
+        notices += self.idle_groups(columns) if self.classes and chosen is None and context is None else ()
         chosen = proba.argmax(axis=1) if chosen is None else chosen
         answers = self.mixture.predict_all(x)
         return Prediction(chosen, proba, of_domain(answers, chosen), notices, answers=answers)

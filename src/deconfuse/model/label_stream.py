@@ -4,6 +4,7 @@ The pool holds the user's own columns, so that new labels and new categories can
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from deconfuse.core.sampling import drawn
 from deconfuse.core.settings import MAX_DOMAINS
 from deconfuse.experts.categorical.experts import CategoricalExperts
 from deconfuse.experts.mixture import Solution, constant_gate
-from deconfuse.model import fitting
+from deconfuse.model import fitting, following
 from deconfuse.model.assignment import assign
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import Fit, conclude
@@ -38,14 +39,18 @@ class LabelStream:
     rehearse: bool = False  # whether the model knows more than the pool holds
 
 
-def begin(model: Model, columns: Columns) -> LabelStream:
+def begin(model: Model, columns: Columns) -> Any:
     _require_softmax(model)
+    if model.mixture.chain:
+        return following.begin(model, columns, begin)
     return LabelStream(_thinned(_pooled(model, columns, 0)), n_rows(columns), 0)
 
 
-def update(model: Model, stream: LabelStream | None, columns: Columns) -> tuple[Fit, LabelStream]:
+def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
     """The model after one more batch, and the stream's new state. With no state, it starts from the model."""
     _require_softmax(model)
+    if model.mixture.chain:
+        return following.update(model, stream, columns, update)
     before, batch = model.diagnostics, _pooled(model, columns, stream.seen if stream else 0)
     stream = stream or LabelStream(taken(batch, slice(0)), 0, 0, rehearse=True)
     pool, waiting = stacked([stream.pool, batch]), stream.waiting + n_rows(batch)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         plot_means,
         plot_one_model,
         plot_selection,
+        plot_timeline,
         write_report,
     )
 
@@ -28,6 +29,7 @@ __all__ = [
     "plot_means",
     "plot_one_model",
     "plot_selection",
+    "plot_timeline",
     "write_report",
 ]
 

@@ -13,6 +13,7 @@ from deconfuse.model.storage import Location
 from deconfuse.report import plot, tastes, trajectories
 from deconfuse.report.render import render
 from deconfuse.report.study import Study
+from deconfuse.report.timeline import WIDE, timeline
 from deconfuse.tables.columns import as_columns, require
 
 
@@ -142,6 +143,14 @@ def plot_certainty(
 ) -> Axes:
     """A histogram of the probability of each row's domain. Arguments are as in `plot_domains`."""
     plot.certainty(ax := ax or plot.new_axes(), _study(model, X, y, groups, **exposure))
+    return ax
+
+
+def plot_timeline(
+    model: Estimator, X: Any, y: Any, groups: Any = None, *, ax: Axes | None = None, **exposure: Any
+) -> Axes:
+    """The domains along a model's `order_column`. Arguments are as in `plot_domains`."""
+    timeline(ax := ax or plot.new_axes(WIDE), _study(model, X, y, groups, **exposure))
     return ax
 
 

@@ -19,6 +19,7 @@ from deconfuse.report.sections import sections
 from deconfuse.report.study import SURE, Study
 from deconfuse.report.summary import summarise
 from deconfuse.report.tables import data_url, examples, row_table, value_text
+from deconfuse.report.timeline import WIDE, timeline
 from deconfuse.tables.columns import Columns
 
 MAX_INPUTS = 4  # drawn beyond the first
@@ -55,6 +56,7 @@ def render(
         tastes=ranks and _tastes(study),
         tasks=model.classes and examples(study),
         labels_plot=model.classes and _picture(plot.labels, study),
+        timeline=model.roles.order in study.columns and _picture(timeline, study, size=WIDE),
         explanations=explanations[:MAX_EXPLANATIONS],
         best=best,
         best_plot=best and _picture(plot.explanation, best, size=SMALL),

@@ -14,6 +14,7 @@ from deconfuse.model.fitted import Model
 from deconfuse.model.solving import origins
 from deconfuse.report import wording
 from deconfuse.report.label_wording import raters_form
+from deconfuse.report.persistence import time_form, time_remarks
 from deconfuse.report.wording import Domain
 from deconfuse.tables.columns import listing
 from deconfuse.tables.roles import Roles
@@ -162,7 +163,9 @@ def summarise(model: Model) -> Summary:
         for k, count in enumerate(diagnostics.counts)
     ]
     apart = [errors_apart(model, a, b) for a, b in diagnostics.duplicates]
+    form |= time_form(model)
     remarks = wording.remarks(domains, form, roles, options, diagnostics, apart)
+    remarks[:0] = time_remarks(form, diagnostics.history)
     finding, reason = wording.finding(roles, options, diagnostics), wording.reason(options, diagnostics)
     return Summary(finding, remarks, reason, domains, form, roles, diagnostics)
 
