@@ -168,7 +168,9 @@ def _answer(
 def _predict(model: Model, columns: Columns, domain: int | None, context: Columns | None) -> Prediction:
     if domain is not None or not _has_targets(model, columns):
         return model.predict(columns, domain, context)
-    if context is None and model.roles.group in columns:
+    if context is None and model.mixture.persistent and model.roles.order in columns:
+        return model.predict(columns, None, columns)  # each row from the targets before it
+    if context is None and model.roles.group in columns and model.roles.order is None:
         return model.assign(columns)
     why = "the context file takes their place" if context else "there are no groups for them to inform"
     kind = "The data's own targets are not used: {}. To assign rows by them, use deconfuse assign."

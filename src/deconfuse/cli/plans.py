@@ -60,7 +60,7 @@ class Afresh:
             hidden = (name for name in named.get("gate", ()) if name not in features)
             named["gate_only"] = (*named.get("gate_only", ()), *hidden)
         options = replace(self.options, **named)
-        selection = select(table, self.request, sum(options.columns.values(), self.needed))
+        selection = select(table, self.request, sum(options.columns.values(), self.needed), options)
         roles = selection.roles
         selection.left_out.pop(self.place or "", None)
         if roles.item and not (
