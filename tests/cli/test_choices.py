@@ -43,11 +43,12 @@ def test_the_page_s_examples(follow):
 def test_a_wide_table_goes_through_every_command_and_opens_in_python(duels):
     duels.to_parquet("duels.parquet")
     duels.drop(columns="a_wins").to_csv("new.csv", index=False)
-    options = "--group", "person", "--expert", "linear", "--no-report", "--format", "parquet"
+    options = "--group", "person", "--expert", "linear", "--format", "parquet"
     assert "option=fig" in run(
         "fit", "duels.parquet", "--kind", "ranking", "--target", "a_wins", *options, "--out", "run"
     )
     assert (pd.read_parquet("run/groups.parquet").domain == (np.arange(60) % 3 == 0)).all()
+    assert "The score of each option" in Path("run/report.html").read_text("utf-8")
     run("assign", "run", "duels.parquet", "--out", "assigned.csv")
     run("predict", "run", "new.csv", "--context", "duels.parquet", "--out", "answers.csv")
     model = deconfuse.load("run/model.safetensors")

@@ -35,10 +35,10 @@ def worths(ax: Axes, own: PartWorths) -> None:
             ax.plot(own.values, scores[:, k], color=colour, label=f"domain {k}")
     if levels:
         ax.set_yticks(
-            range(len(shown)), [plot._plain(name, plot.MAX_TICK_LETTERS) for name in own.values[shown]]
+            range(len(shown)), [plot.shortened(name, plot.MAX_TICK_LETTERS) for name in own.values[shown]]
         )
         ax.grid(axis="y", color="#eeeeee")
-    plot._finish(ax, *(("score", own.name) if levels else (own.name, "score")))
+    plot.finish(ax, *(("score", own.name) if levels else (own.name, "score")))
 
 
 def disputed(study: Study) -> Table:
