@@ -37,6 +37,7 @@ from deconfuse.cli.visits import for_fit
 from deconfuse.core.files import whole_folder
 from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
+from deconfuse.report.advice import advice_on_files
 from deconfuse.report.summary import summarise
 from deconfuse.tables.columns import Columns, counted, listing
 from deconfuse.tables.encoding.images import is_image
@@ -63,6 +64,7 @@ class Destination:
     bootstrap: int | None  # how many resamples
     command: str  # as the report shows it
     format: str  # of the tables
+    criteria: bool = False  # whether to print their table
 
     @property
     def suffix(self) -> str:
@@ -105,7 +107,7 @@ def _fit(job: Fitting, to: Destination, typed: bool) -> bool:
     _show_roles(job.table.source, job.n_rows, selection)
     with progress_bar() as progress:
         model, found, results = job.run(progress)
-    summary = summarise(model)
+    summary = summarise(model, to.criteria)
     tell(notice for notice in results.notices if str(notice) not in summary.remarks)
     stopped = model.diagnostics.interrupted
 
@@ -134,7 +136,8 @@ def _fit(job: Fitting, to: Destination, typed: bool) -> bool:
     except KeyboardInterrupt:
         tell(["Saving the fit first. Press Ctrl-C again to discard it."])
         stopped, (written, misfits) = True, write()
-    say(f"{summary}\n")
+    advice = advice_on_files(model, to.out, ROWS_FILE + to.suffix, extras.page is not None)
+    say(f"{replace(summary, advice=advice)}\n")
     _show_extras(extras)
     _show_misfits(misfits, model, MISFITS_FILE + to.suffix)
     say(f"Wrote {', '.join(written)} to {to.out}")

@@ -11,7 +11,7 @@ from deconfuse.analysis.questions import questions
 from deconfuse.core.checks import whole
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats, Ints
-from deconfuse.model.arguments import input_table, new_targets, target_table
+from deconfuse.model.arguments import input_table, new_targets, plain_inputs, target_table
 from deconfuse.model.assignment import Assignment, Prediction
 from deconfuse.model.fitted import Model
 from deconfuse.model.serving import is_table_of_raters
@@ -190,6 +190,9 @@ class AnswersMixin:
         offset: Any = None,
         trials: Any = None,
     ) -> Prediction:
+        alone = domain is groups is context is offset is trials is None
+        if alone and (x := plain_inputs(self, X)) is not None:
+            return self.model_.predict_encoded(x)
         model, columns = input_table(self, X, groups, offset, trials)
         if is_table_of_raters(getattr(context, "columns", context if isinstance(context, Mapping) else ())):
             context = as_columns(context)
@@ -199,8 +202,8 @@ class AnswersMixin:
             context_model, context = target_table(self, *context)
             model = model if model.roles.group is not None else context_model
         found = model.predict(columns, domain, context)
-        alone = groups is not None and context is None and domain is None
-        warn(dict.fromkeys(found.notices + (model.idle_groups(columns) if alone else ())), depth=4)
+        idle = groups is not None and context is None and domain is None
+        warn(dict.fromkeys(found.notices + (model.idle_groups(columns) if idle else ())), depth=4)
         return found
 
 

@@ -239,9 +239,12 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         rows = [(k, name, *ends) for k, own in ranges for name, ends in own.items()]
         return pd.DataFrame(rows, columns=["domain", "input", "low", "high"])
 
-    def summary(self) -> Summary:
-        """The finding, the domains and how their number was chosen. Print it, or call `to_dict`."""
-        return summarise(model_of(self))
+    def summary(self, criteria: bool = False) -> Summary:
+        """The finding, the domains and how their number was chosen. Print it, or call `to_dict`.
+
+        With `criteria`, it also prints the table of the numbers that were tried, with BIC and its kin.
+        """
+        return summarise(model_of(self), criteria)
 
     def save(self, path: Location) -> None:
         """Write a safetensors file at `path`. With scikit-learn experts it refuses: pickle those models."""

@@ -120,6 +120,19 @@ def input_table(
     return model.grouped_by(name), columns | {name: _one_column("groups", groups, n_rows(columns))}
 
 
+def plain_inputs(estimator: Estimator, X: Any) -> np.ndarray | None:
+    """An array that is its own encoding. Column by column, one wide row would take longer than its answer."""
+    model = model_of(estimator)
+    if type(X) is not np.ndarray or X.dtype.kind != "f" or X.ndim != 2 or model.roles.order:
+        return None
+    same = (
+        X.shape[1] == len(model.front["columns"]) == len(model.roles.features) and not model.roles.exposures
+    )
+    if not (same and model.encoder.only_numbers and np.isfinite(X).all()):
+        return None
+    return X.astype(float) if not model.options.gate_only else None
+
+
 def target_table(
     estimator: Estimator,
     X: Any,

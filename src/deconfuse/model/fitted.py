@@ -129,6 +129,13 @@ class Model:
         answers = self.mixture.predict_all(x)
         return Prediction(chosen, proba, of_domain(answers, chosen), notices, answers=answers)
 
+    def predict_encoded(self, x: Floats) -> Prediction:
+        """As `predict`, for rows that stand alone."""
+        proba, answers = self.mixture.gate_proba(x), self.mixture.predict_all(x)
+        return Prediction(
+            chosen := proba.argmax(axis=1), proba, of_domain(answers, chosen), (), answers=answers
+        )
+
     def idle_groups(self, columns: Columns) -> Notices:
         """For a prediction without context: the notice that its groups change nothing, if they might have."""
         differ = self.n_domains > 1 or getattr(self.mixture.experts, "leaning", None) is not None

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -36,7 +37,7 @@ _SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "deconfuse"}
 def render(
     study: Study, explanations: list[Explanation], command: str | None, tables: Mapping[str, Columns]
 ) -> bytes:
-    model, found, summary = study.model, study.found, summarise(study.model)
+    model, found, summary = study.model, study.found, replace(summarise(study.model), advice="")
     tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
     misfits, unsure = study.worst(MAX_ROWS), study.least_sure(MAX_ROWS)
     ranks = model.options.kind == "ranking"

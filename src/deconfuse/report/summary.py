@@ -13,6 +13,7 @@ from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import origins
 from deconfuse.report import wording
+from deconfuse.report.advice import advice
 from deconfuse.report.label_wording import raters_form
 from deconfuse.report.persistence import time_form, time_remarks
 from deconfuse.report.wording import Domain
@@ -47,6 +48,8 @@ class Summary:
     form: dict[str, Any]  # the scale, noise, gate and random effects, as the fit chose them
     roles: Roles
     diagnostics: Diagnostics
+    advice: str = ""  # what to do next
+    criteria: bool = False  # whether the table of the numbers that were tried is printed
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as summary.json holds them."""
@@ -66,15 +69,28 @@ class Summary:
         }
 
     def __repr__(self) -> str:
-        return "\n\n".join(fill(b, _WIDTH) if isinstance(b, str) else _aligned(b) for b in self._blocks())
+        return "\n\n".join(
+            fill(b, _WIDTH, break_long_words=False, break_on_hyphens=False)
+            if isinstance(b, str)
+            else _aligned(b)
+            for b in self._blocks()
+        )
 
     def _repr_html_(self) -> str:
         return "\n".join(f"<p>{escape(b)}</p>" if isinstance(b, str) else _html(b) for b in self._blocks())
 
     def _blocks(self) -> list[str | Table]:
-        tried = [self.selection_table()] if len(self.diagnostics.selection) > 1 else []
+        tried = [self.selection_table()] if self.criteria and self.diagnostics.selection else []
         form = wording.form_in_words(self.form, self.roles, self.diagnostics)
-        return [self.finding, self.domain_table(), *self.remarks, form, self.reason, *tried]
+        return [
+            self.finding,
+            self.domain_table(),
+            *filter(None, [self.advice]),
+            *self.remarks,
+            form,
+            self.reason,
+            *tried,
+        ]
 
     def domain_table(self) -> Table:
         labelled = self.domains[0].classes is not None
@@ -107,7 +123,12 @@ class Summary:
         ]
 
     def selection_table(self) -> Table:
-        tried = [{key: row[key] for key in row if key != "doubt"} for row in self.diagnostics.selection]
+        rows, hidden = self.diagnostics.selection, {"doubt"}
+        if self.diagnostics.n_groups is None:
+            hidden.add("bic_groups")
+        if not any(row.get("n_parameters", 1) for row in rows):  # held-out rows need no penalty
+            hidden |= {"evidence", "n_parameters", *wording.CRITERIA}
+        tried = [{key: row[key] for key in row if key not in hidden} for row in rows]
         return [[*(_HEADINGS.get(key, key.replace("_", " ")) for key in tried[0]), ""]] + [
             [
                 *(_cell(key, row.get(key), row["n_domains"]) for key in tried[0]),
@@ -117,7 +138,7 @@ class Summary:
         ]
 
 
-def summarise(model: Model) -> Summary:
+def summarise(model: Model, criteria: bool = False) -> Summary:
     roles, options, encoder, mixture = model.roles, model.options, model.encoder, model.mixture
     diagnostics, classes = model.diagnostics, model.classes
     sources, experts, gate = origins(encoder), mixture.experts.describe(), mixture.gate.basis
@@ -167,7 +188,7 @@ def summarise(model: Model) -> Summary:
     remarks = wording.remarks(domains, form, roles, options, diagnostics, apart)
     remarks[:0] = time_remarks(form, diagnostics.history)
     finding, reason = wording.finding(roles, options, diagnostics), wording.reason(options, diagnostics)
-    return Summary(finding, remarks, reason, domains, form, roles, diagnostics)
+    return Summary(finding, remarks, reason, domains, form, roles, diagnostics, advice(model), criteria)
 
 
 def _cell(key: str, value: Any, n_domains: int) -> str:

@@ -53,9 +53,9 @@ class Axes:
         count = max(SEARCH_AXES, min(wanted, SEARCH_PRODUCTS // (len(self.data) * n_classes)))
         return replace(self.data, x=np.ascontiguousarray(self.data.x[:, : count + 1]))
 
-    def on(self, data: Chunk) -> Self:
-        """The same axes, with other rows."""
-        return replace(self, data=replace(data, x=self.features.times(data.x, self._basis)))
+    def on(self, data: Chunk, columns: int | None = None) -> Self:
+        """The same axes, or the leading ones, with other rows."""
+        return replace(self, data=replace(data, x=self.features.times(data.x, self._basis[:, :columns])))
 
     def on_features(self, heads: Heads) -> Heads:
         """Heads on the leading axes, as heads on the features themselves."""

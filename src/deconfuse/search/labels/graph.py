@@ -57,6 +57,7 @@ class Proposal(NamedTuple):
     skill: float  # the share of the entropy within a task that the inputs explain
     foretold: float  # the share of the variance of a row's task that the inputs explain
     dependence: float  # the largest share of one task's answers that those of the others explain
+    partition: np.ndarray | None = None  # as `uses`, with each label only in the task that it is nearest
 
     @property
     def margin(self) -> float:
@@ -124,9 +125,9 @@ def label_graph(
     graphs = {"groups": 1 - pairs / (expected + TINY)} if grouped else {}
     mass = np.bincount(rows.labels, rows.weights, len(mean)).astype(float)
     proposals = [
-        rows.judged(uses, source)
+        rows.judged(uses, source)._replace(partition=partition)
         for source, apart in (graphs | {"rows": affinity}).items()
-        for uses in _divisions(apart, mass, partial(rows.reach, source))
+        for uses, partition in _divisions(apart, mass, partial(rows.reach, source))
         if _groups_allow(uses, source, pairs, expected)
     ]
     proposals.sort(key=lambda proposal: (len(proposal.uses), proposal.source == "groups", -proposal.foretold))
@@ -262,8 +263,8 @@ def _groups_allow(uses: np.ndarray, source: str, pairs: Floats, expected: Floats
     return bool((met < by_chance / 2)[shown].all() and (source == "rows" or shown.all()))
 
 
-def _divisions(apart: Floats, mass: Floats, reach: Reach) -> Iterator[np.ndarray]:
-    """The distinct label sets (tasks, classes) found by clustering. Across tasks, labels are 1 apart."""
+def _divisions(apart: Floats, mass: Floats, reach: Reach) -> Iterator[tuple[np.ndarray, ...]]:
+    """Label sets (tasks, classes) by clustering, with shared labels and without. Tasks are 1 apart."""
     present = np.flatnonzero(mass > 0)
     if len(present) < 3:
         return
@@ -275,10 +276,10 @@ def _divisions(apart: Floats, mass: Floats, reach: Reach) -> Iterator[np.ndarray
             continue
         sets = np.zeros((len(large), len(mass)), bool)
         sets[:, present] = cut == large[:, None]
-        uses = _with_shared(_settled(sets, apart, mass), apart, mass, reach)
+        uses = _with_shared(sets := _settled(sets, apart, mass), apart, mass, reach)
         if uses is not None and (key := frozenset(used.tobytes() for used in uses)) not in seen:
             seen.add(key)
-            yield uses
+            yield uses, sets
 
 
 def _distances(sets: np.ndarray, apart: Floats, mass: Floats, labels: slice = slice(None)) -> Floats:

@@ -53,18 +53,21 @@ class LabelLearner(Learner[Trial]):
 
     def explore(self, search: Moves[Trial]) -> None:
         table, settings = subsampling.pool(self.table, self.rng), self.settings
-        data = subsampling.fair(table, subsampling.survey_rows(table, self.n_classes), self.rng)
+        data = subsampling.fair(table, self.size, self.rng)
         self.choices = [Axes.fit(kind, data) for kind in self.features.choices()]
         self.data = self.choices[-1].leading(self.n_classes)
         self.cv = CrossValidation(
             self.data, settings.max_iter, settings.seed, sampled=self.size < len(self.table)
         )
-        self.single, graph = starts.survey(self.cv, self.n_classes)
+        more = None
+        if (wanted := subsampling.survey_rows(table, self.n_classes)) > subsampling.LONG * self.size:
+            more = self.choices[-1].on(subsampling.fair(table, wanted, self.rng), self.data.x.shape[1]).data
+        self.single, graph = starts.survey(self.cv, self.n_classes, more)
         self.margins = {len(p.uses): p.margin for p in sorted(graph.proposals, key=lambda p: p.margin)}
         self._offer(search, self.single)
         self._offer(search, first := starts.first_domains(self.cv, self.single, graph, self.allowed))
         self.grouped = graph.grouped and table.sizes is not None
-        if self.cv.sampled and (self.grouped or len(data) > subsampling.LONG * self.size):
+        if self.cv.sampled and self.grouped:
             self._offer(search, self._look_again(table, first))
         if self.grouped and self.leanings and max(self.allowed) > 1:
             search.grow(search.lead()[0], max(self.allowed))

@@ -48,13 +48,13 @@ def splits(cv: CrossValidation, trial: Trial, forced: bool, rng: np.random.Gener
 
 def gain(cv: CrossValidation, more: Trial, fewer: Trial, single: Trial) -> Statistics:
     """How much better a split predicts held-out rows, and how far it is from mere regions of the inputs."""
-    found = _gain(cv, more, fewer)
+    found = gain_of(cv, more, fewer)
     retuned = (
         cv.sampled and more.n_domains == fewer.n_domains + 1 and (more.penalty[:-1] < fewer.penalty).any()
     )
     if retuned and found["effect"] > 0:
         # On the one fold of a sample, tuning can stop early. What the split gains by going on is not its own.
-        again = _gain(cv, more, cv.fit(fewer.uses, fewer.members, more.penalty[:-1], tune=False))
+        again = gain_of(cv, more, cv.fit(fewer.uses, fewer.members, more.penalty[:-1], tune=False))
         found = {name: min(value, again[name]) for name, value in found.items()}
     # Regions of the inputs gain by having other labels. A gain on the same labels is a conflict.
     counts = np.array([np.bincount(cv.labels, weight, more.uses.shape[1]) for weight in cv.weights(more)])
@@ -63,7 +63,7 @@ def gain(cv: CrossValidation, more: Trial, fewer: Trial, single: Trial) -> Stati
     return found | {"hiddenness": _hiddenness(cv, more, single) + shared * max(found["effect"], 0)}
 
 
-def _gain(cv: CrossValidation, more: Trial, fewer: Trial) -> dict[str, float]:
+def gain_of(cv: CrossValidation, more: Trial, fewer: Trial) -> dict[str, float]:
     gains, rows = (more.scores - fewer.scores) * cv.data.weight, cv.weights(more).sum(axis=1)
     least = min(LEAST_GAIN_OF_ALL * rows.sum(), LEAST_GAIN_OF_SMALLEST * rows.min())
     # In a sample, a few groups with large weights would hide that all the others gain too.

@@ -5,37 +5,60 @@ from dataclasses import replace
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.folds import random_folds
 from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats
 from deconfuse.experts.categorical.heads import LEAST_STRAY, infer, labels_of
+from deconfuse.experts.categorical.lbfgs import fit_heads
 from deconfuse.experts.categorical.validation import PENALTY_STEP, CrossValidation, Trial
-from deconfuse.search.labels.graph import LabelGraph, label_graph
-from deconfuse.search.labels.splits import trimmed
+from deconfuse.search.labels.graph import SHARING_DEVIATIONS, LabelGraph, label_graph
+from deconfuse.search.labels.splits import gain_of, trimmed
 
 DOUBT = 0.5  # the share of each row that is spread over all domains, so that a misplaced label can move
+ONWARD_ITERATIONS = 20  # on more rows, from the fit to fewer
 
 
-def survey(cv: CrossValidation, n_classes: int) -> tuple[Trial, LabelGraph]:
-    """One classifier of all labels, and its label graph. A known domain is as good as a group."""
-    data, labels = cv.data, labels_of(cv.data)
-    blind = cv.blind()
+def survey(cv: CrossValidation, n_classes: int, more: Chunk | None = None) -> tuple[Trial, LabelGraph]:
+    """One classifier of all labels, and its label graph. A known domain is as good as a group.
+
+    The graph of many labels needs `more` rows than the search. Each half is judged by the other's
+    fit.
+    """
+    blind, data = cv.blind(), more or cv.data
+    labels = labels_of(data)
     present = np.bincount(labels, minlength=n_classes)[None] > 0
-    single = whole = blind.fit(present, np.ones((1, len(data.weight))))
-    if len(cv.held) < len(data):
-        whole = replace(blind, every_fold=True).fit(present, single.members, single.penalty, tune=False)
+    single = blind.fit(present, np.ones((1, len(cv.data.weight))))
+    proba = single.proba[0]
+    if more is not None:
+        heads, half = blind.refit(single), random_folds(more, 1, cv.seed) % 2 == 0
+        heads, proba = replace(heads, penalty=heads.penalty / PENALTY_STEP), np.empty((n_classes, len(more)))
+        for held in (half, ~half):
+            others = replace(more, known=None).take(np.flatnonzero(~held))
+            found = fit_heads(heads, others, np.ones(len(others), bool), ONWARD_ITERATIONS, cv.tol)
+            proba[:, held] = found.proba(more.x[held])[0]
+    elif len(cv.held) < len(data):
+        proba = (
+            replace(blind, every_fold=True).fit(present, single.members, single.penalty, tune=False).proba[0]
+        )
     groups = np.arange(len(data.weight))
     if data.known is not None:
         groups = np.where(data.known < 0, groups, -1 - data.known)
-    return single, label_graph(whole.proba[0].T * present, labels, data.to_rows(groups), data.copies)
+    return single, label_graph(proba.T * present, labels, data.to_rows(groups), data.copies)
 
 
 def first_domains(cv: CrossValidation, single: Trial, graph: LabelGraph, allowed: tuple[int, ...]) -> Trial:
     uses = _with_known(cv.data, _label_sets(graph, allowed), max(allowed))
     if len(uses) == 1:
         return single
-    trial = cv.fit(uses, members_of(cv.data, uses), np.repeat(single.penalty, len(uses)) * PENALTY_STEP)
+    penalty = np.repeat(single.penalty, len(uses)) * PENALTY_STEP
     if graph.uses.sum(axis=0).max() == 1:
-        return trial
+        return cv.fit(uses, members_of(cv.data, uses), penalty)
+    # A classifier's own errors also make labels look shared, so sharing must predict better.
+    own = next((p.partition for p in graph.proposals if np.array_equal(p.uses, uses)), None)
+    apart = None if own is None or cv.data.n_known else cv.fit(own, members_of(cv.data, own), penalty)
+    trial = cv.fit(uses, members_of(cv.data, uses), apart.penalty if apart else penalty, tune=not apart)
+    if apart and gain_of(cv, trial, apart)["deviations"] < SHARING_DEVIATIONS:
+        return apart
     return max(trial, _relabelled(cv, trial), key=cv.score)
 
 

@@ -201,7 +201,7 @@ class Encoder:
         require(columns, self.columns, "the data")
         if not self.inputs:
             return np.empty((n_rows(columns), 0)), [], ()
-        if self._only_numbers:
+        if self.only_numbers:
             given = [columns[name] for name in self.columns]
             # Column by column, a single row would take longer to encode than to predict.
             if all(v.dtype.kind in "fiub" for v in given) and np.isfinite(x := np.array(given, float)).all():
@@ -223,7 +223,7 @@ class Encoder:
         return coder.shape if isinstance(coder, PixelCoder) else None
 
     @cached_property
-    def _only_numbers(self) -> bool:
+    def only_numbers(self) -> bool:
         return all(item.kind == "number" and not (item.marked or item.sentinels) for item in self.inputs)
 
     @cached_property
