@@ -56,9 +56,11 @@ def _tables(tmp_path):
 
 def test_no_page_with_examples_is_left_out():
     tested = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("*.py"))
-    for page in (ROOT / "docs").glob("*.md"):
+    for page in (ROOT / "docs").rglob("*.md"):
         text = page.read_text("utf-8")
-        assert f'"docs/{page.name}"' in tested or ("```python" not in text and "    deconfuse " not in text)
+        assert f'"{page.relative_to(ROOT).as_posix()}"' in tested or (
+            "```python" not in text and "    deconfuse " not in text
+        )
 
 
 @pytest.mark.parametrize("page", FOUND)
@@ -127,3 +129,51 @@ def test_images_and_text_are_fitted(follow, tiny_backbones):
     for run in ("products", "reviews", "photos"):
         found = pd.read_csv(f"{run}-run/assignments.csv")
         assert (found.expected == found.label).all()
+
+
+def test_the_first_tutorial_finds_the_days_off(follow):
+    bike_hours(0).to_csv("hour.csv", index=False)
+    names = follow("docs/tutorials/first-table.md")
+    errors = [(names[name] - names["later"].cnt).abs().mean() for name in ("told", "blind")]
+    assert domains("run") == 2
+    assert errors[0] < errors[1] / 2
+
+
+def test_the_raters_tutorial_finds_the_schools(follow, tiny_backbones):
+    shutil.copytree(tiny_backbones / "bert", "sentence-transformers/all-MiniLM-L6-v2")
+    rng, chances = np.random.default_rng(0), np.repeat([0.1, 0.6], 3)
+    tweets = [
+        {
+            "text": " ".join(rng.choice(["good", "bad", "film", "phone", "very"], 6)),
+            "annotators": "Ann1,Ann2,Ann3,Ann4,Ann5,Ann6",
+            "annotations": ",".join(map(str, 1 * (rng.random(6) < chances))),
+        }
+        for _ in range(200)
+    ]
+    Path("HS-Brexit_train.json").write_text(json.dumps(dict(enumerate(tweets))))
+    assert follow("docs/tutorials/raters.md")["raters"].domain.tolist() == [0, 0, 0, 1, 1, 1]
+
+
+def test_the_command_writes_the_raters_tables_and_serves_from_them(follow):
+    rng, item, rater = np.random.default_rng(0), np.arange(1200) // 6, np.arange(1200) % 12
+    size = rng.normal(size=200)[item]
+    label = np.where((size > 0) ^ (rater % 3 == 0), "big", "small")
+    table = pd.DataFrame({"item": item, "rater": [f"Ann{r}" for r in rater], "size": size, "label": label})
+    table.to_csv("labels.csv", index=False)
+    follow("docs/raters.md")
+    assert pd.read_csv("run/raters.csv").group.tolist() == table.rater[:12].tolist()
+    assert len(pd.read_csv("run/consensus.csv")) == 400
+    assert (pd.read_csv("served.csv").expected == label).mean() > 0.98
+
+
+def test_the_trajectories_tutorial_finds_the_classes_and_reads_a_wide_file(follow):
+    rng, patient, year = np.random.default_rng(0), np.arange(300) // 5, np.arange(300) % 5
+    ill, own = patient % 3 == 0, rng.normal(0, 0.2, (2, 60))[:, patient]
+    level = own[0] + year * (ill + own[1] / 2) + rng.normal(0, 0.2, 300)
+    visits = {"id": patient, "day": 365 * year, "bili": np.exp(level), "status": 2 * ill}
+    pd.DataFrame(visits | {"age": 50 + patient % 7, "sex": "f"}).to_csv("pbcseq.csv", index=False)
+    wide = pd.DataFrame(level.reshape(-1, 5)[:, :3], columns=["bdi.pre", "bdi.2m", "bdi.4m"])
+    wide.mask(rng.random(wide.shape) < [0, 0, 0.2]).to_csv("BtheB.csv", index=False)
+    assert follow("docs/tutorials/trajectories.md")["model"].n_domains_ == 2
+    assert len(pd.read_csv("run/groups.csv")) == 60
+    assert set(pd.read_csv("run/assignments.csv").time) == {0, 2, 4}

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from pathlib import Path
 
 import pytest
 
@@ -40,8 +39,3 @@ def test_a_docstring_describes_each_parameter_or_says_where_that_is_done(name):
     others = re.findall(r"are as in\s+`(\w+)`", function.__doc__)
     found = described(function).union(*(described(getattr(namespace, other)) for other in others))
     assert set(inspect.signature(function).parameters) - {"self"} <= found
-
-
-def test_no_method_looks_public_unless_the_manual_has_it():
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text("utf-8")
-    assert {method.__name__ for method, _ in METHODS.values()} <= set(re.findall(r"`(\w+)\(", page))

@@ -49,8 +49,9 @@ def _mean_curves(study: Study) -> Iterator[Section]:
     known = model.mixture.uncertainty is not None and model.mixture.experts.describe().noise is not None
     if known and not model.roles.order and study.traces is not None and study.inputs():
         text = (
-            "A line is what the model expects of its domain's rows, on average, with a 95% confidence band. "
-            "The points are the observed means. Each row counts by its probability of the domain."
+            "A line is what the model expects of its domain's rows, on average over all groups, with a 95% "
+            "confidence band. The points are the observed means. Each row counts by its probability of the "
+            "domain."
         )
         names = enumerate(model.roles.target[: plot.MAX_TARGETS])
         figures = tuple(

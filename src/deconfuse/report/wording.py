@@ -266,22 +266,24 @@ def _domain_remarks(
 def _duplicates(
     domains: list[Domain], options: Options, diagnostics: Diagnostics, apart: list[float]
 ) -> Iterator[str]:
-    for (a, b), errors in zip(diagnostics.duplicates, apart, strict=True):
-        if not (domains[a].n_rows and domains[b].n_rows):
-            continue
-        if errors > CLEARLY:
-            yield (
-                f"Domains {a} and {b} differ, with coefficients up to {errors:.0f} standard errors apart, "
-                "but they overlap: the data do not show whether they are two kinds, or slices of one "
-                "continuum."
-            )
-        elif options.criterion == "conflict":
-            yield f"Domains {a} and {b} are duplicates: they do not conflict, and could be one function."
-        else:
-            yield (
-                f"Domains {a} and {b} do not clearly conflict. {CRITERIA[options.criterion]} keeps them "
-                "apart because they fit better, which slices of a continuum also do."
-            )
+    pairs = zip(diagnostics.duplicates, apart, strict=True)
+    gaps = {f"{a} and {b}": errors for (a, b), errors in pairs if domains[a].n_rows and domains[b].n_rows}
+    if differing := [pair for pair in gaps if gaps[pair] > CLEARLY]:
+        yield (
+            f"Domains {'; '.join(differing)} differ, with coefficients up to {max(gaps.values()):.0f} "
+            "standard errors apart, but they overlap: the data do not show whether they are kinds, or "
+            "slices of one continuum."
+        )
+    alike = [pair for pair in gaps if pair not in differing]
+    if options.criterion == "conflict":
+        yield from (
+            f"Domains {p} are duplicates: they do not conflict, and could be one function." for p in alike
+        )
+    elif alike:
+        yield (
+            f"Domains {'; '.join(alike)} do not clearly conflict. {CRITERIA[options.criterion]} keeps them "
+            "apart because they fit better, which slices of a continuum also do."
+        )
 
 
 def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:

@@ -1,0 +1,76 @@
+site_name: deconfuse
+site_description: Find the hidden functions in mixed data.
+use_directory_urls: false
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false
+            filters: ["!^_"]
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/first-table.md
+      - tutorials/raters.md
+      - tutorials/trajectories.md
+      - tutorials/turbine.md
+  - Guides:
+      - python.md
+      - report.md
+      - scan.md
+      - analysis.md
+      - families.md
+      - time.md
+      - classification.md
+      - raters.md
+      - ranking.md
+      - images-and-text.md
+      - networks.md
+      - estimators-as-experts.md
+      - streams.md
+      - large-data.md
+      - from-flexmix.md
+  - Reference:
+      - reference/estimators.md
+      - reference/functions.md
+      - reference/data.md
+      - command-line.md
+      - files.md
+      - model-files.md
+  - Method:
+      - method.md
+      - method/labels.md
+      - architecture.md
+      - published-methods.md
+      - metrics-and-theory.md
+  - Benchmarks:
+      - benchmarks.md
+      - benchmarks/labels.md
+      - reproduction.md
