@@ -85,7 +85,7 @@ CASES = {
     "patients who drop out": (patients, (), {}, 0.9),
     "0/1 over time": (binary, (), {"family": "binomial"}, 0.9),
     "counts with extra zeros": (counts, (), {}, 0.85),
-    "the same as Poisson": (counts, (), {"family": "poisson"}, 0.85),
+    "the same, with the family named": (counts, (), {"family": "zero_inflated_poisson"}, 0.85),
     "30,000 rows that repeat": (whole_numbers, (30_000,), {}, 0.95),
     "100,000 rows that repeat": (whole_numbers, (100_000,), {}, 0.95),
     "300,000 rows that repeat": (whole_numbers, (300_000,), {}, 0.95),
@@ -100,9 +100,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("problem", "arguments", "options", "least"), CASES.values(), ids=CASES)
-def test_the_domains_are_found(problem, arguments, options, least, request):
-    if problem is counts:
-        request.applymarker(pytest.mark.xfail(reason="No family allows for extra zeros within a domain."))
+def test_the_domains_are_found(problem, arguments, options, least):
     X, y, groups, domain = problem(0, *arguments)
     model = MixtureRegressor(**options).fit(X, y, groups)
     assert model.n_domains_ == domain.max() + 1

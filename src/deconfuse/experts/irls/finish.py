@@ -36,7 +36,7 @@ CHUNK_CELLS = 800_000
 # Quadrature is good enough where half as many points again move the log-likelihood by less than the larger
 # of these. Its cost stops it at so many nodes, or so many points along one effect.
 QUADRATURE_ERROR, QUADRATURE_ERROR_PER_ROW = 0.01, 2e-6
-MOST_NODES, MOST_POINTS = 750, 40
+MOST_NODES, MOST_POINTS = 400, 40
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ import numpy as np
 
 from deconfuse.core.rows import Floats
 
-# A floor or a cap holds at least this share of the rows.
-PILED = 0.1
+# A floor or a cap holds at least this share of the rows, this many of them, and this many times as many as
+# any value near it.
+PILED, LEAST_PILE, TOWERING = 0.02, 8, 2.5
 # The rows run up to it if the gap is under this share of the range of so many nearest values. Where they do,
 # chance leaves a wider one in 1 of 500 tables.
 GAP, NEAREST = 0.75, 12
@@ -28,18 +29,18 @@ def sides(y: Floats, bounds: Floats | None, flags: Floats | None) -> Floats:
 
 
 def piles(y: Floats, weight: Floats) -> Floats | None:
-    """(2, outputs) the floors and caps on which otherwise continuous targets pile up, if there are any."""
+    """(2, outputs) the floors and caps on which the targets pile up, if there are any."""
     found = np.array([[-_cap(-own, weight), _cap(own, weight)] for own in y]).T
     return found if np.isfinite(found).any() else None
 
 
 def _cap(y: Floats, weight: Floats) -> float:
-    low, top = np.nanmin(y), np.nanmax(y)
-    if weight[y == top].sum() <= PILED * weight[~np.isnan(y)].sum() or (y == top).sum() < 3:
+    present = ~np.isnan(y)
+    top = y[present].max(initial=-np.inf)
+    if (pile := weight[y == top].sum()) < max(PILED * weight[present].sum(), LEAST_PILE):
         return np.inf
-    inside = y[(y > low) & (y < top)]
-    values = np.unique(inside)
-    if len(values) <= max(len(inside) / 2, NEAREST):
+    values, codes = np.unique(y[y < top], return_inverse=True)
+    if len(values) <= NEAREST or pile < TOWERING * np.bincount(codes, weight[y < top])[-NEAREST:].max():
         return np.inf
     return float(top) if top - values[-1] < GAP * (values[-1] - values[-NEAREST]) else np.inf
 

@@ -12,15 +12,18 @@ from deconfuse.core.rows import Ints
 from deconfuse.experts.irls import em
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import Fitter, one_hot
+from deconfuse.experts.irls.m_step import update
 from deconfuse.experts.irls.scores import scores
+from deconfuse.experts.irls.statistics import statistics
 from deconfuse.experts.penalised.surface import inverse_root
-from deconfuse.search.penalised.moves import loosened
 
 # There are `n_init` starts for each domain and one more. After each of these numbers of steps the best
 # quarter goes on, and so many go to the end.
-HEATS, FINALISTS = (9, 8), 2
+HEATS, FINALISTS = (7, 8), 2
 # The means go on by this share of their last move, which shortens the plateau.
 MOMENTUM = 0.8
+# The first steps hold the groups to their clusters.
+PINNED = 2
 
 
 def likeliest_classes(fitter: Fitter, run: Run, count: int) -> Run:
@@ -29,9 +32,14 @@ def likeliest_classes(fitter: Fitter, run: Run, count: int) -> Run:
         run if run.mixture.n_domains == 1 else fitter.run(run.mixture.domains([int(run.rows.argmax())]), 4)
     )
     labels = _clusters(fitter, single, count, fitter.settings.n_init * (count + 1))
-    mixture = fitter.restart(
-        loosened(single.mixture.domains([0] * count)), one_hot(labels, count), single.inlier[0]
-    )
+    mixture = single.mixture.domains([0] * count).starts([0] * len(labels))
+    # The covariance is fitted to the clusters too. A small one would sort the groups afresh by their level.
+    for _ in range(PINNED):
+        found = mixture.expect(fitter.data)
+        proba = 0.999 * one_hot(labels, count) + 0.001 / count
+        known = fitter.data.known
+        found = found._replace(proba=proba if known is None else np.where(known < 0, proba, found.proba))
+        mixture = update(mixture, statistics(fitter.data, mixture, found), False, penalised=False).mixture
     for steps in HEATS:
         behind = mixture.experts.mean.coef
         for _ in range(min(steps, fitter.settings.max_iter)):
@@ -49,13 +57,16 @@ def likeliest_classes(fitter: Fitter, run: Run, count: int) -> Run:
 
 def _clusters(fitter: Fitter, single: Run, count: int, starts: int) -> Ints:
     """(starts, groups): the nearest of some random groups, by their pulls on the coefficients."""
-    data, experts = fitter.data, single.mixture.experts
-    pulls = scores(data, experts, experts.residuals(data))[0, :, : experts.mean.basis.size].reshape(
-        -1, len(data.weight)
-    )
+    data, experts, rng = fitter.data, single.mixture.experts, fitter.rng
+    rows, groups = experts.residuals(data), len(data.weight)
+    pulls = scores(data, experts, rows)[0, :, : experts.mean.basis.size].reshape(-1, groups)
     products = pulls @ pulls.T
     pulls = inverse_root(products + 1e-6 * (products.max() + 1) * np.eye(len(pulls))) @ pulls
-    centers = pulls.T[fitter.rng.integers(len(data.weight), size=(starts, count))]
-    centers /= np.linalg.norm(centers, axis=-1, keepdims=True) + 1e-30
-    reach = fitter.rng.random((starts, count, 1)) / np.sqrt(len(data.weight))
-    return (centers @ pulls - reach).argmax(axis=1)
+    chosen, far = (
+        rng.integers(groups, size=(starts, count)),
+        (pulls.astype(float) ** 2).sum(axis=0) ** 2 + 1e-30,
+    )
+    # A small class lies far out, where an even draw seldom goes.
+    chosen[::3, 0] = rng.choice(groups, len(chosen[::3]), p=far / far.sum())
+    centers = pulls.T[chosen]
+    return (centers @ pulls - np.vecdot(centers, centers)[..., None] / 2).argmax(axis=1)
