@@ -8,9 +8,13 @@ from scipy.special import entr
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Rows
+from deconfuse.core.sampling import whole
 from deconfuse.experts.penalised.experts import Experts
 from deconfuse.search.learner import Candidate, Final
 from deconfuse.search.verdict import Finding
+
+# Up to this many rows, the sizes and the entropy of a finished fit are those of all, and not of the sample.
+ALL_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -40,19 +44,20 @@ def criteria(
     probability: float,
     anchor: Candidate[Any],
     final: Final,
-    given: Rows | None = None,
+    given: Rows,
 ) -> Criteria:
     """For all rows, on which `anchor` became `final`. The candidate lies as far from it as on the sample."""
-    candidate, given = found.candidate, given or Rows(sample.x, sample.y.T)
+    candidate = found.candidate
     rows, proba = final.rows.sum(), candidate.responsibilities.astype(float)
+    factor = rows / sample.copies.sum()
     if candidate is anchor and isinstance(final.mixture.experts, Experts) and given.order is None:
+        sample = whole(given) if len(given.x) <= ALL_ROWS else sample
         proba = final.mixture.responsibilities(sample).astype(float)
     proba = proba[np.argsort(-sample.to_rows(proba) @ sample.copies, kind="stable")]
     assigned = (proba.argmax(axis=0) == np.arange(len(proba))[:, None]) * sample.weight
     groups = rows if given.group is None or given.order is not None else len(np.unique(given.group))
     if given.group is not None and given.order is None and given.weight is None:
         groups *= rows / len(given.x)  # the learner's rows may be a sample of a large table
-    factor = rows / sample.copies.sum()
     height, count = final.totals or (factor * anchor.log_likelihood, anchor.n_parameters)
     height += factor * (candidate.log_likelihood - anchor.log_likelihood)
     count += candidate.n_parameters - anchor.n_parameters
@@ -66,7 +71,7 @@ def criteria(
         n_parameters=float(round(count, 1)),
         aic=float(-2 * height + 2 * count),
         bic=float(bic),
-        icl=float(bic - 2 * factor * np.log(proba.max(axis=0)) @ sample.weight),
+        icl=float(bic - 2 * rows / sample.copies.sum() * np.log(proba.max(axis=0)) @ sample.weight),
         bic_groups=float(-2 * height + count * np.log(groups)),
         adjusted_bic=float(-2 * height + count * np.log((groups + 2) / 24)),
         entropy=float(1 - doubt / np.log(max(candidate.n_domains, 2))),
