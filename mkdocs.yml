@@ -3,13 +3,10 @@ site_description: Find the hidden functions in mixed data.
 use_directory_urls: false
 
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+  name: readthedocs
 
 markdown_extensions:
   - tables
-  - pymdownx.superfences
   - toc:
       permalink: true
 
@@ -63,14 +60,19 @@ nav:
       - reference/data.md
       - command-line.md
       - files.md
+      - reference/backbones.md
       - model-files.md
   - Method:
       - method.md
       - method/labels.md
+      - method/experts.md
+      - method/explanations.md
       - architecture.md
       - published-methods.md
       - metrics-and-theory.md
   - Benchmarks:
       - benchmarks.md
       - benchmarks/labels.md
+      - benchmarks/experts.md
+      - benchmarks/report.md
       - reproduction.md

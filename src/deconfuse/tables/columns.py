@@ -137,9 +137,9 @@ def _from_series(series: Any) -> np.ndarray:
             return floats
     values = np.fromiter(series.to_list(), object, len(series))
     values[gaps] = None
-    if nw.is_ordered_categorical(series):
-        return hinted(values, category=True, levels=tuple(map(str, series.cat.get_categories().to_list())))
-    return hinted(values, category=True) if dtype in (nw.Categorical, nw.Enum) else _column(values)
+    if dtype == nw.Enum:  # as an ordered Categorical is
+        return hinted(values, category=True, levels=tuple(map(str, dtype.categories)))
+    return hinted(values, category=True) if dtype == nw.Categorical else _column(values)
 
 
 def _array(values: Any) -> np.ndarray:
