@@ -9,10 +9,6 @@ python benchmarks/sequences.py long [--rows 10000000]
 """
 
 import argparse
-import resource
-import subprocess
-import sys
-import tempfile
 import time
 import warnings
 from collections import Counter
@@ -151,7 +147,9 @@ def references(arguments):
     model = MixtureRegressor(2, expert="linear", family="gaussian", order_column="period")
     model.fit(rates[["period", "previous"]], rates["value"])
     variances = [round(domain.spread[0] ** 2, 4) for domain in model.summary().domains]
-    print(f"fedfunds: {model.log_likelihood_:.4f}, staying {model.model_.mixture.chain.transitions.diagonal()}, variances {variances}")
+    print(
+        f"fedfunds: {model.log_likelihood_:.4f}, staying {model.transitions_.diagonal()}, variances {variances}"
+    )
     for expert in ("auto", "linear"):
         model = MixtureRegressor(expert=expert, order_column="time").fit(nile[["time"]], nile["value"])
         print(f"Nile, {expert}:", model.summary())
@@ -172,7 +170,9 @@ def turbine(arguments):
         model = MixtureRegressor(order_column="time", random_state=seed).fit(log[["time", "wind"]], power)
         counts = {kind: np.bincount(model.labels_[rows]) for kind, rows in kinds.items()}
         homes = {kind: f"{own.max() / own.sum():.0%} in {own.argmax()}" for kind, own in counts.items()}
-        print(f"seed {seed}: K = {model.n_domains_}, {homes}, {time.process_time() - start:.0f} s", flush=True)
+        print(
+            f"seed {seed}: K = {model.n_domains_}, {homes}, {time.process_time() - start:.0f} s", flush=True
+        )
 
 
 def main():

@@ -10,7 +10,7 @@ from deconfuse.core.rows import Floats, Ints, Rows
 # The rows of one time are sorted by this many inputs, so that the table's order plays no part.
 SORTING_INPUTS = 16
 # A sample takes runs of this many rows: enough to show a spell, and few enough to reach all over the table.
-RUN = 50
+RUN = 24
 # The step of a timeline is this quantile of its gaps, so that nearly every gap is one step or several.
 STEP_QUANTILE = 0.25
 # A bootstrap draws from this many pieces. Fewer give a rough error, and more cut through the memory.

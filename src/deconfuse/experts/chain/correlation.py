@@ -72,7 +72,7 @@ def last_residuals(chain: Chain, experts: Experts, chunk: Chunk) -> Floats | Non
 
 
 def _handed_on(experts: Experts, chunk: Chunk, rows: Residuals) -> tuple[Floats, Floats]:
-    """Each row's residual, and how far to trust it. A censored one has the mean and variance that it may have."""
+    """Each row's residual, and how far to trust it. A censored one is known only in part."""
     residual, trust = np.broadcast_arrays(rows.residual, rows.inlier)
     if (side := experts.target(chunk).side) is None:
         return residual, trust

@@ -19,9 +19,12 @@ from deconfuse.experts.irls.statistics import Derivatives, Statistics, statistic
 from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised.experts import design
 from deconfuse.experts.penalised.surface import gram
+from deconfuse.search.sequences.plateaus import kept_level
 
 # Jeffreys's prior on each row of the transitions, by which they count in the evidence.
 JEFFREYS = 0.5
+# EM has ended when it is back at the log-likelihood of one of this many steps before.
+SWING = 4
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,7 @@ def _lag_sums(
 
 
 def step(data: Chunk | Source, mixture: Mixture, penalised: bool) -> em.Pass:
+    mixture = kept_level(mixture, mixture) if penalised else mixture
     assert mixture.chain is not None
     if isinstance(data, Chunk):
         totals, found = _totals(mixture, data)
@@ -107,6 +111,7 @@ def step(data: Chunk | Source, mixture: Mixture, penalised: bool) -> em.Pass:
         fitted = fitted.with_experts(log_variance=spread.shifted(shift), usual=usual)
         chain = replace(chain, correlation=correlations)
         cost, count = cost + 0.5 * np.log1p(rows) * correlations.shape[1], count + correlations.size
+    fitted = kept_level(fitted, mixture) if penalised else fitted
     new = new._replace(mixture=replace(fitted, chain=chain), cost=cost, n_parameters=count)
     return em.Pass(totals.experts, found, new)
 
@@ -123,12 +128,14 @@ def moves_cost(counts: Floats) -> float:
 
 def run(data: Chunk | Source, mixture: Mixture, steps: int, tol: float, penalised: bool = True) -> Run:
     """Iterate until the log-likelihood moves by no more than `tol` per row."""
-    before, n_iter, converged = np.inf, 0, False
-    while n_iter < steps and not converged:
+    heights, converged = list[float](), False
+    while len(heights) < steps and not converged:
         last = step(data, mixture, penalised)
-        converged = bool(abs(last.log_likelihood[0] - before) < tol * last.n_rows)
-        mixture, before, n_iter = last.update.mixture, last.log_likelihood[0], n_iter + 1
-    return last.ended(data, converged, n_iter)
+        mixture, least = last.update.mixture, tol * last.n_rows
+        heights.append(last.log_likelihood[0])
+        # A spread and its penalties can swing for ever, between the same heights.
+        converged = any(abs(heights[-1] - earlier) < least for earlier in heights[-1 - SWING : -1])
+    return last.ended(data, converged, len(heights))
 
 
 class ChainFitter(Fitter):

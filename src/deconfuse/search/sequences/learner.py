@@ -34,7 +34,10 @@ from deconfuse.search.penalised.shapes import released
 from deconfuse.search.sequences import em
 from deconfuse.search.sequences.errors import along_time
 from deconfuse.search.sequences.memory import memory_of
+from deconfuse.search.sequences.plateaus import plateaus, with_plateau
 
+# Rows that hang together tell less, so the sample is this many times the usual one.
+MORE_ROWS = 2
 # Splits are proposed on blocks of these numbers of times, where there are this many blocks.
 BLOCKS, LEAST_BLOCKS = (6, 40), 12
 # Two domains are also compared on blocks of this share of the shorter one's spell, most of which are pure.
@@ -101,7 +104,7 @@ class SequenceLearner(Learner[Run]):
     ) -> None:
         super().__init__(rows, replace(plain.settings, gate="constant", random_effects=None))
         settings, self.pool, self.whole, self.step = self.settings, pool, whole, usual_step(pool)
-        size = max(SAMPLE_ROWS[settings.expert], len(plain.data))
+        size = max(SAMPLE_ROWS[settings.expert], len(plain.data)) * MORE_ROWS
         self.data = replace(runs(pool, size / len(pool), settings.seed + 1), dtype=np.float32)
         own = {"data": self.data, "rng": np.random.default_rng(settings.seed), "settings": settings}
         self.alone = replace(plain.fitter, **own, record=Record())
@@ -129,11 +132,11 @@ class SequenceLearner(Learner[Run]):
         lead = search.offer(self._candidate(self._enriched(self._chained(self.single.mixture))))
         if self.guide.mixture.n_domains > lead.n_domains:
             search.descend(self._candidate(self._enriched(self._chained(self.guide.mixture))))
+        self._plateaus(search, lead.fit)
         # Each number of domains grows from the best fit with one fewer, up to one beyond the likeliest.
         count = lead.n_domains
         while count < max(self.allowed) and count <= max(search.lead()[0].n_domains, min(self.allowed) - 1):
-            best = max((c for c in search.candidates if c.n_domains == count), key=lambda c: c.evidence)
-            search.offer(self.split(best))
+            search.offer(self.split(search.lead((count,))[0]))
             count += 1
 
     def split(self, candidate: Sequential) -> Sequential:
@@ -175,7 +178,19 @@ class SequenceLearner(Learner[Run]):
         run = candidate.fit if candidate else self.guide
         return Final(released(run.mixture), run.rows[0])
 
-    def _chained(self, mixture: Mixture) -> Run:
+    def _plateaus(self, search: Moves[Run], run: Run) -> None:
+        """One after another, and each before the last has had time to bend towards the next."""
+        while (
+            self.correlated and self.settings.noise != "shared" and run.mixture.n_domains < max(self.allowed)
+        ):
+            if (grown := with_plateau(run.mixture, self.data, self._blocks(BLOCKS[0]))) is None:
+                break
+            fewer, run = run, self._chained(grown, steps=4)
+            if run.score < fewer.score + CLEAR:
+                break
+            search.offer(self._candidate(self._enriched(run)))
+
+    def _chained(self, mixture: Mixture, steps: int = 12) -> Run:
         """From a fit of independent rows or blocks."""
         shares = mixture.gate_proba(self.data.x).mean(axis=0).clip(1e-6)
         chain = Chain.staying(self.step, shares / shares.sum(), FIRST_STAY)
@@ -183,7 +198,7 @@ class SequenceLearner(Learner[Run]):
             chain = replace(chain, correlation=np.zeros((len(shares), len(self.data.y))))
         gate = mixture.gate.on(((),))
         return self.fitter.run(
-            replace(mixture, gate=gate.shifted(np.log(shares) - gate.coef[..., 0]), chain=chain), 12
+            replace(mixture, gate=gate.shifted(np.log(shares) - gate.coef[..., 0]), chain=chain), steps
         )
 
     def _enriched(self, run: Run) -> Run:
@@ -245,6 +260,8 @@ class SequenceLearner(Learner[Run]):
         best: dict[tuple[int, int], list[Pair]] = {}
         for length in sorted({1, *np.sort(lengths)[:-1].tolist()}):
             for pair in separation.pairs(*self._on_blocks(run, length)):
+                if plateaus(run.mixture)[[pair.a, pair.b]].any():  # it was found where the inputs do not tell
+                    pair = replace(pair, statistics={**pair.statistics, "mixing": np.inf})
                 if length <= lengths[[pair.a, pair.b]].min():
                     best.setdefault((pair.a, pair.b), []).append(pair)
         return [max(own, key=lambda pair: verdict.weakest([pair], verdict.AMPLE)) for own in best.values()]
