@@ -1,6 +1,6 @@
 """Real tables, some spliced with a second function: how often default settings find what is there.
 
-python benchmarks/arena.py ARENA [--change NAME ...] [--told] [--out FILE] [--plot FILE]
+python benchmarks/arena.py ARENA [--change NAME ...] [--told] [--flexmix] [--out FILE] [--plot FILE]
 
 The folder holds `index.csv` (file, splice, n_domains, oracle) and the tables, each with `y`, the true
 `domain` and perhaps a `group`. `benchmarks/splices.py` makes one.
@@ -13,12 +13,18 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from flexmix import in_r
 from sklearn.metrics import adjusted_rand_score
 
 from deconfuse import MixtureRegressor
 
 SLACK = 0.15  # by which the adjusted Rand index may trail the oracle's
 SURE = 0.9
+STEPS = """
+used <- system.time(m <- stepFlexmix({}, data = d, k = 1:4, nrep = 3, verbose = FALSE))
+m <- getModel(m, "BIC")
+cat("\\n", used[["user.self"]] + used[["sys.self"]], m@k, clusters(m))
+"""
 # What should not change the number of domains.
 CHANGES = {
     "order": lambda table, rng: table.sample(frac=1, random_state=rng).sample(
@@ -57,6 +63,18 @@ def result(folder, entry, change=None, told=False):
     return {"file": entry.file, "splice": entry.splice, **found, "seconds": seconds}
 
 
+def in_flexmix(folder, entry):
+    """Lines, with K by BIC. The time is R's own, without its start or its reading."""
+    table = pd.read_csv(folder / entry.file)
+    X, y, groups = parts(table)
+    given = X.set_axis([f"x{i}" for i in range(X.shape[1])], axis=1).assign(y=y, g=groups)
+    formula = f"y ~ {' + '.join(given.columns[:-2])}{'' if groups is None else ' | g'}"
+    seconds, count, *labels = in_r(given, STEPS.format(formula))[-1].split()
+    rand = adjusted_rand_score(table.domain, labels)
+    right = is_found(int(count), rand, entry.n_domains, entry.oracle)
+    return {"splice": entry.splice, "right": right, "seconds": float(seconds)}
+
+
 def calibration(results):
     sure = results[results.confidence >= SURE]
     share, right = len(sure) / len(results), sure.right.mean()
@@ -85,6 +103,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--change", nargs="+", default=[], choices=CHANGES, help="Fit again after each.")
     parser.add_argument("--told", action="store_true", help="Give the true number of domains.")
+    parser.add_argument("--flexmix", action="store_true", help="Also run R's stepFlexmix.")
     parser.add_argument("--out", type=Path, help="A CSV file for each table's result.")
     parser.add_argument(
         "--plot", type=Path, help="Only draw the reliability curves of FOLDER's CSV files of results."
@@ -102,6 +121,9 @@ if __name__ == "__main__":
         results.to_csv(arguments.out, index=False)
     print(results.groupby("splice").right.agg(["sum", "size"]))
     print(f"{results.seconds.sum():.0f} s of CPU; {calibration(results)}", flush=True)
+    if arguments.flexmix:
+        theirs = pd.DataFrame([in_flexmix(arguments.folder, entry) for entry in index])
+        print(theirs.groupby("splice").right.sum(), f"flexmix: {theirs.seconds.sum():.0f} s of CPU", sep="\n")
     for change in arguments.change:
         same = [result(arguments.folder, entry, change)["K"] for entry in index] == results.K
         print(

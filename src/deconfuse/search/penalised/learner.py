@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,10 @@ class PenalisedLearner(Learner[Run]):
         super().__init__(rows, settings)
         self.sources, self.whole = sources, whole or Data.of(rows, settings)
         self.fitter, self.single = fit_one(self.whole.discounted, sources, settings)
-        self.data = self.fitter.data
+        self.data, self._classes = self.fitter.data, cache(self._likeliest)
+        # A growth mixture with given numbers of classes is asked for its maximum likelihood at each.
+        named = self.fitter.has_classes(self.single) and settings.n_domains is not None
+        self.growth = named and self.fitter.straight(self.single)
 
     def fit(self, responsibilities: Floats) -> Penalised:
         blank = moves.loosened(self.single.mixture.domains([0] * len(responsibilities)))
@@ -96,6 +99,9 @@ class PenalisedLearner(Learner[Run]):
 
     def explore(self, search: Moves[Run]) -> None:
         lines = self.settings.expert == "linear"
+        if self.growth:
+            search.offer(self._classes(min(self.allowed)))
+            return
         if lines and len(self.allowed) == 1 and self._random_starts(search):
             return
         single = search.offer(self._enriched(self.single))
@@ -118,10 +124,14 @@ class PenalisedLearner(Learner[Run]):
             self._forced_lines(search)
 
     def split(self, candidate: Penalised) -> Penalised:
+        if self.growth:
+            return self._classes(candidate.n_domains + 1)
         run = replace(candidate.fit, mixture=released(candidate.fit.mixture))
         return self._candidate(add_one(self._neighbour_fitter(), run))
 
     def merge(self, candidate: Penalised, agreeing: list[tuple[int, int]]) -> Penalised:
+        if self.growth:
+            return self._classes(candidate.n_domains - 1)
         fitter, run, settings = self.fitter.enriched(), candidate.fit, self.settings
         if not agreeing and not self.compares:
             nearest = min(candidate.pairs)
@@ -163,6 +173,14 @@ class PenalisedLearner(Learner[Run]):
         run = candidate.fit if candidate else self.fitter.record.best or self.single
         return Final(released(run.mixture), run.rows[0])
 
+    def _likeliest(self, count: int) -> Penalised:
+        """Each grows from the one before, so that a further class never lowers the likelihood."""
+        if count > min(self.allowed):
+            return self._enriched(add_one(self.fitter, self._classes(count - 1).fit))
+        return self._enriched(
+            likeliest_classes(self.fitter, self.single, count) if count > 1 else self.single
+        )
+
     def _random_starts(self, search: Moves[Run]) -> bool:
         """Straight lines have few local optima, so starts that agree on distinct domains are sure."""
         fitter, count = self.fitter, self.allowed[0]
@@ -170,8 +188,6 @@ class PenalisedLearner(Learner[Run]):
         straight = fitter.straight(self.single)
         if straight and count > 1 and self.single.mixture.experts.between is not None:
             search.offer(self._enriched(likeliest_classes(own, self.single, count)))
-            if fitter.has_classes(self.single):
-                return True
         run = best_start(own, self.single, count)
         found = search.offer(self._enriched(run if straight else rethread(own, run)))
         agreed = fitter.agreement(count)[0] >= min(QUORUM, self.settings.n_init)
