@@ -21,8 +21,8 @@ from deconfuse.tables.leaks import leaks, renamings
 from deconfuse.tables.profiles import Profile
 from deconfuse.tables.reading import Table
 from deconfuse.tables.roles import COLUMN_ROLES, Roles
+from deconfuse.tables.usefulness import says_nothing
 
-MAX_AUTO_LEVELS = 60  # room for states or weeks; more labels are usually names, ids or free text
 MIN_GROUPS = 10  # a column with fewer values is more likely a category
 MIN_TIMES = 20  # fewer can show no persistence
 
@@ -142,7 +142,7 @@ def names(table: Table, entries: Iterable[str]) -> tuple[str, ...]:
 
 def _unfit(profiles: dict[str, Profile], targets: dict[str, np.ndarray], labelled: bool) -> dict[str, str]:
     """The columns that should not be features, with the reasons."""
-    unfit = {name: reason for name, profile in profiles.items() if (reason := _says_nothing(profile))}
+    unfit = {name: reason for name, profile in profiles.items() if (reason := says_nothing(profile))}
     doubtful = {name: "row number or id" for name, p in profiles.items() if name not in unfit and p.is_serial}
     numeric = {n: p.numbers for n, p in profiles.items() if p.kind == "number" and n not in unfit | doubtful}
     for target, y in targets.items():
@@ -156,19 +156,6 @@ def _unfit(profiles: dict[str, Profile], targets: dict[str, np.ndarray], labelle
     # A lone input that counts 1, 2, 3, or that the target follows exactly, is what the user came to study.
     is_lone = len(doubtful) == 1 and len(unfit) + 1 == len(profiles)
     return unfit if is_lone else doubtful | unfit
-
-
-def _says_nothing(profile: Profile) -> str | None:
-    n_distinct, n = profile.n_distinct, len(profile.values)
-    if n_distinct == 0:
-        return "empty"
-    if n_distinct == 1 and len(profile.present) == n:
-        return "constant"
-    if profile.is_named_id:
-        return "id"
-    if profile.kind == "category" and n_distinct > min(MAX_AUTO_LEVELS, max(n / 2, 2)):
-        return "id or free text"
-    return None
 
 
 def _likely_group(profiles: Iterable[Profile]) -> Profile | None:
