@@ -26,36 +26,45 @@ class Axes:
     features: Features
     mean: Floats  # (features,)
     directions: Floats  # (features, axes), by falling variance
-    data: Chunk  # its x is a column of ones, and then each row's place on the axes
+    variances: Floats  # (axes,)
+    source: Chunk
 
     @classmethod
     def fit(cls, features: Features, data: Chunk) -> Self:
-        x = features.design(data.x)[:, 1:]
-        mean = np.average(x, axis=0, weights=data.copies.astype(np.float32))
-        x -= mean
-        rows = slice(None, None, len(x) // SAMPLE_ROWS + 1)
-        sample = x[rows] * np.sqrt(data.copies[rows, None], dtype=np.float32)
-        if len(sample) < x.shape[1]:
+        rows = slice(None, None, len(data) // SAMPLE_ROWS + 1)
+        sample, weight = features.design(data.x[rows])[:, 1:], data.copies[rows].astype(np.float32)
+        mean = np.average(sample, axis=0, weights=weight)
+        sample = (sample - mean) * np.sqrt(weight[:, None])
+        if len(sample) < sample.shape[1]:
             _, roots, transposed = np.linalg.svd(sample, full_matrices=False)
             variances, directions = roots**2, transposed.T
         else:
             variances, directions = (a[..., ::-1] for a in np.linalg.eigh(sample.T @ sample))
-        # A sample can miss a rare category, so its axes are judged on all rows.
-        places = x @ np.ascontiguousarray(directions)
-        kept = np.einsum("ij,ij->j", places, places) > FLAT * variances.max(initial=0)
-        design = np.hstack([np.ones((len(x), 1), np.float32), places[:, kept]])
-        return cls(features, mean, directions[:, kept], replace(data, x=design))
+        # A sample can miss a rare category, so the axes that look flat are judged on all rows.
+        least = FLAT * variances.max(initial=0)
+        kept = variances > 10 * least
+        if not kept.all():
+            places = cls(features, mean, directions[:, ~kept], variances, data).data.x[:, 1:]
+            kept[~kept] = np.einsum("ij,ij->j", places, places) > least
+        return cls(features, mean, directions[:, kept], variances[kept].clip(0), data)
+
+    @cached_property
+    def data(self) -> Chunk:
+        """Its x is a column of ones, and then each row's place on the axes."""
+        return self.placed(self.source)
+
+    def placed(self, data: Chunk, columns: int | None = None) -> Chunk:
+        return replace(data, x=self.features.times(data.x, np.ascontiguousarray(self._basis[:, :columns])))
 
     def leading(self, n_classes: int) -> Chunk:
         """The data on as many axes as it takes to tell tasks apart."""
-        variances = np.cumsum(np.einsum("ij,ij->j", self.data.x, self.data.x)[1:])
-        wanted = int(np.sum(variances < SEARCH_VARIANCE * variances.max(initial=0)))
-        count = max(SEARCH_AXES, min(wanted, SEARCH_PRODUCTS // (len(self.data) * n_classes)))
-        return replace(self.data, x=np.ascontiguousarray(self.data.x[:, : count + 1]))
+        wanted = int(np.sum(self.variances.cumsum() < SEARCH_VARIANCE * self.variances.sum()))
+        count = max(SEARCH_AXES, min(wanted, SEARCH_PRODUCTS // (len(self.source) * n_classes)))
+        return self.placed(self.source, count + 1)
 
-    def on(self, data: Chunk, columns: int | None = None) -> Self:
-        """The same axes, or the leading ones, with other rows."""
-        return replace(self, data=replace(data, x=self.features.times(data.x, self._basis[:, :columns])))
+    def on(self, data: Chunk) -> Self:
+        """The same axes, with other rows."""
+        return replace(self, source=data)
 
     def on_features(self, heads: Heads) -> Heads:
         """Heads on the leading axes, as heads on the features themselves."""

@@ -44,10 +44,15 @@ def finish(
 ) -> tuple[Mixture[Any], Heads]:
     """Choose between lines and curves on all their axes, and fit the better to the whole table."""
     varied = may_vary(table, settings.random_effects)
+    if costly := cv.costly(trial.uses):  # the leading axes decide, and only the better is fitted on all
+        leading = replace(cv, data=choices[0].leading(trial.uses.shape[1]))
+        lines = leading.fit(trial.uses, trial.members, trial.penalty)
+        choices, trial = (choices[:1], lines) if cv.score(lines) > cv.score(trial) else (choices[-1:], trial)
     cvs = [replace(cv, data=axes.data) for axes in choices]
     if cv.sampled:
         cvs = [replace(j, tol=FINE_TOL if j.data.x.shape[1] <= FEW_COLUMNS else TRIAL_TOL) for j in cvs]
-    trials = [j.fit(trial.uses, trial.members, trial.penalty * PENALTY_STEP) for j in cvs]
+    onward = (trial.penalty, False, trial.heads.coef) if costly else (trial.penalty * PENALTY_STEP,)
+    trials = [j.fit(trial.uses, trial.members, *onward) for j in cvs]
     axes, cv, trial = max(zip(choices, cvs, trials, strict=True), key=lambda c: cv.score(c[2]))
     if cv.sampled:
         calibration = calibrate(cv, trial)
@@ -72,19 +77,22 @@ def finish(
 
 def _stacked(cv: CrossValidation, trial: Trial, single: Trial, settings: Settings) -> tuple[Heads, Floats]:
     """The calibrated heads of all rows, and their logits on the rows that were held out."""
-    parts = [(cv, trial)]
+    parts, brief = [(cv, trial)], cv.n_folds == 1 and cv.costly(trial.uses)
     if (trial.uses.sum(axis=0) > 1).sum() > 1:
         parts.append((cv.blind(), cv.blind().fit(single.uses, single.members, single.penalty * PENALTY_STEP)))
     # Labels that the inputs explain little of may want a stronger penalty than any that was tried.
     parts += [
         (j, j.fit(one.uses, one.members, one.penalty * STRONGER, tune=False))
         for j, one in parts
-        if one.penalty.min() >= STRONGEST
+        if one.penalty.min() >= STRONGEST and not brief
     ]
     calibration = calibrate(cv, *(one for _, one in parts))
     # With many columns an expert would learn a wrong label by heart, and then see nothing wrong with it.
-    kept, tol = credible(cv, trial, calibration), settings.tol or TOL
-    heads = [fit_heads(j.refit(one, kept), j.data, kept, settings.max_iter, tol) for j, one in parts]
+    kept, tol = credible(cv, trial, calibration), settings.tol or (TRIAL_TOL if brief else TOL)
+    heads = [
+        fit_heads(one.heads if brief else j.refit(one, kept), j.data, kept, settings.max_iter, tol)
+        for j, one in parts
+    ]
     return calibration.applied(heads), calibration.logits
 
 

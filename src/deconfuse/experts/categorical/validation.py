@@ -27,6 +27,8 @@ RARE = 10
 SETTLED = 0.99  # a group this sure of its domain has no label that speaks for another
 # Fits that are only compared stop sooner than the last one.
 TRIAL_ITERATIONS, TRIAL_TOL = 60, 1e-4
+# Above this many multiplications in a pass, as with embeddings and a hundred labels, fewer fits are tried.
+COSTLY = 10**8
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,7 @@ class Trial:
     shares: Floats  # (domains,)
     proba: Floats  # (domains, classes, held-out rows)
     scores: Floats  # (groups,) the log-likelihood of a group's held-out rows, given its others
+    heads: Heads  # of the first fold
 
     @property
     def n_domains(self) -> int:
@@ -74,6 +77,9 @@ class CrossValidation:
         """Of the rows that are held out."""
         return labels_of(self.data)[self.held]
 
+    def costly(self, uses: np.ndarray) -> bool:
+        return self.data.x.size * uses.sum(axis=1).max() > COSTLY
+
     def blind(self) -> Self:
         """Without the known domains."""
         return replace(self, data=replace(self.data, known=None))
@@ -83,12 +89,23 @@ class CrossValidation:
         return float(trial.scores @ self.data.weight / self.data.copies[self.held].sum())
 
     def fit(
-        self, uses: np.ndarray, members: Floats, penalty: Floats | None = None, tune: bool = True
+        self,
+        uses: np.ndarray,
+        members: Floats,
+        penalty: Floats | None = None,
+        tune: bool = True,
+        start: Floats | None = None,
     ) -> Trial:
-        """Fit domains that start from these members, with the best penalties from `penalty` down."""
+        """Fit domains that start from these members, with the best penalties from `penalty` down.
+
+        `start` (domains, classes, columns) are coefficients of the leading axes to go on from.
+        """
         penalty = np.full(len(uses), STRONGEST) if penalty is None else penalty
         penalty = penalty.clip(max=STRONGEST) if tune else penalty
-        folds = self._fit_folds([self._blank(uses, members, penalty)] * self.n_folds, members)
+        first = self._blank(uses, members, penalty)
+        if start is not None and self.n_folds == 1:  # another fold's would have seen the held-out rows
+            first.coef[..., : start.shape[2]] = start * uses[..., None]
+        folds = self._fit_folds([first] * self.n_folds, members)
         # Members that the labels settle need no inference, and others are inferred once the experts differ.
         held = members if uses.sum(axis=0).max() == 1 and members.max(axis=0).min() > SETTLED else None
         if held is None:
@@ -142,7 +159,7 @@ class CrossValidation:
             scores += total - infer(data, log_proba * (self.fold != i), heads.shares)[1]
             members += inferred / len(folds)
         shares = np.mean([heads.shares for heads in folds], axis=0)
-        return Trial(first.uses, first.penalty, members, shares, proba, scores)
+        return Trial(first.uses, first.penalty, members, shares, proba, scores, first)
 
     def _fits(self, trial: Trial, judge: Trial) -> Floats:
         """(domains,) each expert's mean log-likelihood on the held-out rows that `judge` gives it."""

@@ -293,10 +293,12 @@ def _distances(sets: np.ndarray, apart: Floats, mass: Floats, labels: slice = sl
 def _settled(sets: np.ndarray, apart: Floats, mass: Floats) -> np.ndarray:
     """Move labels, one at a time, to the task that they are nearest. A task's only label stays."""
     sets = sets.copy()
-    for label in np.tile(np.flatnonzero(mass), SWEEPS):
-        distances = _distances(sets, apart, mass, slice(label, label + 1))[:, 0]
-        if np.isfinite(distances[sets[:, label]]).all():
-            sets[:, label] = np.arange(len(sets)) == distances.argmin()
+    for _ in range(SWEEPS):
+        nearest = _distances(sets, apart, mass).argmin(axis=0)
+        for label in np.flatnonzero((mass > 0) & ~sets[nearest, np.arange(len(mass))]):
+            distances = _distances(sets, apart, mass, slice(label, label + 1))[:, 0]
+            if np.isfinite(distances[sets[:, label]]).all():
+                sets[:, label] = np.arange(len(sets)) == distances.argmin()
     return sets
 
 

@@ -61,7 +61,7 @@ class LabelLearner(Learner[Trial]):
         )
         more = None
         if (wanted := subsampling.survey_rows(table, self.n_classes)) > subsampling.LONG * self.size:
-            more = self.choices[-1].on(subsampling.fair(table, wanted, self.rng), self.data.x.shape[1]).data
+            more = self.choices[-1].placed(subsampling.fair(table, wanted, self.rng), self.data.x.shape[1])
         self.single, graph = starts.survey(self.cv, self.n_classes, more)
         self.margins = {len(p.uses): p.margin for p in sorted(graph.proposals, key=lambda p: p.margin)}
         self._offer(search, self.single)

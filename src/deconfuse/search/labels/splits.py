@@ -30,18 +30,27 @@ RAKINGS = 25  # sure answers move slowly
 def splits(cv: CrossValidation, trial: Trial, forced: bool, rng: np.random.Generator) -> Iterator[Trial]:
     """For each domain, the best way found to cut it in two. Unless `forced`, only one that gains is tuned."""
     data = cv.data
-    proba = cv.refit(trial).proba(data.x)
+    costly = cv.costly(trial.uses)
+    proba = (trial.heads if costly else cv.refit(trial)).proba(data.x)
     for k, members in enumerate(trial.members):
         both = np.r_[: trial.n_domains, k]
         starts = []
-        for width in sorted({*CUT_WIDTHS, data.x.shape[1]}):
+        for width in sorted({*CUT_WIDTHS, data.x.shape[1]})[-1 if costly else 0 :]:
             side = _halves(data, members, proba[k], width, rng)
             if data.known is not None:  # known rows stay, and so does the side that has more of them
                 stay = data.known == k
                 side = np.where(stay, 0, 1 - side if stay.any() and side[stay].mean() > 0.5 else side)
             parts = trial.members[both]
             parts[[k, -1]] *= [1 - side, side]
-            starts.append(cv.fit(trial.uses[both], parts, trial.penalty[both], tune=False))
+            starts.append(
+                cv.fit(
+                    trial.uses[both],
+                    parts,
+                    trial.penalty[both],
+                    False,
+                    trial.heads.coef[both] if costly else None,
+                )
+            )
         best = max(starts, key=cv.score)
         yield trimmed(cv, best) if forced or cv.score(best) > cv.score(trial) else best
 

@@ -29,8 +29,10 @@ def survey(cv: CrossValidation, n_classes: int, more: Chunk | None = None) -> tu
     present = np.bincount(labels, minlength=n_classes)[None] > 0
     single = blind.fit(present, np.ones((1, len(cv.data.weight))))
     proba = single.proba[0]
-    if more is not None:
-        heads, half = blind.refit(single), random_folds(more, 1, cv.seed) % 2 == 0
+    if len(cv.held) < len(data) and data.sizes is not None and cv.costly(present):
+        proba = single.heads.proba(data.x)[0]  # groups are the evidence, and few rows are learned by heart
+    elif more is not None:
+        heads, half = single.heads, random_folds(more, 1, cv.seed) % 2 == 0
         heads, proba = replace(heads, penalty=heads.penalty / PENALTY_STEP), np.empty((n_classes, len(more)))
         for held in (half, ~half):
             others = replace(more, known=None).take(np.flatnonzero(~held))
