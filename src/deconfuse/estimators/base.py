@@ -79,7 +79,7 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         """
         if self._kind == "classification" and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        progress = _print_progress if self.verbose else None
+        progress = print_progress if self.verbose else None
         if self.warm_start and hasattr(self, "model_"):
             model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
             layout = Layout(**model.front)
@@ -200,7 +200,7 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         import pandas as pd
 
         model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
-        progress = _print_progress if self.verbose else None
+        progress = print_progress if self.verbose else None
         table, values, notices = bootstrap(model, columns, n_resamples, level, progress)
         warn(notices)
         frame = pd.DataFrame(table)
@@ -337,5 +337,5 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
 _OPTIONS = frozenset(option.name for option in fields(Options))
 
 
-def _print_progress(stage: str, done: float) -> None:
+def print_progress(stage: str, done: float) -> None:
     print(f"{done:4.0%} {stage}", file=sys.stderr)

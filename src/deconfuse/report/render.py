@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from matplotlib import style
 
 from deconfuse import __version__
@@ -41,31 +41,22 @@ def render(
     tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
     misfits, unsure = study.worst(MAX_ROWS), study.least_sure(MAX_ROWS)
     ranks = model.options.kind == "ranking"
-    pages = Environment(
-        loader=PackageLoader("deconfuse.report", ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters |= {"value": value_text, "count": "{:,}".format, "percent": "{:.1%}".format}
-    page = pages.get_template("page.html").render(
+    page = template("page.html").render(
         summary=summary,
         domain_table=summary.domain_table(),
         colours=plot.COLOURS,
         regression=None if model.classes or ranks else _regression(study),
         tastes=ranks and _tastes(study),
         tasks=model.classes and examples(study),
-        labels_plot=model.classes and _picture(plot.labels, study),
-        timeline=model.roles.order in study.columns and _picture(timeline, study, size=WIDE),
+        labels_plot=model.classes and picture(plot.labels, study),
+        timeline=model.roles.order in study.columns and picture(timeline, study, size=WIDE),
         explanations=explanations[:MAX_EXPLANATIONS],
         best=best,
-        best_plot=best and _picture(plot.explanation, best, size=SMALL),
+        best_plot=best and picture(plot.explanation, best, size=SMALL),
         selection_table=len(tried) > 1 and summary.selection_table(),
-        selection_plot=len(tried) > 1 and _picture(plot.selection, model, size=SMALL),
+        selection_plot=len(tried) > 1 and picture(plot.selection, model, size=SMALL),
         sections=[
-            (part, [(_picture(draw), text) for text, draw in part.figures])
-            for part in sections(study, tables)
+            (part, [(picture(draw), text) for text, draw in part.figures]) for part in sections(study, tables)
         ],
         runner_up=not ranks and model.runner_up and _runner_up(study),
         sure=SURE,
@@ -73,7 +64,7 @@ def render(
         sampled=study.places is not None,
         n_drawn=len(study.sample.rows),
         n_unsure=int(study.unsure.sum()),
-        certainty_plot=len(unsure) > 0 and _picture(plot.certainty, study, size=SMALL),
+        certainty_plot=len(unsure) > 0 and picture(plot.certainty, study, size=SMALL),
         unsure=row_table(study, unsure, "probability", [f"{p:.0%}" for p in study.certainty[unsure]]),
         n_misfits=int(found.fits_no_domain.sum()),
         misfits=row_table(study, misfits, "score", [f"{s:.1f}" for s in found.outlier_score[misfits]]),
@@ -89,22 +80,22 @@ def _regression(study: Study) -> dict[str, Any]:
     pairs, inputs = [], study.inputs()
     for target in range(min(len(study.model.roles.target), plot.MAX_TARGETS)):
         axis = plot.main_axis(study, target=target)
-        before = study.model.n_domains > 1 and _picture(plot.one_model, study, axis, target)
-        pairs.append((before, _picture(plot.domains, study, axis, target)))
+        before = study.model.n_domains > 1 and picture(plot.one_model, study, axis, target)
+        pairs.append((before, picture(plot.domains, study, axis, target)))
     others = inputs[1 : 1 + MAX_INPUTS]
     return {
         "pairs": pairs,
         "band": BAND,
         "n_inputs": len(study.model.expert_inputs),
-        "groups": study.traces is not None and bool(inputs) and _picture(plot.groups, study),
-        "inputs": [(axis.name, _picture(plot.domains, study, axis, 0, False, size=SMALL)) for axis in others],
+        "groups": study.traces is not None and bool(inputs) and picture(plot.groups, study),
+        "inputs": [(axis.name, picture(plot.domains, study, axis, 0, False, size=SMALL)) for axis in others],
         "n_not_drawn": max(len(inputs) - 1 - MAX_INPUTS, 0),
     }
 
 
 def _tastes(study: Study) -> dict[str, Any]:
     worths = part_worths(study.model)[: tastes.MAX_PANELS]
-    panels = [(own.name, _picture(tastes.worths, own, size=SMALL)) for own in worths]
+    panels = [(own.name, picture(tastes.worths, own, size=SMALL)) for own in worths]
     return {"panels": panels, "disputed": study.model.n_domains > 1 and tastes.disputed(study)}
 
 
@@ -115,10 +106,22 @@ def _runner_up(study: Study) -> str:
     parts = model.roles, model.options, model.encoder, None, Solution(model.runner_up, True, 0)
     other, found = conclude(*parts, *model.read(study.columns))
     rival = Study(other, study.columns, found, study.places)
-    return _picture(plot.domains, rival, rival.sample.axes.get(name) or plot.main_axis(rival))
+    return picture(plot.domains, rival, rival.sample.axes.get(name) or plot.main_axis(rival))
 
 
-def _picture(draw: Callable[..., None], *given: Any, size: tuple[float, float] = plot.PANEL) -> str:
+def template(name: str) -> Template:
+    pages = Environment(
+        loader=PackageLoader("deconfuse.report", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"value": value_text, "count": "{:,}".format, "percent": "{:.1%}".format}
+    return pages.get_template(name)
+
+
+def picture(draw: Callable[..., None], *given: Any, size: tuple[float, float] = plot.PANEL) -> str:
     # The user's own style may need LaTeX, hide the text, or put the points in files beside the page.
     with style.context(["default", _SVG]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ .*missing|Matplotlib currently does not support")
