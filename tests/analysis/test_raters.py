@@ -98,6 +98,13 @@ def test_spammers_are_named_and_outvoted():
     assert ((consensus.label == "yes") == rows.truth[consensus.row].to_numpy()).mean() > 0.98
 
 
+def test_many_spammers_are_no_domain_and_those_who_always_agree_are_named_too():
+    errors = 1.0 * (np.arange(40) < 10)
+    assert fit(export(np.zeros(40), errors, items=600)).n_domains_ == 1
+    rows = export(np.where(np.arange(20) < 4, 99, 0))
+    assert by_number(fit(rows).raters(*given(rows))).spammer.tolist() == [True] * 4 + [False] * 16
+
+
 def test_votes_outweigh_inputs_that_say_nothing():
     rows = export(np.zeros(10), 0.3, each=5, sharpness=30)
     rows[COLUMNS] = np.random.default_rng(1).normal(size=(400, 3))[rows.item]

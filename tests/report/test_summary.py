@@ -35,7 +35,9 @@ def test_the_chosen_number_is_marked_among_those_tried(model):
     tried = [
         {"n_domains": k, "log_likelihood": 1.0 * k, "entropy": 1 / k, "conflicting": k < 3} for k in (2, 3)
     ]
-    text = str(summarise(replace(model, diagnostics=replace(model.diagnostics, selection=tried))))
+    text = str(
+        summarise(replace(model, diagnostics=replace(model.diagnostics, selection=tried)), criteria=True)
+    )
     assert [line.split() for line in text.splitlines()[-2:]] == [
         ["2", "2.0", "0.50", "yes", "chosen"],
         ["3", "3.0", "0.33", "no"],

@@ -21,7 +21,8 @@ from deconfuse.tables.observations import Observations, from_zero
 
 # A row with less probability of a domain than this has no vote in it.
 LEAST_MEMBERSHIP = 0.01
-STRICTNESS_ROWS = 2_000  # on which the domains' leanings are compared
+COMPARED_ROWS = 2_000  # on which the domains' answers are compared
+IDLE = 0.01  # of the variance of the liveliest domain's answers
 
 
 def item_codes(model: Model, x: Floats, given: Ints | None) -> Ints:
@@ -93,7 +94,7 @@ class Labelling:
             "leaning": size,
             "leans_to": np.where(size == 0, None, model.classes.array[top]),
             "error_rate": np.array([one.error_rate for one in self._agreements])[domain, own],
-            "spammer": np.array([one.spammer for one in self._agreements])[domain, own],
+            "spammer": np.array([one.spammer for one in self._agreements])[domain, own] | self._idle[domain],
             serving.STATE: serving.packed(model.mixture, found.proba[firsts], effects),
         }
 
@@ -152,10 +153,19 @@ class Labelling:
         ]
 
     @cached_property
+    def _answers(self) -> Floats:
+        return self.model.mixture.predict_all(self._rows.x[spread_rows(len(self._rows.x), COMPARED_ROWS)])
+
+    @cached_property
+    def _idle(self) -> np.ndarray:
+        """(domains,) whether its labels ignore the inputs, as when some raters always say the same."""
+        variance = self._answers.var(axis=0).sum(axis=1)
+        return variance < IDLE * variance.max()
+
+    @cached_property
     def _strictness(self) -> Floats:
         """(domains, classes): how each domain leans against the average, where all use the same labels."""
-        x = self._rows.x[spread_rows(len(self._rows.x), STRICTNESS_ROWS)]
-        proba = self.model.mixture.predict_all(x)
+        proba = self._answers
         if len({tuple(labels) for labels in self.model.mixture.experts.describe().classes or []}) > 1:
             return np.zeros(proba.shape[1:])
         logits = np.log(proba + 1e-9).mean(axis=0)

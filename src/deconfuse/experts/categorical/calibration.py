@@ -20,6 +20,7 @@ from deconfuse.experts.categorical.validation import CrossValidation, Trial
 MOST_FACTOR = 8.0  # a few held-out rows that are all right would ask for certainty
 LEAST_GAIN = 3.0  # in held-out log-likelihood: two more parameters gain less by chance 19 times in 20
 SHIFT_PENALTY = 4.0  # on each label's, so that those of rare labels stay put
+UNEVEN_PENALTY = 10.0  # on the sources' factors: among nearly equal ones, the average beats the luckiest
 
 
 class Calibration(NamedTuple):
@@ -85,8 +86,9 @@ def _calibrated(centred: Floats, middle: Floats, labels: Ints, weight: Floats) -
         error[at] -= 1
         error *= weight * (1 - stray) * meant / given
         of_stray = weight @ ((meant - 1 / count) / given)
-        gradient = np.r_[of_stray, np.tensordot(centred, error, 2), error.sum(axis=1) + SHIFT_PENALTY * shift]
-        return float(SHIFT_PENALTY * shift @ shift / 2 - weight @ np.log(given)), gradient * unit
+        pull = np.r_[0, UNEVEN_PENALTY * (factors - factors.mean()), SHIFT_PENALTY * shift]
+        gradient = np.r_[of_stray, np.tensordot(centred, error, 2), error.sum(axis=1)] + pull
+        return float(pull @ (step * unit) / 2 - weight @ np.log(given)), gradient * unit
 
     def best(start: Floats, most_stray: float) -> tuple[float, Floats]:
         bounds = [(LEAST_STRAY, most_stray), *[(0, MOST_FACTOR)] * n_sources, *[(-np.inf, np.inf)] * count]

@@ -88,5 +88,9 @@ def _mixture(likelihood: Floats, weight: Floats, grid: Floats, count: int) -> _M
         counts = prior * (likelihood @ (weight / joint.sum(axis=0))) + 1e-12
         means, shares = counts @ grid / counts.sum(axis=1), counts.sum(axis=1) / counts.sum()
         variance = max((counts * (grid - means[:, None]) ** 2).sum() / counts.sum(), least)
-    total = joint.sum(axis=0)
-    return _Mixture(float(weight @ np.log(total)), means, variance**0.5, joint / total)
+    # The tail of a skewed continuum is wider than its body, which one variance for both would hide.
+    total, spreads = (
+        joint.sum(axis=0),
+        (counts * (grid - means[:, None]) ** 2).sum(axis=1) / counts.sum(axis=1),
+    )
+    return _Mixture(float(weight @ np.log(total)), means, max(variance, *spreads) ** 0.5, joint / total)

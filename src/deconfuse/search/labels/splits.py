@@ -8,7 +8,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from scipy.special import expit
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.core.rows import Floats
+from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.categorical.heads import labels_of
 from deconfuse.experts.categorical.validation import PENALTY_STEP, CrossValidation, Trial
 from deconfuse.search.labels import graph
@@ -128,8 +128,9 @@ def trimmed(cv: CrossValidation, trial: Trial) -> Trial:
 def pairs(cv: CrossValidation, trial: Trial, leanings: bool) -> list[Pair]:
     """Where groups may have `leanings`, domains with the same labels must disagree in more than those."""
     weight, rows, found = cv.data.copies[cv.held], np.arange(len(cv.held)), []
+    proba = np.array([_earned(*own, cv.labels) for own in zip(trial.proba, cv.weights(trial), strict=True)])
     for a, b in combinations(range(trial.n_domains), 2):
-        both = trial.proba[[a, b]]
+        both = proba[[a, b]]
         if leanings and (trial.uses[a] == trial.uses[b]).all():
             both = _equally_strict(both, weight)
         # By how much each prefers its own answer to that of the other.
@@ -137,6 +138,17 @@ def pairs(cv: CrossValidation, trial: Trial, leanings: bool) -> list[Pair]:
         contested = np.average(margins.prod(axis=0), weights=weight)
         found.append(Pair(contested, a, b, {"disagreement": graph.log_ratio(contested, LEAST_CONTESTED)}))
     return [pair for pair in found if pair.b >= cv.data.n_known]
+
+
+def _earned(proba: Floats, weight: Floats, labels: Ints) -> Floats:
+    """Drawn towards their mean as far as held-out labels ask: an expert of spammers has no opinions."""
+    mean = (proba @ weight / (weight.sum() + graph.TINY)).astype(np.float32)
+    centred = proba - mean[:, None]
+    told = (centred[labels, np.arange(len(labels))] - mean @ centred) @ weight
+    return (
+        mean[:, None]
+        + float(np.clip(told / ((centred**2).sum(axis=0) @ weight + graph.TINY), 0, 1)) * centred
+    )
 
 
 def _equally_strict(proba: Floats, weight: Floats) -> Floats:
