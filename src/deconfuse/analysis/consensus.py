@@ -4,7 +4,7 @@ A rater either gives the item's true label, or guesses by a habit of their own.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Votes:
     n_raters: int
 
     def by_rater(self, values: Floats | float = 1.0) -> Floats:
-        return np.bincount(self.rater, self.weight * values, self.n_raters)
+        return np.bincount(self.rater, self.weight * values, self.n_raters).astype(float)
 
     def shrunk(self, values: Floats) -> Floats:
         """Each rater's mean, drawn towards that of all."""
@@ -57,12 +57,12 @@ def agree(votes: Votes, prior: Floats) -> Agreement:
     )
     guessing, guessed = np.full(votes.n_raters, FIRST_GUESSING), np.full(len(weight), FIRST_GUESSING)
     for _ in range(STEPS):
-        habits = np.bincount(of_habit, weight * guessed, votes.n_raters * classes).reshape(-1, classes)
+        habits: Any = np.bincount(of_habit, weight * guessed, votes.n_raters * classes).reshape(-1, classes)
         habits += SHRINKAGE * (habits.sum(axis=0) + 1) / (habits.sum() + classes)
         habits /= habits.sum(axis=1, keepdims=True)
         # The odds that a label which is the true one was known, and not guessed.
         odds = (((1 - guessing) / guessing)[:, None] / habits).ravel()
-        evidence = np.bincount(cell, weight * np.log1p(odds)[of_habit], prior.size).reshape(prior.shape)
+        evidence: Any = np.bincount(cell, weight * np.log1p(odds)[of_habit], prior.size).reshape(prior.shape)
         proba = softmax(log_prior + evidence)
         right = proba.ravel()[cell]
         guessed = 1 - right * (odds / (1 + odds))[of_habit]

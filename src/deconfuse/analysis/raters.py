@@ -100,6 +100,10 @@ class Labelling:
 
     @cached_property
     def _read(self) -> tuple[Floats, Observations]:
+        if self.model.roles.order is not None:
+            raise InputError(
+                "With an order, a group has no one domain to be judged by. Fit without order_column."
+            )
         x, seen = self.model.read(self.columns)
         if not seen.used.any():
             raise InputError("No row has a label. Give rows with their labels.")

@@ -58,7 +58,7 @@ def training_table(
     n, table = n_rows(inputs), dict(inputs)
     given = {role: _plain(column) for role, column in (role_columns or {}).items() if column is not None}
     layout = Layout([c for c in inputs if c != NO_INPUTS], _is_named(X), _plain(group_column), given)
-    named = {role: _column_of(column, layout) for role, column in given.items()}
+    named: dict[str, Any] = {role: _column_of(column, layout) for role, column in given.items()}
 
     def add(name: str, values: np.ndarray) -> str:
         name = _free_name(name, table)
@@ -80,7 +80,7 @@ def training_table(
     id_columns = _id_columns(inputs, groups, layout)
     group = id_columns[0] if id_columns else add_given(_name(groups) or "groups", groups)
     weight, known = add_given("sample_weight", sample_weight), add_given("known_domains", known_domains)
-    exposures = [
+    exposures: list[Any] = [
         _own_column(role, values, inputs) or add_given(role, _for_each_row(values, n))
         for role, values in (("offset", offset), ("trials", trials))
     ]

@@ -16,11 +16,24 @@ def raters(ax: Axes, table: Columns, study: Study) -> None:
     for k in np.unique(table["domain"]):
         own = places[:, (table["domain"] == k) & ~table["spammer"]]
         ax.scatter(
-            *own, s=size, color=COLOURS[k], alpha=0.7, linewidths=0, label=f"domain {k}", rasterized=True
+            own[0],
+            own[1],
+            s=size,
+            color=COLOURS[k],
+            alpha=0.7,
+            linewidths=0,
+            label=f"domain {k}",
+            rasterized=True,
         )
     if table["spammer"].any():
         ax.scatter(
-            *places[:, table["spammer"]], s=size, color=INK, marker="x", label="spammer", rasterized=True
+            places[0, table["spammer"]],
+            places[1, table["spammer"]],
+            s=size,
+            color=INK,
+            marker="x",
+            label="spammer",
+            rasterized=True,
         )
     ax.set_ylim(0, 1.1 * places[1].max() + 0.01)
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

@@ -80,7 +80,7 @@ def _mixture(likelihood: Floats, weight: Floats, grid: Floats, count: int) -> _M
     """EM for Gaussians of one variance, from each group's likelihood (points, groups) on the grid."""
     places = grid @ (likelihood * np.exp(-(grid[:, None] ** 2) / 2)) / (np.exp(-(grid**2) / 2) @ likelihood)
     ends = np.quantile(places, [0.05, 0.95], weights=weight, method="inverted_cdf")
-    means, shares = np.linspace(*ends, count) * (count > 1), np.full(count, 1 / count)
+    means, shares = np.linspace(ends[0], ends[1], count) * (count > 1), np.full(count, 1 / count)
     variance, least = 1 / count**4, (grid[1] - grid[0]) ** 2 / 2
     for _ in range(STEPS):
         prior = shares[:, None] * softmax(-((grid[:, None] - means) ** 2) / (2 * variance)).T
