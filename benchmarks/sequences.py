@@ -9,9 +9,15 @@ python benchmarks/sequences.py long [--rows 10000000]
 """
 
 import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -101,12 +107,26 @@ def seasons(period, with_time):
     return make
 
 
+def awkward(transform):
+    def make(rng):
+        x = rng.normal(size=ROWS)
+        return x, transform(rng, x, autoregression(rng, 0.95))
+
+    return make
+
+
 REGIMES = {make.__name__: make for make in (two_lines, two_narrow_lines, three_curves, labels)}
 SINGLE = {
     **{f"correlation {value}": correlated(value) for value in (0, 0.5, 0.9, 0.99)},
     "random walks": walks,
     **{f"seasons of {period}": seasons(period, False) for period in (12, 365)},
     "seasons of 50, with time as an input": seasons(50, True),
+    "skewed noise": awkward(lambda rng, x, slow: x + np.exp(0.7 * slow)),
+    "calm and wild spells": awkward(lambda rng, x, slow: x + np.exp(slow) * rng.normal(size=ROWS)),
+    "drift under white noise": awkward(lambda rng, x, slow: x + slow + rng.normal(size=ROWS)),
+    "a floor": awkward(lambda rng, x, slow: np.maximum(0.5 * x + slow, 0)),
+    "counts": awkward(lambda rng, x, slow: rng.poisson(np.exp(1 + 0.3 * x + 0.5 * slow))),
+    "a drifting slope": awkward(lambda rng, x, slow: (1 + 0.4 * slow) * x + 0.5 * rng.normal(size=ROWS)),
 }
 
 
@@ -125,8 +145,8 @@ def regimes(arguments):
                 ours.append(accuracy(model.labels_, state))
                 best.append(accuracy(smoother(likelihood), state))
             print(
-                f"{name}: right K on {sum(right)} of {len(right)}; {np.mean(ours):.1%} of rows placed, against "
-                f"{np.mean(best):.1%} (at worst {100 * np.subtract(best, ours).max():.1f} points behind); "
+                f"{name}: right K on {sum(right)} of {len(right)}; {np.mean(ours):.1%} of rows placed, "
+                f"against {np.mean(best):.1%} (at worst {100 * np.subtract(best, ours).max():.1f} points behind); "
                 f"{(time.process_time() - start) / len(right):.1f} s a fit"
             )
 
@@ -147,12 +167,13 @@ def references(arguments):
     model = MixtureRegressor(2, expert="linear", family="gaussian", order_column="period")
     model.fit(rates[["period", "previous"]], rates["value"])
     variances = [round(domain.spread[0] ** 2, 4) for domain in model.summary().domains]
-    print(
-        f"fedfunds: {model.log_likelihood_:.4f}, staying {model.transitions_.diagonal()}, variances {variances}"
-    )
+    staying = model.transitions_.diagonal().round(3)
+    print(f"fedfunds: log-likelihood {model.log_likelihood_:.4f}, staying {staying}, variances {variances}")
     for expert in ("auto", "linear"):
         model = MixtureRegressor(expert=expert, order_column="time").fit(nile[["time"]], nile["value"])
-        print(f"Nile, {expert}:", model.summary())
+        print(
+            f"Nile, {expert}: K = {model.n_domains_} ({model.confidence_:.0%}).", model.summary().remarks[0]
+        )
 
 
 def turbine(arguments):
@@ -175,6 +196,55 @@ def turbine(arguments):
         )
 
 
+def planes(n, seed=0):
+    rng = np.random.default_rng(seed)
+    x, state = rng.normal(size=(n, 3)), states(rng, n, 2)
+    return x, np.choose(state, [x @ [1.2, 0.5, 0], x @ [-0.3, 0.5, 0.4] + 0.2]) + 0.7 * rng.normal(size=n)
+
+
+def fastest(function, repeats):
+    times = []
+    for _ in range(repeats):
+        start, result = time.process_time(), function()
+        times.append(time.process_time() - start)
+    return min(times), result
+
+
+def speed(arguments):
+    from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
+
+    for seed in range(3):
+        x, y = planes(20_000, seed)
+        peer = MarkovRegression(y, 2, exog=x, switching_variance=True)
+        # Without its standard errors, which take it a third as long again. Ours are included.
+        theirs, fit = fastest(partial(peer.fit, cov_type="none"), 1)
+        print(f"seed {seed}: statsmodels {theirs:.2f} s, log-likelihood {fit.llf:.2f}")
+        for family in ("gaussian", "auto"):
+            model = MixtureRegressor(2, expert="linear", family=family, order_column="time")
+            ours, _ = fastest(partial(model.fit, timed(x), y), 3)
+            print(f"  family {family}: {ours:.3f} s ({theirs / ours:.0f} times), {model.log_likelihood_:.2f}")
+
+
+def long(arguments):
+    """The command on a Parquet file, from its start to its last file."""
+    for n in (arguments.rows // 100, arguments.rows // 10, arguments.rows):
+        with tempfile.TemporaryDirectory() as folder:
+            # In a process of its own, since a child's peak memory counts its parent's.
+            subprocess.run([sys.executable, __file__, "write", folder, "--rows", str(n)], check=True)
+            command = "fit log.parquet --target y --order time --expert linear --format parquet --out run"
+            words = [sys.executable, "-m", "deconfuse", *command.split()]
+            child = subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL)
+            _, child.returncode, used = os.wait4(child.pid, 0)
+            count = json.loads(Path(folder, "run/summary.json").read_text())["n_domains"]
+        seconds, gigabytes = used.ru_utime + used.ru_stime, used.ru_maxrss / 2**20
+        print(f"{n:,} rows: K = {count}, {seconds:.1f} s of CPU, {gigabytes:.2f} GB", flush=True)
+
+
+def write(arguments):
+    x, y = planes(arguments.rows)
+    timed(x).assign(y=y).to_parquet(arguments.data / "log.parquet", row_group_size=100_000)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("what", choices=[run.__name__ for run in RUNS])
@@ -187,7 +257,7 @@ def main():
     globals()[arguments.what](arguments)
 
 
-RUNS = regimes, single, references, turbine
+RUNS = regimes, single, references, turbine, speed, long, write
 
 if __name__ == "__main__":
     main()

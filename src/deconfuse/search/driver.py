@@ -31,13 +31,12 @@ def search(
 ) -> Solution:
     """After Ctrl-C, the best fit so far, if the learner has one.
 
-    `onward` is given the search once it has explored, and returns the search that is to be concluded.
+    `onward` takes the place of exploring: it is given the search, and returns the one to be concluded.
     """
     state, report = Search(learner), progress or (lambda stage, done: None)
     try:
         report("Searching for the domains", 0.1 * learner.search_share)
-        learner.explore(state)
-        return (onward(state) if onward else state).conclude(report)
+        return (onward or Search.explored)(state).conclude(report)
     except KeyboardInterrupt:
         if (final := learner.so_far(state.choice() if state.candidates else None)) is None:
             raise
@@ -56,6 +55,10 @@ class Search(Generic[T]):
         self.learner, self.allowed = learner, learner.allowed
         self.candidates: list[Candidate[T]] = []
         self._judge, self._split = cache(self._judged), cache(learner.split)
+
+    def explored(self) -> "Search[T]":
+        self.learner.explore(self)
+        return self
 
     def conclude(self, report: Progress) -> Solution:
         learner, settings, share = self.learner, self.learner.settings, self.learner.search_share

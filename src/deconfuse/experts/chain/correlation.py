@@ -18,6 +18,8 @@ from deconfuse.experts.penalised.surface import Surface
 
 # A random walk has a correlation of 1 and no variance of its own, so this stands in for it.
 HIGHEST = 0.9999
+# A residual of more deviations than this is an error in one row, which the next does not repeat.
+WILD = 6.0
 # The changes to the arctanh of a correlation that are tried in one step: fine ones to end on, and bold ones.
 TRIED = 0.002 * np.sinh(np.linspace(-8, 8, 81))
 
@@ -27,7 +29,7 @@ class Following(NamedTuple):
 
     rows: Residuals
     lag: Floats  # the residual of the row before
-    trust: Floats  # that the row before was no stray
+    trust: Floats  # from 0 to 1: how well that is known
     carry: Floats  # the part of it that is expected again
 
 
@@ -73,8 +75,10 @@ def last_residuals(chain: Chain, experts: Experts, chunk: Chunk) -> Floats | Non
 
 def _handed_on(experts: Experts, chunk: Chunk, rows: Residuals) -> tuple[Floats, Floats]:
     """Each row's residual, and how far to trust it. A censored one is known only in part."""
-    residual, trust = np.broadcast_arrays(rows.residual, rows.inlier)
-    if (side := experts.target(chunk).side) is None:
+    target, residual = experts.target(chunk), rows.residual
+    trust = (residual * residual * rows.precision < WILD**2).astype(chunk.dtype)
+    trust = trust if target.present is None else trust * target.present
+    if (side := target.side) is None:
         return residual, trust
     known = np.sqrt((rows.weight / rows.precision).clip(0, 1))
     return np.where(side == 0, residual, residual * known), np.where(side == 0, trust, known)

@@ -13,6 +13,9 @@ from deconfuse.experts.penalised.experts import design
 from deconfuse.experts.penalised.surface import gram
 from deconfuse.search.sequences.memory import memory_of
 
+# So many rows show any memory that would move an error by a tenth.
+ENOUGH_ROWS = 3000
+
 
 def along_time(mixture: Mixture, pool: Chunk, n_rows: float) -> Mixture:
     """`pool` is a timeline with a part of the `n_rows` rows."""
@@ -20,7 +23,7 @@ def along_time(mixture: Mixture, pool: Chunk, n_rows: float) -> Mixture:
     assert known is not None
     assert chain is not None
     found, mean = mixture.expect(pool), known.mean
-    if chain.correlation is None and memory_of(found, pool) > 0:
+    if chain.correlation is None and memory_of(found, pool, ENOUGH_ROWS) > 0:
         mean = mean + n_rows / pool.weight.sum() * mean @ _excess(mixture, pool, found) @ mean
     shares = found.proba[0] @ pool.weight / pool.weight.sum()
     # The chain's fundamental matrix gives the variance of the time that it spends in each domain.

@@ -1,7 +1,7 @@
 """Linear and smooth experts along time.
 
-The search without an order makes the first proposal, and stands unless time raises the evidence. Further
-proposals come from its moves on blocks of consecutive rows, which they take for groups.
+Splits come from the usual moves, on blocks of consecutive rows that they take for groups. The search without
+an order makes one more proposal, and stands unless time raises the evidence.
 """
 
 from dataclasses import replace
@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from deconfuse.core.chunks import Chunk, InMemory, Source
 from deconfuse.core.rows import Floats, Ints, Rows
@@ -20,13 +21,13 @@ from deconfuse.experts.chain.markov import FIRST_STAY, Chain
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.finish import KEPT_CELLS, MANY_ROWS, TOLERANCE, Data, with_errors
-from deconfuse.experts.irls.fitter import CLEAR, Fitter, Record, better
+from deconfuse.experts.irls.fitter import CLEAR, Fitter, Record, better, grafted
 from deconfuse.experts.irls.start import SAMPLE_ROWS
 from deconfuse.experts.mixture import Mixture, Solution
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.search import separation, verdict
 from deconfuse.search.driver import Search
-from deconfuse.search.learner import Candidate, Final, Learner, Moves, Pair, gain_of
+from deconfuse.search.learner import SUREST, Candidate, Final, Learner, Moves, Pair, gain_of
 from deconfuse.search.penalised import learner as penalised
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
@@ -38,6 +39,8 @@ from deconfuse.search.sequences.plateaus import plateaus, with_plateau
 
 # Rows that hang together tell less, so the sample is this many times the usual one.
 MORE_ROWS = 2
+# A chain that gains this much evidence per row on its own experts needs no rival without an order.
+CLEAR_PER_ROW = 0.05
 # Splits are proposed on blocks of these numbers of times, where there are this many blocks.
 BLOCKS, LEAST_BLOCKS = (6, 40), 12
 # Two domains are also compared on blocks of this share of the shorter one's spell, most of which are pure.
@@ -90,53 +93,68 @@ def _runs(share: float, seed: int, chunk: Chunk) -> list[Chunk]:
 def _with_time(
     rows: Rows, pool: Chunk, whole: Chunk | Source, plain: PenalisedLearner, first: Search[Run]
 ) -> Search[Any]:
-    learner = SequenceLearner(rows, plain, first.choice().fit, pool, whole)
-    learner.explore(second := Search(learner))
+    """The search along time, or the `first` one, without the order, if that has about as much evidence."""
+    learner = SequenceLearner(rows, plain, pool, whole)
+    second = Search(learner).explored()
+    if learner.settings.expert == "linear" and len(learner.allowed) == 1:
+        # A given number of lines has few maxima, so a chain that clearly gains on its own lines has won.
+        chosen = second.choice()
+        alone = learner.alone.run(replace(chosen.fit.mixture, chain=None), 4)
+        if chosen.evidence > alone.score + CLEAR + CLEAR_PER_ROW * learner.data.weight.sum():
+            return second
+    guide = learner.alone.run(first.explored().choice().fit.mixture, 3)
+    if guide.mixture.n_domains > learner.single.mixture.n_domains:
+        second.descend(learner.chained(guide.mixture))
+        learner.grow(second)
     chosen = second.choice()
-    return second if chosen.evidence + learner.memory(chosen) > learner.guide.score + CLEAR else first
+    return second if chosen.evidence + learner.memory(chosen) > guide.score + CLEAR else first
 
 
 class SequenceLearner(Learner[Run]):
     tabulates = True
 
-    def __init__(
-        self, rows: Rows, plain: PenalisedLearner, guide: Run, pool: Chunk, whole: Chunk | Source
-    ) -> None:
+    def __init__(self, rows: Rows, plain: PenalisedLearner, pool: Chunk, whole: Chunk | Source) -> None:
         super().__init__(rows, replace(plain.settings, gate="constant", random_effects=None))
         settings, self.pool, self.whole, self.step = self.settings, pool, whole, usual_step(pool)
-        size = max(SAMPLE_ROWS[settings.expert], len(plain.data)) * MORE_ROWS
+        lines = settings.expert == "linear"
+        size = max(SAMPLE_ROWS[settings.expert], len(plain.data)) * (
+            1 if lines and self.compares else MORE_ROWS
+        )
         self.data = replace(runs(pool, size / len(pool), settings.seed + 1), dtype=np.float32)
-        own = {"data": self.data, "rng": np.random.default_rng(settings.seed), "settings": settings}
-        self.alone = replace(plain.fitter, **own, record=Record())
-        self.fitter = em.ChainFitter(**vars(self.alone))
-        self.single, self.guide = (self.alone.run(run.mixture, 3) for run in (plain.single, guide))
+        rng = np.random.default_rng(settings.seed)
+        self.alone = replace(plain.fitter, data=self.data, rng=rng, settings=settings, record=Record())
+        self.fitter, self.single = em.ChainFitter(**vars(self.alone)), self.alone.run(plain.single.mixture, 3)
         # Lines of a named family and number are the textbook's Markov regression.
-        textbook = (
-            settings.expert == "linear"
-            and settings.family != "auto"
-            and min(self.allowed) == max(self.allowed) > 1
-        )
-        self.correlated = not (textbook or isinstance(guide.mixture.experts, GeneralisedExperts))
-        self.memory, self._split, self._blocks = (
-            cache(self._memory),
-            cache(self._best_split),
-            cache(self._in_blocks),
-        )
+        textbook = lines and settings.family != "auto" and min(self.allowed) == max(self.allowed) > 1
+        self.correlated = not (textbook or isinstance(self.single.mixture.experts, GeneralisedExperts))
+        self.memory, self._split = cache(self._memory), cache(self._best_split)
+        self._blocks = cache(self._in_blocks)
 
     def fit(self, responsibilities: Floats) -> Sequential:
         blank = moves.loosened(self.single.mixture.domains([0] * len(responsibilities)))
-        start = self.alone.restart(blank, responsibilities[None], self.single.inlier[0])
-        return self._candidate(self._enriched(self._chained(start)))
+        return self.chained(self.alone.restart(blank, responsibilities[None], self.single.inlier[0]))
+
+    def chained(self, mixture: Mixture) -> Sequential:
+        """From a fit of independent rows."""
+        return self._candidate(self._enriched(self._started(mixture)))
 
     def explore(self, search: Moves[Run]) -> None:
-        lead = search.offer(self._candidate(self._enriched(self._chained(self.single.mixture))))
-        if self.guide.mixture.n_domains > lead.n_domains:
-            search.descend(self._candidate(self._enriched(self._chained(self.guide.mixture))))
-        self._plateaus(search, lead.fit)
-        # Each number of domains grows from the best fit with one fewer, up to one beyond the likeliest.
-        count = lead.n_domains
+        experts = self.single.mixture.experts
+        run = self._enriched(self._started(self.single.mixture))
+        if run.mixture.chain and run.mixture.chain.correlation is not None:
+            # The scale and the curve of independent rows have followed their noise, and are slow to let go.
+            lines = tuple(term for term in experts.mean.basis.terms if sum(1 + band for _, band in term) <= 1)
+            straight = self._started(self.single.mixture.with_experts(mean=experts.mean.on(lines)))
+            run = better(run, self._enriched(noise.choose_scale(self.fitter, straight)))
+        self._plateaus(search, search.offer(self._candidate(run)).fit)
+        self.grow(search)
+
+    def grow(self, search: Moves[Run]) -> None:
+        """Each number of domains from the best fit with one fewer, up to one beyond the likeliest."""
+        count = self.single.mixture.n_domains
         while count < max(self.allowed) and count <= max(search.lead()[0].n_domains, min(self.allowed) - 1):
-            search.offer(self.split(search.lead((count,))[0]))
+            if (more := self.split(search.lead((count,))[0])) not in search.candidates:
+                search.offer(more)
             count += 1
 
     def split(self, candidate: Sequential) -> Sequential:
@@ -151,7 +169,7 @@ class SequenceLearner(Learner[Run]):
         start = self.alone.restart(
             moves.pooled(run.mixture).domains(order[kept]), proba[:, kept], run.inlier[0]
         )
-        return self._candidate(self._enriched(self._chained(start)))
+        return self.chained(start)
 
     def judge(self, more: Sequential, fewer: Sequential) -> tuple[float, str]:
         gain = more.evidence - fewer.evidence - self.memory(fewer)
@@ -175,7 +193,7 @@ class SequenceLearner(Learner[Run]):
         )
 
     def so_far(self, candidate: Sequential | None) -> Final:
-        run = candidate.fit if candidate else self.guide
+        run = candidate.fit if candidate else self.single
         return Final(released(run.mixture), run.rows[0])
 
     def _plateaus(self, search: Moves[Run], run: Run) -> None:
@@ -185,12 +203,12 @@ class SequenceLearner(Learner[Run]):
         ):
             if (grown := with_plateau(run.mixture, self.data, self._blocks(BLOCKS[0]))) is None:
                 break
-            fewer, run = run, self._chained(grown, steps=4)
+            fewer, run = run, self._started(grown, steps=4)
             if run.score < fewer.score + CLEAR:
                 break
             search.offer(self._candidate(self._enriched(run)))
 
-    def _chained(self, mixture: Mixture, steps: int = 12) -> Run:
+    def _started(self, mixture: Mixture, steps: int = 12) -> Run:
         """From a fit of independent rows or blocks."""
         shares = mixture.gate_proba(self.data.x).mean(axis=0).clip(1e-6)
         chain = Chain.staying(self.step, shares / shares.sum(), FIRST_STAY)
@@ -213,27 +231,34 @@ class SequenceLearner(Learner[Run]):
             run = better(
                 run, self.fitter.run(replace(run.mixture, chain=replace(chain, correlation=None)), 4)
             )
-        spread = run.mixture.experts.log_variance
-        if (
-            run.mixture.n_domains > 1
-            and self.correlated
-            and spread.constant
-            and self.settings.expert != "linear"
-        ):
-            run = better(
-                run,
-                self.fitter.run(run.mixture.with_experts(log_variance=replace(spread, proportional=True)), 4),
-            )
+        spread, free = run.mixture.experts.log_variance, self.settings.expert == "linear" and self.compares
+        if run.mixture.n_domains > 1 and self.correlated and spread.constant and not free:
+            shared = run.mixture.with_experts(log_variance=replace(spread, proportional=True))
+            run = better(run, self.fitter.run(shared, 4))
         return run
 
     def _best_split(self, candidate: Sequential) -> Sequential:
-        steps, tried = int((gaps(self.data) != 0).sum()), []
+        steps = int((gaps(self.data) != 0).sum())
         lengths = [length for length in BLOCKS if length * LEAST_BLOCKS <= steps] or [1]
-        for length in lengths:
-            fitter, run = self._on_blocks(candidate.fit, length)
-            run = replace(run, mixture=released(run.mixture))
-            tried.append(self._chained(moves.split(fitter, run, candidate.n_domains + 1, force=True).mixture))
+        tried = (self._started(self._split_on(candidate.fit, length)) for length in lengths)
         return self._candidate(self._enriched(better(*tried)))
+
+    def _split_on(self, run: Run, length: int) -> Mixture:
+        """Plateaus take no part, and stay as they are."""
+        fitter, run = self._on_blocks(run, length)
+        run, others = (
+            replace(run, mixture=released(run.mixture)),
+            np.flatnonzero(~plateaus(run.mixture)).tolist(),
+        )
+        if len(others) in (0, run.mixture.n_domains):
+            return moves.split(fitter, run, run.mixture.n_domains + 1, force=True).mixture
+        part, whole = (
+            moves.split(*fitter.focus(run, others), len(others) + 1, force=True).mixture,
+            run.mixture,
+        )
+        for name, surface in part.surfaces().items():
+            whole = whole.with_surface(name, whole.surfaces()[name].on(surface.basis.terms))
+        return grafted(whole, others, part)
 
     def _in_blocks(self, length: int) -> Chunk:
         return in_blocks(self.data, block_numbers(gaps(self.data), length, 2 * length * self.step))
@@ -257,14 +282,18 @@ class SequenceLearner(Learner[Run]):
         spells = 1 / (1 - run.mixture.chain.transitions.diagonal())
         spells = np.minimum(spells, run.proba[0][:, gaps(self.data) != 0].sum(axis=1))
         lengths = 2 ** np.log2((PURE * spells).clip(1)).round().astype(int)
-        best: dict[tuple[int, int], list[Pair]] = {}
-        for length in sorted({1, *np.sort(lengths)[:-1].tolist()}):
+        best: dict[tuple[int, int], tuple[float, Pair]] = {}
+        shorter, flat = np.sort(lengths)[:-1], plateaus(run.mixture)
+        for length in np.unique([*shorter, *(shorter + 1) // 2, 1])[::-1].tolist():
             for pair in separation.pairs(*self._on_blocks(run, length)):
-                if plateaus(run.mixture)[[pair.a, pair.b]].any():  # it was found where the inputs do not tell
+                if flat[[pair.a, pair.b]].any():  # it was found where the inputs do not tell
                     pair = replace(pair, statistics={**pair.statistics, "mixing": np.inf})
                 if length <= lengths[[pair.a, pair.b]].min():
-                    best.setdefault((pair.a, pair.b), []).append(pair)
-        return [max(own, key=lambda pair: verdict.weakest([pair], verdict.AMPLE)) for own in best.values()]
+                    own = verdict.weakest([pair], verdict.AMPLE)[0], pair
+                    best[pair.a, pair.b] = max(own, best.get((pair.a, pair.b), own))
+            if length <= shorter[0] and all(log_odds > logit(SUREST) for log_odds, _ in best.values()):
+                break
+        return [pair for _, pair in best.values()]
 
     def _memory(self, candidate: Sequential) -> float:
         return memory_of(candidate.fit.mixture.expect(self.data), self.data)

@@ -9,17 +9,20 @@ from deconfuse.experts.mixture import Expectation
 
 # The noise may repeat any one of this many rows before, which covers days of hours and years of weeks,
 LAGS = 60
-# or follow the mean of each of these numbers of rows before.
+# or follow the mean of each of these numbers of rows before,
 WINDOWS = 2 ** np.arange(1, 10)
+# or a polynomial in time of up to this degree.
+TRENDS = 3
 # Standardised residuals are cut here, so that no wild row decides.
 WILD = 5.0
 
 
-def memory_of(found: Expectation, line: Chunk) -> float:
-    """The log evidence that a fit would still gain by such noise."""
+def memory_of(found: Expectation, line: Chunk, most: int | None = None) -> float:
+    """The log evidence that a fit would still gain by such noise, on its first `most` rows."""
     rows, starts = found.residuals, np.isnan(gaps(line))
     standard = (rows.weight * rows.residual / np.sqrt(rows.precision))[0]
-    return sum(memory_gain(own, starts) for own in (found.proba[0, :, None] * standard).sum(axis=0))
+    blended = (found.proba[0, :, None] * standard).sum(axis=0)
+    return sum(memory_gain(own[:most], starts[:most]) for own in blended)
 
 
 def memory_gain(residuals: Floats, starts: np.ndarray) -> float:
@@ -35,7 +38,8 @@ def memory_gain(residuals: Floats, starts: np.ndarray) -> float:
     columns = np.vstack(
         [residuals[row - lags] * (lags <= known), (sums[:-1] - sums[row - reach]) / reach.clip(1)]
     )
-    columns = np.vstack([columns, residuals])
+    trends = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), TRENDS).T[1:]
+    columns = np.vstack([columns, trends, residuals])
     gram, gain = columns @ columns.T, 0.0
     floor = 1e-6 * gram.diagonal()[:-1] + 1e-12
     for _ in range(len(gram) - 1):
