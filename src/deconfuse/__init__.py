@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from deconfuse.core.errors import InputError
     from deconfuse.estimators import MixtureClassifier, MixtureRanker, MixtureRegressor, load
+    from deconfuse.estimators.scanning import scan
     from deconfuse.estimators.visits import wide_to_long
     from deconfuse.experts.networks.loss import MixtureLoss as MixtureLoss
     from deconfuse.search.labels.graph import label_graph
@@ -20,6 +21,7 @@ __all__ = [
     "Training",
     "label_graph",
     "load",
+    "scan",
     "wide_to_long",
 ]
 __version__ = "0.1.0"
@@ -34,6 +36,7 @@ _HOMES = {
     "Training": "training",
     "label_graph": "search.labels.graph",
     "load": "estimators",
+    "scan": "estimators.scanning",
     "wide_to_long": "estimators.visits",
 }
 

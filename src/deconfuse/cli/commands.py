@@ -243,6 +243,7 @@ def demo(out: Path | None, overwrite: bool) -> None:
 @click.option(
     "--format", type=click.Choice(["csv", "parquet"]), default="csv", help="Of the tables in --out."
 )
+@click.option("--criteria", is_flag=True, help="Print the table of the numbers of domains that were tried.")
 @click.option("--report/--no-report", default=True, help="Whether to draw report.html.")
 @_overwrite
 @_reading
@@ -272,6 +273,27 @@ def fit(data: Path, published: str | None, **given: Any) -> None:
         plan = Afresh(request, Options(**options))
     if not run_fit(data, _take(ReadOptions, given), plan, to, given["scheduler"], given["wide"]):
         ctx.exit(INTERRUPTED)
+
+
+@main.command()
+@click.argument("data", type=DATA)
+@click.option("--group", metavar="COL", help="Rows with the same value here share a domain.")
+@click.option("--ignore", metavar="A,B", multiple=True, help="Columns that may only explain a finding.")
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="Processes.  [default: one for each core]")
+@click.option(
+    "--seed", "random_state", type=click.IntRange(0), default=0, help="For the sample and the starts."
+)
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="For the results."
+)
+@_overwrite
+@_reading
+def scan(**given: Any) -> None:
+    """Try each column as the target, and list those that follow several functions."""
+    from deconfuse.cli.scanning import Request, run_scan
+    from deconfuse.tables.reading import ReadOptions
+
+    run_scan(_take(Request, given), _take(ReadOptions, given))
 
 
 @main.command()

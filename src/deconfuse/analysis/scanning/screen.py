@@ -1,0 +1,197 @@
+"""A rough measure of whether a target follows several functions, for a fiftieth of a search's time."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.special import entr, expit
+
+from deconfuse.analysis.scanning.inputs import Column, inputs_of, residuals
+from deconfuse.core.rows import Floats, Ints
+
+SCREEN_ROWS = 1_500
+EM_STEPS = 15
+# The doubt about the rows' domains counts this much against a mixture. It is great where one cloud is cut.
+DOUBT = 0.25
+# This share of the rows at each end is left out, so that a few wild values do not pass for a domain.
+TRIMMED = 0.002
+# The log-likelihoods are of quick fits, and count for this many times less than they would if exact.
+ROUGHNESS = 3.0
+LEAST_SPREAD = 0.2  # of its mean: a fitted spread may come out negative
+# Where both ways round are this close for each row, the later column is the target, as is the custom.
+TIE = 0.03
+MOST_TOGETHER = 6  # targets in one fit: more add time, and seldom a class
+
+
+@dataclass(frozen=True, eq=False)
+class Lead:
+    target: str
+    inputs: tuple[str, ...]
+    promise: float  # a log-likelihood that a mixture gains
+    hidden: tuple[str, ...]  # the target's other inputs, which were left out
+    split: Ints  # a rough domain for each of the first rows, or -1
+    both: float = -np.inf  # the log-likelihood of a row's target and lone input together
+    beside: tuple[str, ...] = ()  # further targets, that are fitted together with it
+
+    def chance(self, n_tried: int) -> float:
+        """That the promise is not luck, where one of the columns tried is expected to hold a mixture."""
+        return float(expit(self.promise / ROUGHNESS - np.log(n_tried)))
+
+
+def leads(target: Column, others: list[Column], group: Ints | None) -> list[Lead]:
+    """For several sets of inputs. The rows must be in random order, but for those of a group."""
+    inputs = inputs_of(target, others)
+    if target.kind == "category":
+        # Labels have no quick measure, so the search alone judges them.
+        return (
+            [Lead(target.name, tuple(c.name for c in inputs), np.inf, (), np.empty(0, int))] if inputs else []
+        )
+    numbers, flags = ([c for c in inputs if c.discrete == discrete] for discrete in (False, True))
+    # Together the inputs may tell the domain, and so hide it.
+    sets = [inputs, *[numbers] * bool(flags), *[flags] * bool(flags), *([c] for c in inputs)]
+    rows = np.flatnonzero(~np.isnan(target.values))[:SCREEN_ROWS]
+    low, high = np.quantile(target.values[rows], [TRIMMED, 1 - TRIMMED], method="nearest")
+    rows = rows[(low <= target.values[rows]) & (target.values[rows] <= high)]
+    starts = None if group is None else np.flatnonzero(np.diff(group[rows], prepend=-1))
+    found = []
+    for names, own in {tuple(c.name for c in own): own for own in sets}.items():
+        single, split = _single(target, own, rows), np.full(len(target.values), -1)
+        mixed, split[rows] = _mixed(single, own, rows, starts)
+        hidden = tuple(c.name for c in inputs if c.name not in names)
+        both = (mixed + _single(own[0], [], rows).height) / len(rows) if len(own) == 1 else -np.inf
+        lead = Lead(target.name, names, mixed - single.height, hidden, split[:SCREEN_ROWS], both)
+        if lead.promise > 0 and not any(_inverts(target, c, own, rows, mixed) for c in own):
+            found.append(lead)
+    return found
+
+
+def right_way_round(queue: list[Lead], names: list[str]) -> list[Lead]:
+    """Two crossing lines are a mixture with either column as the target. The likelier way comes first."""
+    pairs = {(lead.target, *lead.inputs): lead for lead in queue if len(lead.inputs) == 1}
+    for (target, other), own in pairs.items():
+        if target == queue[0].target and own.promise > queue[0].promise / 2 and (other, target) in pairs:
+            back = pairs[other, target]
+            if back.both - own.both > (-TIE if names.index(other) > names.index(target) else TIE):
+                return [back, *(lead for lead in queue if lead is not back)]
+    return queue
+
+
+def joint_leads(found: list[Lead], columns: list[Column]) -> list[Lead]:
+    """Where several measurements each hint at classes and tell the others', they are fitted as one target.
+
+    Their inputs are one of the flags or categories that they depend on, or nothing.
+    """
+    hints = sorted((lead for lead in found if lead.hidden), key=lambda lead: -lead.promise)
+    targets = list(dict.fromkeys(lead.target for lead in hints))[:MOST_TOGETHER]
+    if len(targets) < 2:
+        return []
+    discrete = {column.name for column in columns if column.discrete}
+    read = {
+        (lead.target, name) for lead in hints for name in (*lead.inputs, *lead.hidden) if name in discrete
+    }
+    flags = [(name,) for name, _ in Counter(name for _, name in sorted(read)).most_common(2)]
+    return [replace(hints[0], inputs=own, hidden=(), beside=tuple(targets[1:])) for own in (*flags, ())]
+
+
+def _inverts(target: Column, column: Column, inputs: list[Column], rows: Ints, mixed: float) -> bool:
+    """Whether both are likelier with the input as one function of the target. A parabola has two inverses."""
+    if column.kind != "number":
+        return False
+    rest = [other for other in inputs if other is not column]
+    forward = mixed + _single(column, rest, rows).height
+    return _single(column, [target, *rest], rows).height + _single(target, rest, rows).height > forward
+
+
+class Single(NamedTuple):
+    height: float  # the log-likelihood, less the number of coefficients
+    scales: list[tuple[Floats, Floats, float]]  # the target, its residuals, and the log of the Jacobian
+
+
+def _single(target: Column, inputs: list[Column], rows: Ints) -> Single:
+    """One function, on the target or its log. Its noise has one mode, and a spread that may vary."""
+    y = target.spread_out[rows]
+    design = np.hstack([np.ones((len(rows), 1)), *(column.basis[rows] for column in inputs)])
+    scales, heights = [], []
+    for own, jacobian in [(y, 0.0), *([(np.log(y), -np.log(y).sum())] if y.min() > 0 else [])]:
+        unit = own.std() or 1.0
+        own, jacobian = (own - own.mean()) / unit, jacobian - len(y) * np.log(unit)
+        residual = residuals(design, own)
+        size = np.abs(residual)
+        spread = (size - residuals(design, size)).clip(LEAST_SPREAD * size.mean() + 1e-8)
+        varying = _noise(residual / spread) - np.log(spread).mean() - design.shape[1] / len(y)
+        heights.append(len(y) * max(_noise(residual), varying) + jacobian - design.shape[1])
+        scales.append((own, residual, jacobian))
+    return Single(max(heights), scales)
+
+
+def _noise(residual: Floats) -> float:
+    return max(-0.5 * np.log(2 * np.pi * np.e * (residual.var() + 1e-8)), _one_mode(residual))
+
+
+def _one_mode(values: Floats) -> float:
+    """The mean log-density of the best histogram that rises and then falls: Grenander's estimator."""
+    count = round(len(values) ** 0.5)
+    widths = np.diff(np.sort(values)[np.linspace(0, len(values) - 1, count + 1).astype(int)]) + 1e-5
+    mode = 1 + int(np.convolve(widths, np.ones(3), "valid").argmin())
+    sides = isotonic_regression(widths[:mode], increasing=False).x, isotonic_regression(widths[mode:]).x
+    return float(-np.log(count * np.concatenate(sides)).mean())
+
+
+def _mixed(single: Single, inputs: list[Column], rows: Ints, starts: Ints | None) -> tuple[float, Ints]:
+    """The height of the best mixture of two or three functions that is quickly found, and its domains."""
+    fits = []
+    lines = np.hstack([np.empty((len(rows), 0)), *(c.basis[rows, : 3 if c.discrete else 1] for c in inputs)])
+    lines = lines / (lines.std(axis=0) + 1e-12)
+    cost = sum(column.basis.shape[1] for column in inputs)
+    for y, residual, jacobian in single.scales:
+        # Each domain has its own lines, its own factor on the common curve, and a curve along one input.
+        bends = [c.basis[rows, 1:] * len(c.basis) ** 0.5 for c in _most_spread(inputs, rows, residual)]
+        design = np.column_stack([np.ones(len(y)), y - residual, lines, *bends])
+        for members in _starts(residual, lines):
+            height, split = _climb(design, y, members, starts)
+            fits.append((height + jacobian - cost - (members.shape[1] - 1) * design.shape[1], split))
+    return max(fits, key=lambda fit: fit[0])
+
+
+def _most_spread(inputs: list[Column], rows: Ints, residual: Floats) -> list[Column]:
+    size = np.abs(residual) - np.abs(residual).mean()
+    return sorted((c for c in inputs if not c.discrete), key=lambda c: -np.linalg.norm(size @ c.basis[rows]))[
+        :1
+    ]
+
+
+def _starts(residual: Floats, lines: Floats) -> list[Floats]:
+    """Responsibilities (starts, domains, rows): layers, and lines that cross where the residuals fan out."""
+    rank = residual.argsort().argsort() / len(residual)
+    sides = [rank > 0.5, rank > 0.9, rank > 0.1]
+    if lines.size:
+        fan = np.linalg.eigh((lines.T * (residual**2 - residual.var())) @ lines)[1][:, -1]
+        sides.append(residual * (lines @ fan) > 0)
+    thirds = (3 * rank).astype(int) == np.arange(3)[:, None]
+    return [
+        np.stack([sides, np.logical_not(sides)], axis=1).astype(np.float32),
+        thirds[None].astype(np.float32),
+    ]
+
+
+def _climb(design: Floats, y: Floats, members: Floats, starts: Ints | None) -> tuple[float, Ints]:
+    """EM for lines with one noise, from all starts at once."""
+    size, both = design.shape[1], np.column_stack([design, y]).astype(np.float32)
+    products = (both[:, :size, None] * both[:, None]).reshape(len(y), -1)
+    for _ in range(EM_STEPS):
+        sums = (members.reshape(-1, len(y)) @ products).reshape(*members.shape[:2], size, size + 1)
+        coef = np.linalg.solve(sums[..., :size] + 1e-2 * np.eye(size), sums[..., size:])[..., 0]
+        squares = (both[:, size] - coef.astype(np.float32) @ both[:, :size].T) ** 2
+        variance = (members * squares).sum(axis=(1, 2), keepdims=True) / len(y) + np.float32(1e-6)
+        joint = squares * (-0.5 / variance) - 0.5 * np.log(np.float32(2 * np.pi) * variance)
+        joint = joint if starts is None else np.add.reduceat(joint, starts, axis=2)
+        joint += np.log(members.mean(axis=2, keepdims=True) + np.float32(1e-6))
+        top = joint.max(axis=1, keepdims=True)
+        odds = np.exp((joint - top).clip(-30))
+        total = odds.sum(axis=1, keepdims=True)
+        shares = odds / total
+        members = shares if starts is None else shares.repeat(np.diff(starts, append=len(y)), axis=2)
+    heights = (top + np.log(total)).sum(axis=(1, 2)) - DOUBT * entr(shares).sum(axis=(1, 2))
+    return float(heights.max()), members[heights.argmax()].argmax(axis=0)
