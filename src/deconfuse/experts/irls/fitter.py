@@ -18,7 +18,8 @@ from deconfuse.experts.penalised.scale import Scale
 from deconfuse.experts.penalised.surface import Surface, inverse_root
 
 # EM in the search stops at this change of log-likelihood per row: it only has to rank candidates.
-ROUGH = 3e-4
+# On few rows it stops at this change in all, which is small beside a clear win.
+ROUGH, ROUGH_IN_ALL = 3e-4, 0.25
 # The log evidence by which a change must win: odds of about 20 to 1, and more than EM's unfinished part.
 CLEAR = 3.0
 # A group of this many rows shows its function by itself, so fewer starts and no re-threading will do.
@@ -41,6 +42,7 @@ class Record:
     cut_short: bool = False  # whether `max_iter` stopped a stage
     ends: list[tuple[int, float]] = field(default_factory=list)  # each fresh start's domains and evidence
     work: float = 0  # multiplications, roughly
+    rival: float = -np.inf  # the evidence that free experts must near, to be worth more effort
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Fitter:
     @property
     def margin(self) -> float:
         return CLEAR + ROUGH * float(self.data.copies.sum())
+
+    @property
+    def _tolerance(self) -> float:
+        return max(ROUGH, ROUGH_IN_ALL / float(self.data.copies.sum()))
 
     @property
     def long_groups(self) -> bool:
@@ -109,7 +115,7 @@ class Fitter:
         return next(scale for scale in self.fine_scales if scale.kind == mixture.experts.scale.kind)
 
     def run(self, mixture: Mixture, steps: int) -> Run:
-        run = em.run(self.data, mixture, min(steps, self.settings.max_iter), ROUGH)
+        run = em.run(self.data, mixture, min(steps, self.settings.max_iter), self._tolerance)
         (starts, domains), size = run.rows.shape, mixture.experts.mean.basis.size
         self.record.work += (
             run.n_iter * starts * (len(self.data) * (size**2 + 300 * domains) + 10 * domains * size**3)
@@ -152,9 +158,9 @@ class Fitter:
             run = self.run(run.best(-(-len(run.evidence) // 3)).mixture, steps)
         return run.best()
 
-    def settle(self, mixture: Mixture, rounds: int = 4, steps: int = 4) -> Run:
-        """Alternate EM with the choice of terms."""
-        run = self.run(mixture, steps)
+    def settle(self, start: Mixture | Run, rounds: int = 4, steps: int = 4) -> Run:
+        """Alternate EM with the choice of terms. A run must be of these data."""
+        run = start if isinstance(start, Run) else self.run(start, steps)
         for _ in range(rounds):
             revised = terms.revise(self.data, run.mixture, self.revised, self.searching)
             if revised is run.mixture and run.converged:

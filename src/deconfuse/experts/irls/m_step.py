@@ -81,7 +81,7 @@ def update(mixture: Mixture, totals: Statistics, tune: bool, penalised: bool) ->
             count + parts * outputs,
         )
     if experts.stray is not None:
-        stray = 1 - inliers.mean(axis=2).sum(axis=1) / (totals.rows.sum(axis=1) - totals.lacking)
+        stray = 1 - inliers.sum(axis=(1, 2)) / outputs / (totals.rows.sum(axis=1) - totals.lacking)
         changes["stray"], count = stray.clip(*STRAY).reshape(-1, 1, 1, 1), count + 1
     if experts.between is not None and totals.between is not None:
         common, size = not experts.own_between, experts.between.shape[-1]

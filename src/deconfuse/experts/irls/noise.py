@@ -40,7 +40,7 @@ def choose_scale(fitter: Fitter, run: Run) -> Run:
                 mixture = fitter.restart(mixture, run.proba, run.inlier[0])
             tried = fitter.run(mixture, 2)
             if tried.score > run.score - HOPELESS * fitter.data.copies.sum() - fitter.margin:
-                runs.append(fitter.settle(tried.mixture, rounds=2, steps=3))
+                runs.append(fitter.settle(tried, rounds=2, steps=3))
     price = fitter.margin + TRANSFORM_GAIN * fitter.data.copies.sum()
     return max(runs, key=lambda run: run.score - price * (run.mixture.experts.scale.kind != "identity"))
 
@@ -165,7 +165,12 @@ def _fanning(fitter: Fitter, run: Run, least: float) -> int | None:
 def _toggle(fitter: Fitter, run: Run, name: str, first: np.ndarray) -> Run:
     """The better of the fit with a part of the noise model and the fit without it."""
     absent = getattr(run.mixture.experts, name) is None
-    other = fitter.run(run.mixture.with_experts(**{name: first if absent else None}), 6)
+    other = fitter.run(run.mixture.with_experts(**{name: first if absent else None}), 2)
+    # No later step adds more than the third, so most trials are lost by then.
+    before, other = other.score, fitter.run(other.mixture, 1)
+    needed = run.score + fitter.margin * (1 if absent else -1)
+    if other.score + 3 * abs(other.score - before) > needed:
+        other = fitter.run(other.mixture, 3)
     plain, rich = (run, other) if absent else (other, run)
     return rich if rich.score > plain.score + fitter.margin else plain
 
@@ -179,6 +184,6 @@ def polish(fitter: Fitter, run: Run) -> Run:
         dropped = len(run.mixture.experts.mean.basis.terms) - len(thin.mixture.experts.mean.basis.terms)
         run = thin if thin.score > run.score - fitter.margin - terms.KEEP * dropped else run
     if fitter.revised:
-        run = fitter.settle(run.mixture)
+        run = fitter.settle(run if "mean" in fitter.revised else run.mixture)
     run = choose_counts(fitter, choose_tails(fitter, choose_scale(fitter, run)))
     return fitter.note(choose_slopes(fitter, choose_intercepts(fitter, run)), "polish")

@@ -20,12 +20,13 @@ def step(mean: Surface, found: Derivatives, tune: bool) -> Step:
     # With each domain's level profiled out, which leaves nothing on the intercept.
     gram, pull = gram - gram[..., :1] * center[..., None, :], pull - pull[..., :1] * center
 
-    leader = np.vecdot(mean.coef, times(gram, mean.coef)).argmax(axis=1)[:, None, :, None]
-    shape, precision = (np.take_along_axis(a, leader, axis=1) for a in (mean.coef, mean.precision))
+    starts, outputs = np.arange(len(gram))[:, None, None], np.arange(gram.shape[2])
+    leader = starts, np.vecdot(mean.coef, times(gram, mean.coef)).argmax(axis=1, keepdims=True), outputs
+    shape, precision = mean.coef[leader], mean.precision[leader]
     information = np.vecdot(shape, times(gram, shape))[..., None] + TINY
     factor = (np.vecdot(shape, pull)[..., None] + TINY) / information
-    leader = (factor**2 * information).argmax(axis=1, keepdims=True)
-    unit, sure = (np.take_along_axis(a, leader, axis=1) for a in (factor, information))
+    leader = starts, (factor**2 * information)[..., 0].argmax(axis=1, keepdims=True), outputs
+    unit, sure = factor[leader], information[leader]
     # ARD on each factor's distance from the leader's: one that is within its error is no parameter.
     excess = np.maximum((factor - unit) ** 2 / (1 / information + 1 / sure), 1)
     determined = 1 - 1 / excess

@@ -57,7 +57,7 @@ def _settled(fitter: Fitter, mixture: Mixture) -> Run:
         # Before curves in the inputs that are constant within a group can learn each group's slope by heart.
         run = noise.choose_slopes(fitter, run, least=EARLY_SLOPE_GAIN)
     if fitter.revised or not run.converged:
-        run = fitter.settle(run.mixture, rounds=7, steps=3)
+        run = fitter.settle(run, rounds=7, steps=3)
     return noise.choose_scale(fitter, noise.choose_intercepts(fitter, run))
 
 

@@ -10,7 +10,7 @@ from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
 from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised.effects import Effects, Groups, is_even
-from deconfuse.experts.penalised.experts import design
+from deconfuse.experts.penalised.experts import design, full
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.experts.penalised.surface import gram, pair_products, pairs_pay
 
@@ -128,7 +128,7 @@ def slopes(name: str, chunk: Chunk, mixture: Mixture, found: Expectation) -> tup
         weight = share * rows.weight
         return weight * rows.residual, weight
     gradient, curvature = mixture.experts.spread_slopes(chunk, rows)
-    return share * gradient, np.broadcast_to(share * curvature, rows.weight.shape)
+    return share * gradient, full(share * curvature, rows.weight.shape)
 
 
 def _first_entry(curvature: Floats) -> Floats:

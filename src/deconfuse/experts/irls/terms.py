@@ -1,6 +1,7 @@
 """Choosing the terms of a surface: add what the residuals ask for, and drop what nothing uses."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import combinations, product
 
 import numpy as np
@@ -9,7 +10,7 @@ from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
 from deconfuse.experts.irls.statistics import slopes
 from deconfuse.experts.mixture import Mixture
-from deconfuse.experts.penalised.basis import Term
+from deconfuse.experts.penalised.basis import Factor, Factors, Term
 from deconfuse.experts.penalised.experts import factors
 from deconfuse.experts.penalised.splines import BANDS
 from deconfuse.experts.penalised.surface import Surface
@@ -65,10 +66,12 @@ def _best_output(gains: Floats) -> Floats:
 
 def _with_smoother(terms: list[Term]) -> tuple[Term, ...]:
     """A rough band comes with all the smoother ones, or it would do their work badly."""
-    below = [
-        low for term in terms for low in product(*([(s, b) for b in range(band + 1)] for s, band in term))
-    ]
-    return tuple(dict.fromkeys(terms + below))
+    return tuple(dict.fromkeys(terms + [low for term in terms for low in _smoother(term)]))
+
+
+@lru_cache(4096)
+def _smoother(term: Term) -> tuple[Term, ...]:
+    return tuple(product(*([(source, b) for b in range(band + 1)] for source, band in term)))
 
 
 def completed(surface: Surface) -> Surface:
@@ -87,25 +90,31 @@ def _revised(
     source = factors(basis.inputs, chunk, name == "gate")
     gradient, curvature = (a.reshape(-1, a.shape[-1]) for a in np.broadcast_arrays(gradient, curvature))
     total = curvature.sum(axis=1) + 1e-9
-    both = np.concatenate([gradient - curvature * (gradient.sum(axis=1) / total)[:, None], curvature]).T
+    both = np.concatenate([gradient - curvature * (gradient.sum(axis=1) / total)[:, None], curvature])
     # Terms whose prior outweighs the data in every domain are off.
     strength = (total[:, None] / surface.precision.reshape(len(total), -1)).max(axis=0)
     kept = {term: s for term, s in zip(basis.terms, strength, strict=True) if s > 1 or not term}
+    width, present = basis.inputs.width, set(basis.terms)
     candidates = [
-        term for term in _neighbours(kept, basis.inputs.columns, ORDER[name]) if basis.inputs.width(term)
+        term
+        for term in _neighbours(kept, basis.inputs.columns, ORDER[name])
+        if term not in present
+        and 0 < width(term) < most
+        and all(band <= ROUGHEST[name] and (len(term) == 1 or s not in basis.shared) for s, band in term)
     ]
-    candidates = [t for t in candidates if t not in basis.terms and basis.inputs.width(t) < most]
-    candidates = [term for term in candidates if all(band <= ROUGHEST[name] for _, band in term)]
-    candidates = [t for t in candidates if len(t) == 1 or not any(s in basis.shared for s, _ in t)]
-    gains, precisions = {}, {}
-    for term in candidates:
-        columns = source.term(term, basis.bounded)
-        pull, level = np.split(columns @ both, 2, axis=1)
-        squares = (columns * columns) @ both[:, len(total) :]
-        information = (squares - level * level / total).clip(1e-4 * squares + 1e-9)
-        excess = (pull * pull / information).mean(axis=0).clip(1.001)
-        gains[term] = _best_output(0.5 * len(columns) * (excess - 1 - np.log(excess)).reshape(shape[0], -1))
-        precisions[term] = (information.mean(axis=0) + 1) / (excess - 0.9)
+    gains: dict[Term, float] = {}
+    precisions: dict[Term, Floats] = {}
+    if candidates:
+        candidates, pull, level, squares = _sums(source, candidates, basis.bounded, both)
+        widths = np.array([width(term) for term in candidates])
+        information = np.maximum(squares - level * level / total[:, None], 1e-4 * squares + 1e-9)
+        excess, information = (
+            np.add.reduceat([pull * pull / information, information], widths.cumsum() - widths, -1) / widths
+        )
+        excess = excess.clip(1.001)
+        each = _best_output((0.5 * widths * (excess - 1 - np.log(excess))).reshape(shape[0], -1, len(widths)))
+        gains = dict(zip(candidates, each.tolist(), strict=True))
+        precisions = dict(zip(candidates, ((information + 1) / (excess - 0.9)).T, strict=True))
     size = sum(map(basis.inputs.width, kept))
     room, needed = min(most - size, max(size, 24)), GAIN[name] + np.log(len(candidates) + 2)
     terms = list(kept)
@@ -113,13 +122,40 @@ def _revised(
         if gains[term] <= needed:
             break
         new = [low for low in _with_smoother([term]) if low not in terms]
-        width = sum(map(basis.inputs.width, new))
-        if width <= room or (len(terms) == len(kept) and size + width <= most):
+        added = sum(map(width, new))
+        if added <= room or (len(terms) == len(kept) and size + added <= most):
             terms += new
-            room -= width
+            room -= added
     terms = list(_with_smoother(terms))
+    if tuple(terms) == basis.terms:
+        return surface
     precision = np.stack([precisions.get(term, np.ones(len(total))) for term in terms], axis=-1)
     return surface.on(tuple(terms), precision.reshape(*shape, -1))
+
+
+def _sums(
+    source: Factors, terms: list[Term], bounded: bool, both: Floats
+) -> tuple[list[Term], Floats, Floats, Floats]:
+    """The terms in a new order, and for their columns the sums of gradient, curvature and its square.
+
+    `both` holds the gradients and then the curvatures. Each term's widest factor comes in by a matrix
+    product, so that no product of factors is ever formed for all rows.
+    """
+    by_rest: dict[Term, list[tuple[Term, Factor]]] = {}
+    for term in terms:
+        *rest, widest = sorted(term, key=lambda factor: source.inputs.width((factor,)))
+        by_rest.setdefault(tuple(rest), []).append((term, widest))
+    count, found = len(both) // 2, []
+    for rest, own in by_rest.items():
+        left, right = source.term(rest, bounded), np.concatenate([source.factor(*f, bounded) for _, f in own])
+        weighted = left[:, None] * both
+        plain = right @ weighted.reshape(-1, both.shape[1]).T
+        squares = (
+            np.square(right, out=right) @ (weighted[:, count:] * left[:, None]).reshape(-1, both.shape[1]).T
+        )
+        found.append(np.hstack([plain.reshape(-1, 2 * count), squares.reshape(-1, count)]))
+    pull, level, squares = np.concatenate(found).T.reshape(3, count, -1)
+    return [term for own in by_rest.values() for term, _ in own], pull, level, squares
 
 
 def _neighbours(active: dict[Term, float], sources: Iterable[int], order: int) -> list[Term]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 import numpy as np
 
@@ -55,7 +55,16 @@ class Inputs:
     def columns(self) -> dict[int, Ints]:
         return {s: (self.sources == s).nonzero()[0] for s in sorted(set(self.sources.tolist()) - {-1})}
 
+    @cached_property
+    def _widths(self) -> dict[Term, int]:
+        return {}
+
     def width(self, term: Term) -> int:
+        if term not in self._widths:
+            self._widths[term] = self._width(term)
+        return self._widths[term]
+
+    def _width(self, term: Term) -> int:
         width = 1
         for source, band in term:
             if band == 0:
@@ -126,11 +135,15 @@ class Basis:
         return int(self.widths.sum())
 
     @cached_property
-    def ladders(self) -> list[list[int]]:
-        """For each input with several bands of its own, their places among the terms, the roughest first."""
+    def ladders(self) -> Ints:
+        """(inputs, bands): the places among the terms of an input's own bands, the roughest first.
+
+        Only inputs with several have a row, and -1 fills it up.
+        """
         alone = sorted(((*term[0], i) for i, term in enumerate(self.terms) if len(term) == 1), reverse=True)
-        ladders = ([i for *_, i in bands] for _, bands in groupby(alone, key=lambda band: band[0]))
-        return [ladder for ladder in ladders if len(ladder) > 1]
+        ladders = [[i for *_, i in bands] for _, bands in groupby(alone, key=lambda band: band[0])]
+        ladders = [ladder for ladder in ladders if len(ladder) > 1]
+        return np.array(list(zip_longest(*ladders, fillvalue=-1)), np.intp).T
 
     @cached_property
     def tied(self) -> Ints:

@@ -52,6 +52,11 @@ def values(surface: Surface, chunk: Chunk, by_group: bool = False) -> Floats:
     return surface.at(design(surface, chunk, by_group))
 
 
+def full(values: Floats, shape: tuple[int, ...]) -> Floats:
+    """As `np.broadcast_to`, which on few rows costs more than the arithmetic."""
+    return values if values.shape == shape else np.broadcast_to(values, shape)
+
+
 class Residuals(NamedTuple):
     """How rows sit under each expert. Arrays broadcast to (starts, domains, outputs, rows)."""
 
@@ -231,9 +236,7 @@ class Experts:
             inlier = ratio / (1 + ratio)
             weight = weight * inlier
             log_density = np.log(1 + ratio) + (background + np.log1p(-stray))
-        return Residuals(
-            log_density, fall, raw, residual, precision, inlier, np.broadcast_to(weight, fall.shape)
-        )
+        return Residuals(log_density, fall, raw, residual, precision, inlier, full(weight, fall.shape))
 
     def residuals(self, chunk: Chunk, trust: Floats | None = None) -> Residuals:
         """With `trust`, rows count by that much, however badly the present means fit them."""

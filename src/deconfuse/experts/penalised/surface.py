@@ -61,7 +61,7 @@ class Surface:
     def shifted(self, by: Floats | float) -> "Surface":
         coef = self.coef.copy()
         coef[..., 0] += by
-        return replace(self, coef=coef)
+        return Surface(self.basis, coef, self.precision, self.proportional)
 
     def on(self, terms: tuple[Term, ...], precision: Floats | float = 1.0) -> "Surface":
         """The same functions on other terms. New terms start at zero, with the given precision."""
@@ -140,21 +140,30 @@ class Surface:
             most = OFF * (self.by_term(data) / widths + 1)
             squares = self.by_term(coef**2) + 1e-30
             precision = freedom / squares
-            for ladder in self.basis.ladders:
-                precision[..., ladder] = _ordered(freedom[..., ladder], squares[..., ladder])
-            precision = precision.clip(least, most)
+            if (ladders := self.basis.ladders).size:
+                real = ladders >= 0
+                ordered = _ordered(freedom.take(ladders, -1) * real, squares.take(ladders, -1) * real)
+                precision[..., ladders[real]] = ordered[..., real]
+            precision = np.minimum(np.maximum(precision, least), most)
             precision[..., 0] = INTERCEPT_PRECISION
         return Step(Surface(self.basis, coef, precision, self.proportional), cost, counted)
 
 
 def _ordered(freedom: Floats, squares: Floats) -> Floats:
     """MacKay's update for bands (..., roughest first) that must keep their order: isotonic regression."""
-    rise = LADDER ** np.arange(freedom.shape[-1])
-    onward = np.tri(len(rise)).T
+    rise, onward, barred = _rungs(freedom.shape[-1])
     # [j, k]: the precision that bands j to k would have together.
-    told, sizes = (np.cumsum(values[..., None, :] * onward, axis=-1) for values in (freedom, squares / rise))
+    told, sizes = (np.array([freedom, squares / rise]) @ onward).reshape(2, *freedom.shape, -1)
     highest = np.maximum.accumulate((told / (sizes + 1e-300))[..., ::-1], axis=-1)[..., ::-1]
-    return np.where(onward > 0, highest, np.inf).min(axis=-2) / rise
+    return (highest + barred).min(axis=-2) / rise
+
+
+@cache
+def _rungs(count: int) -> tuple[Floats, Floats, Floats]:
+    """Each band's freedom against the roughest's, what sums bands j to k, and infinity where j is past k."""
+    band, first, last = np.indices((count, count, count))
+    onward = ((first <= band) & (band <= last)).reshape(count, -1).astype(float)
+    return LADDER ** np.arange(count), onward, np.where(first[0] <= last[0], 0, np.inf)
 
 
 def _tie(coef: Floats, root: Floats, tied: Ints) -> tuple[Floats, Floats]:

@@ -92,13 +92,15 @@ def _peel_repeatedly(fitter: Fitter, run: Run, most: int) -> Run:
     least = better(*rivals).score - CONTENDER * len(fitter.data)
     if len(fitter.data) > CHEAP_ROWS and run.score > least and len(agreeing(pairs(fitter, run))) >= 2:
         return fitter.ended(run)  # more effort would only go into the shape of the noise
+    if _shapes_noise(fitter, better(*rivals)):
+        return fitter.ended(better(*rivals))
     run = better(*(fitter.ended(_improve(fitter, rival, most)) for rival in rivals if rival.score > least))
     # Where both ways end level, a third is unlikely to do better.
     confirmed = len(fitter.data) > CHEAP_ROWS and fitter.agreement(run.mixture.n_domains)[0] > 1
     failures = PATIENCE * confirmed
     for _ in range(MOST_PEELS):
         count = run.mixture.n_domains
-        if fitter.spent or failures >= min(2 * (count - 1), PATIENCE):
+        if fitter.spent or failures >= min(2 * (count - 1), PATIENCE) or _shapes_noise(fitter, run):
             break
         # A domain that is pieced together from several functions is noisy, or costs many coefficients.
         flaws = run.mixture.experts.level[0, :, 0, 0] / 2 + run.cost[0] / (run.rows[0] + 1)
@@ -110,8 +112,14 @@ def _peel_repeatedly(fitter: Fitter, run: Run, most: int) -> Run:
             tried = _improve(fitter, tried, most)
         fitter.ended(tried)
         failures = 0 if tried.score > run.score + PROGRESS * fitter.margin else failures + 1
+        if abs(tried.score - run.score) < fitter.margin and not agreeing(pairs(fitter, tried)):
+            failures = PATIENCE  # a fresh try has found the same distinct domains
         run = better(run, tried)
     return run
+
+
+def _shapes_noise(fitter: Fitter, run: Run) -> bool:
+    return run.score < fitter.record.rival and bool(agreeing(pairs(fitter, run)))
 
 
 def _grow(fitter: Fitter, run: Run, most: int) -> Run:
@@ -133,6 +141,8 @@ def _grow(fitter: Fitter, run: Run, most: int) -> Run:
         if grown.score < run.score + fitter.margin:
             break
         run = fitter.note(grown, "split")
+        if details:  # further splits would only find more of them
+            break
     return run
 
 

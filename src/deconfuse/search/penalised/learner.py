@@ -23,7 +23,7 @@ from deconfuse.search import separation, verdict
 from deconfuse.search.driver import Search, search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves
 from deconfuse.search.penalised import families, moves
-from deconfuse.search.penalised.explore import add_one, explore
+from deconfuse.search.penalised.explore import CONTENDER, add_one, explore
 from deconfuse.search.penalised.growth import likeliest_classes
 from deconfuse.search.penalised.random_starts import QUORUM, best_start, gated_start
 from deconfuse.search.penalised.rethread import rethread
@@ -39,6 +39,8 @@ SURE = 0.9
 RICH = 60
 # Two fits are different candidates if their responsibilities differ by this much for each group.
 MOVED = 0.1
+# Free experts that gain less than this per row over one function, and do not conflict, only shape its noise.
+SHAPING = 0.15
 
 
 Penalised = Candidate[Run]
@@ -109,7 +111,10 @@ class PenalisedLearner(Learner[Run]):
             return
         # Rows that determine so rich a function need no shared shape, and each start costs much.
         rich = self.single.mixture.experts.mean.basis.size * len(self.data.y) > RICH
+        n_rows = self.data.copies.sum()
         for way in [self._free_experts, self._shapes] if rich else [self._shapes, self._free_experts]:
+            others = [c.evidence - CONTENDER * n_rows for c in search.candidates]
+            self.fitter.record.rival = max(single.evidence + SHAPING * n_rows, *others)
             way(search)
             lead, chance = search.lead()
             sure = chance > SURE and lead.n_domains >= max(min(self.allowed), 2)
@@ -260,7 +265,7 @@ class PenalisedLearner(Learner[Run]):
     def _enriched(self, run: Run) -> Penalised:
         rich, gate = self.fitter.enriched(), self.settings.gate
         if rich.revised or not isinstance(gate, str):
-            run = rich.settle(with_gate(run.mixture, gate))
+            run = rich.settle(run if isinstance(gate, str) else with_gate(run.mixture, gate))
         return self._candidate(rich.note(noise.choose_slopes(rich, noise.choose_tails(rich, run)), "enrich"))
 
     def _candidate(self, run: Run) -> Penalised:

@@ -25,7 +25,8 @@ from deconfuse.search.penalised.rethread import ungrouped
 
 # With more inputs than this, no ball is both small and well filled.
 MOST_INPUTS = 4
-COLUMNS = 125
+# The columns of a function, and how many of their directions a ball can show.
+COLUMNS, SEED_COLUMNS = 125, 30
 # Each ball tries its own smoothness (the fall in prior variance per degree) and its own noise (as a
 # share of the spread of the rows that are left), from these ranges. Fewer inputs allow rougher functions.
 DECAY, NOISE = (0.1, 0.35), (0.06, 0.25)
@@ -203,7 +204,7 @@ def _seed(
     """The best function in one ball, from guesses through a few rows. Prior and noise have unit variance."""
     columns, z = columns.astype(float), z / np.sqrt(noise)
     strengths, directions = np.linalg.eigh(columns.T @ columns)
-    columns = columns @ directions[:, strengths >= min(0.5, strengths[-1])]
+    columns = columns @ directions[:, strengths >= min(0.5, strengths[-1])][:, -SEED_COLUMNS:]
     picks = rng.integers(len(z), size=(GUESSES, inputs + 1))
     few = columns[picks].swapaxes(1, 2)
     coef = (few @ np.linalg.solve(few.swapaxes(1, 2) @ few + np.eye(inputs + 1), z[picks][..., None]))[..., 0]
@@ -212,7 +213,8 @@ def _seed(
         variance = max(1.5 - 0.15 * step, 1) ** 2
         ratio = odds(base + _log_normal(z - coef @ columns.T, variance))
         gain = np.log1p(ratio).sum(axis=1) - 0.5 * (coef * coef).sum(axis=1)
-        member = (ratio / (1 + ratio))[np.argsort(-gain)[: GUESSES >> 2 + step // 2]]
+        ratio = ratio[np.argsort(-gain)[: GUESSES >> 2 + step // 2]]
+        member = ratio / (1 + ratio)
         hessian = columns.T * member[:, None] @ columns + variance * np.eye(columns.shape[1])
         coef = np.linalg.solve(hessian, (member * z @ columns)[..., None])[..., 0]
     return float(gain.max()), member[0]
