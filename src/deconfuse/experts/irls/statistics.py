@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from deconfuse.core.chunks import Chunk
+from deconfuse.core.chunks import Chunk, add_up
 from deconfuse.core.rows import Floats
 from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised.effects import Effects, Groups, is_even
@@ -140,7 +140,9 @@ def _absorbed(groups: Groups, effects: Effects, columns: Floats, weight: Floats,
     if is_even(weight):
         sums = groups.chunk.total(groups.carriers[:, None] * columns.T).mT
         inner = (effects.covariance * share[..., None, None, :] * weight[..., None, None, :1] ** 2)[..., None]
-        return sum(sums[i].T @ (inner[..., i, j, :, :] * sums[j]) for i, j in np.ndindex(inner.shape[-4:-2]))
+        return add_up(
+            sums[i].T @ (inner[..., i, j, :, :] * sums[j]) for i, j in np.ndindex(inner.shape[-4:-2])
+        )
     sums = np.stack(
         [groups.chunk.products(weight * carrier, columns) for carrier in groups.carriers], axis=-3
     )

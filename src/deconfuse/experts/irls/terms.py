@@ -143,8 +143,8 @@ def _sums(
     """
     by_rest: dict[Term, list[tuple[Term, Factor]]] = {}
     for term in terms:
-        *rest, widest = sorted(term, key=lambda factor: source.inputs.width((factor,)))
-        by_rest.setdefault(tuple(rest), []).append((term, widest))
+        *others, widest = sorted(term, key=lambda factor: source.inputs.width((factor,)))
+        by_rest.setdefault(tuple(others), []).append((term, widest))
     count, found = len(both) // 2, []
     for rest, own in by_rest.items():
         left, right = source.term(rest, bounded), np.concatenate([source.factor(*f, bounded) for _, f in own])

@@ -47,7 +47,7 @@ class Groups:
         """
         prior, log_volume = inverse(self.between[..., None])
         if is_even(weight):
-            curvature = weight[..., None, None, :1] * self.chunk.total(self._products())
+            curvature: Floats = weight[..., None, None, :1] * self.chunk.total(self._products())
         else:
             curvature = self.chunk.total(weight[..., None, None, :] * self._products())
         # Damped at the level of the rounding error, which a carrier that is constant in a group would expose.

@@ -210,8 +210,8 @@ class Experts:
 
     def _at(self, chunk: Chunk, raw: Floats, trust: Floats | None) -> Residuals:
         target, precision = self.target(chunk), 1 / self.variance(chunk)
-        residual = target.z - raw
-        fall = residual * residual
+        residual: Floats = target.z - raw
+        fall: Floats = residual * residual
         fall += target.rounding
         fall *= precision / 2
         inlier: Floats = np.ones(1, chunk.dtype)
@@ -219,7 +219,7 @@ class Experts:
         if self.tails is not None:
             half = self.tails.astype(chunk.dtype) / 2
             fall, weight = (half + 0.5) * np.log1p(fall / half), (half + 0.5) * precision / (half + fall)
-        log_density = self._log_peak(precision) - fall
+        log_density: Floats = self._log_peak(precision) - fall
         if target.side is not None:
             plain = log_density, fall, residual, weight
             log_density, fall, residual, weight = censoring.of_noise(

@@ -55,7 +55,7 @@ def integrate(
     *means, away, squares = (s / m for s, m in zip(sums, _like(groups, mass, len(values)), strict=True))
     volume = np.log(root.diagonal(0, -3, -2)).sum(axis=-1) - log_volume.astype(root.dtype) / 2
     found = Effects(laplace.mean + away, squares - away[..., None, :] * away[..., None, :, :])
-    return top + np.log(mass) + volume, found, means
+    return top + np.log(mass) + volume, found, list(means)
 
 
 def _weighted(weight: Floats, values: Floats) -> Floats:
