@@ -146,7 +146,7 @@ def regimes(arguments):
                 best.append(accuracy(smoother(likelihood), state))
             print(
                 f"{name}: right K on {sum(right)} of {len(right)}; {np.mean(ours):.1%} of rows placed, "
-                f"against {np.mean(best):.1%} (at worst {100 * np.subtract(best, ours).max():.1f} points behind); "
+                f"against {np.mean(best):.1%}, and at worst {np.subtract(best, ours).max():.1%} behind; "
                 f"{(time.process_time() - start) / len(right):.1f} s a fit"
             )
 

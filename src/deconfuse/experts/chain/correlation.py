@@ -28,7 +28,7 @@ class Following(NamedTuple):
     """Rows that follow one of their own domain. Arrays are (domains, outputs, rows)."""
 
     rows: Residuals
-    lag: Floats  # the residual of the row before
+    lag: Floats  # the residual of the row before, at this row's spread
     trust: Floats  # from 0 to 1: how well that is known
     carry: Floats  # the part of it that is expected again
 
@@ -60,7 +60,7 @@ def following(
     carry = (
         decayed(chain.correlation, between.lengths).astype(chunk.dtype).take(between.kind, axis=-1) * trust
     )
-    spread = experts.log_variance
+    spread, lag = experts.log_variance, lag / np.sqrt(fresh.precision[0])
     narrowed = _Narrowed(spread.basis, spread.coef, spread.precision, by=np.log1p(-carry * carry))
     rows = replace(experts, log_variance=narrowed).at(chunk, fresh.raw + carry * lag, None)
     return Following(rows._replace(log_likelihood=rows.log_likelihood.sum(axis=2)), lag, trust, carry)
@@ -74,9 +74,9 @@ def last_residuals(chain: Chain, experts: Experts, chunk: Chunk) -> Floats | Non
 
 
 def _handed_on(experts: Experts, chunk: Chunk, rows: Residuals) -> tuple[Floats, Floats]:
-    """Each row's residual, and how far to trust it. A censored one is known only in part."""
-    target, residual = experts.target(chunk), rows.residual
-    trust = (residual * residual * rows.precision < WILD**2).astype(chunk.dtype)
+    """Each row's standardised residual, and how far to trust it. A censored one is partly known."""
+    target, residual = experts.target(chunk), rows.residual * np.sqrt(rows.precision)
+    trust = (np.abs(residual) < WILD).astype(chunk.dtype)
     trust = trust if target.present is None else trust * target.present
     if (side := target.side) is None:
         return residual, trust

@@ -17,7 +17,7 @@ from deconfuse.experts.irls.fitter import ROUGH, Fitter
 from deconfuse.experts.irls.m_step import update
 from deconfuse.experts.irls.statistics import Derivatives, Statistics, statistics
 from deconfuse.experts.mixture import Expectation, Mixture
-from deconfuse.experts.penalised.experts import design
+from deconfuse.experts.penalised.experts import Residuals, design
 from deconfuse.experts.penalised.surface import gram
 from deconfuse.search.sequences.plateaus import kept_level
 
@@ -51,17 +51,20 @@ def _totals(mixture: Mixture, chunk: Chunk) -> tuple[Totals, Expectation]:
     entered = found._replace(residuals=fresh, proba=(found.proba - stayed).clip(0))
     alone = statistics(chunk, mixture, entered)
     linked = statistics(chunk, mixture, found._replace(proba=stayed), curved=False)
-    linked = replace(linked, mean=_whitened(mixture, chunk, after, stayed), log_likelihood=np.zeros(1))
+    linked = replace(linked, mean=_whitened(mixture, chunk, fresh, after, stayed), log_likelihood=np.zeros(1))
     lags = _lag_sums(mixture, chunk, entered, after, stayed, lattice.gaps)
     return Totals(alone + linked, lattice.counts(), lags), found
 
 
-def _whitened(mixture: Mixture, chunk: Chunk, after: Following, stayed: Floats) -> Derivatives:
+def _whitened(
+    mixture: Mixture, chunk: Chunk, fresh: Residuals, after: Following, stayed: Floats
+) -> Derivatives:
     """Generalised least squares: the means see their columns less what the row before carries over."""
     columns, side = design(mixture.experts.mean, chunk), mixture.experts.target(chunk).side
     weight, earlier = (chunk.counted(stayed)[:, :, None] * after.rows.weight)[0], np.roll(columns, 1, axis=0)
     # The expected residual of a censored row follows the mean only in part.
     carry = after.carry if side is None else after.carry * np.where(np.roll(side, 1, -1), after.trust, 1)
+    carry = carry * np.sqrt(np.roll(fresh.precision, 1, -1) / fresh.precision)[0]
     shape, size = (1, *weight.shape[:2]), columns.shape[1]
     found = Derivatives(np.empty((*shape, size, size)), np.empty((*shape, size)))
     for own in np.ndindex(weight.shape[:2]):

@@ -172,7 +172,8 @@ class SequenceLearner(Learner[Run]):
         return self.chained(start)
 
     def judge(self, more: Sequential, fewer: Sequential) -> tuple[float, str]:
-        gain = more.evidence - fewer.evidence - self.memory(fewer)
+        # Memory in the noise counts for the rival, but for what the further domain leaves unexplained too.
+        gain = more.evidence - fewer.evidence - max(self.memory(fewer) - self.memory(more), 0)
         found = verdict.weakest(more.pairs, gain_of(gain, self.data))
         return min(found, (gain, "small gain")) if more.pairs else found
 

@@ -17,7 +17,8 @@ from deconfuse.search.penalised.shapes import released
 
 # About what the two switches around a block take off the log-likelihood.
 SWITCHES = 8.0
-# A block conflicts with the others if fewer than half of the so many nearest in the inputs share its value.
+# A block conflicts with the others if fewer than half of the so many nearest in the inputs have its
+# value, to within the widest noise.
 NEIGHBOURS = 10
 # The prior precision of a plateau's terms, which marks it as one and keeps it level.
 STIFF = 1e20
@@ -32,7 +33,8 @@ def with_plateau(mixture: Mixture, line: Chunk, blocks: Chunk) -> Mixture | None
     z = target.z.astype(float)
     mean = blocks.total(z) / blocks.mass
     variance = blocks.total((z - blocks.to_rows(mean)) ** 2 + target.rounding) / blocks.mass + 1e-12
-    tight = (variance < TIGHT**2 * np.exp(experts.level[0].max(axis=0))).all(axis=0)
+    widest = np.exp(experts.level[0].max(axis=0))
+    tight = (variance < TIGHT**2 * widest).all(axis=0)
     seeds = np.flatnonzero(tight & (blocks.mass >= np.median(blocks.mass)))
     seeds = seeds[np.argsort(mean[0, seeds])][:: len(seeds) // SEEDS + 1]
     level, noise = mean[:, seeds, None], variance[:, seeds, None]
@@ -42,8 +44,9 @@ def with_plateau(mixture: Mixture, line: Chunk, blocks: Chunk) -> Mixture | None
     if not gains.any() or size <= NEIGHBOURS:
         return None
     if points.shape[1]:
+        alike = ((mean[:, None] - level) ** 2 < widest[..., None]).all(axis=0)
         nearest = np.argpartition(cdist(points, points), NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
-        gains = gains * ((gains > 0)[:, nearest].mean(axis=-1) < 0.5)
+        gains = gains * (alike[:, nearest].mean(axis=-1) < 0.5)
     best = int(gains.sum(axis=1).argmax())
     if gains[best].sum() < SWITCHES:
         return None
