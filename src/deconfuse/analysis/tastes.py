@@ -65,7 +65,7 @@ def telling_items(model: Model, columns: Columns, n: int) -> tuple[Columns, tupl
     found, item = rank(model, columns), choice_sets(columns, model.roles)[1]
     a, b = np.triu_indices(model.n_domains, 1)
     alike = np.sqrt(found.choices[:, a] * found.choices[:, b]) if len(a) else found.choices**2
-    overlaps = np.column_stack([np.bincount(item, column) for column in alike.T])
+    overlaps = np.column_stack([np.bincount(item, column) for column in alike.T]).astype(float)
     # One question is put to many people, and has the same scores each time.
     distinct = np.sort(
         np.unique(np.bincount(item, np.sin(found.scores).sum(axis=1)).round(9), return_index=True)[1]

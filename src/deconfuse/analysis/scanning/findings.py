@@ -115,11 +115,11 @@ def _explained(finding: Finding, columns: Columns) -> Finding | None:
     )
     if best is None or not best.decides or best.skill <= MOSTLY:
         return finding
-    if finding.lead.hidden and best.column in others:
+    if (finding.lead.hidden or finding.lead.beside) and best.column in others:
         profile = readable(best.column, others[best.column])
         if profile.kind == "number" and profile.n_distinct >= FEW_VALUES:
             # A measurement that falls into the same classes is one more sign of them, and not their name.
-            return finding if _apart(profile.numbers, found) > APART else None
+            return finding if finding.lead.beside or _apart(profile.numbers, found) > APART else None
     return replace(finding, explanation=best)
 
 
