@@ -16,6 +16,7 @@ from scipy.special import expit
 from sklearn.metrics import adjusted_rand_score
 
 from deconfuse import MixtureRegressor
+from deconfuse.analysis import likelihood_ratio
 
 FIRST_SEED = 70_000
 LINES = {"expert": "linear", "gate": "constant"}
@@ -116,6 +117,7 @@ def surveys(arguments):
 
 def size(arguments):
     """How often the likelihood-ratio test rejects one true line at 5%, from 19 draws, and how often two."""
+    likelihood_ratio.ENOUGH = 1  # the first draw that gains as much already rules out p = 0.05
     rows = []
     for seed in seeds(arguments, 400):
         rng = np.random.default_rng(seed)
@@ -259,7 +261,7 @@ def lcmm(arguments):
 def memory(arguments):
     """100,000 subjects of 10 visits, each with its own level. The peak is the whole process's so far."""
     rows = {}
-    for case in arguments.only or ["binomial"]:
+    for case in arguments.only or ["binomial", "floor and cap"]:
         table = draw(case, FIRST_SEED, groups=100_000, size=10, between=0.3 * CASES[case][1])[0]
         model, seconds = timed(
             lambda seed, case=case, table=table: fitted(case, table, expert="linear")[0], 1

@@ -122,5 +122,9 @@ def merge(fitter: Fitter, run: Run, first: int, second: int) -> Run:
     level = run.mixture.experts.level[0].mean(axis=(1, 2)) / 2
     if level[small] > level[large] + np.log(DIFFUSE) and run.rows[0, small] < STRAY[1] * run.rows.sum():
         return fitter.settle(staying, rounds=2)
-    starts = staying, fitter.restart(mixture, proba, run.inlier[0])
-    return fitter.settle(better(*(fitter.run(start, 4) for start in starts)), rounds=2)
+    return better(
+        *(
+            fitter.settle(start, rounds=2)
+            for start in (staying, fitter.restart(mixture, proba, run.inlier[0]))
+        )
+    )
