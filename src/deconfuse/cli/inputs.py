@@ -67,7 +67,8 @@ class Reader:
     @classmethod
     def of(cls, roles: Roles, coders: Iterable[object], numeric_targets: bool) -> Self:
         inputs = [c for c in coders if isinstance(c, NumberCoder | DateCoder) and c.name in roles.features]
-        return cls(roles, [*inputs, *(NumberCoder(name, None) for name in roles.target if numeric_targets)])
+        numbers = roles.target if numeric_targets and not roles.levels else ()
+        return cls(roles, [*inputs, *(NumberCoder(name, None) for name in numbers)])
 
     def __call__(self, table: Table, piece: bool = True) -> tuple[Columns, list[Notice]]:
         """A `piece` of a table is not refused for cells that are only a few in the whole."""

@@ -36,7 +36,7 @@ def curves(study: Study, axis: Axis, target: int, detailed: bool = True) -> Curv
     middle = model.predict_all(table)[0][:, :, target].T if exact else np.full(shape, np.nan)
     band, inside = np.full((shape[0], 2, shape[1]), np.nan), np.zeros(shape, bool)
     for k in range(model.n_domains):
-        rows = _usable(axis, ~sample.stray & (sample.domain == k))
+        rows = _usable(axis, ~sample.stray & (sample.domain == k) & ~np.isnan(sample.y[:, target]))
         if not len(rows):
             continue
         x, y = axis.x[rows], sample.y[rows, target]

@@ -188,7 +188,8 @@ def _of_all(shown: np.ndarray, counts: Floats, noun: str) -> str:
 
 
 def frame(ax: Axes, study: Study, axis: Axis, target: int, data: bool) -> None:
-    y, stray = study.sample.y[:, target], study.sample.stray
+    y = study.sample.y[:, target]
+    stray = study.sample.stray | np.isnan(y)  # a row may lack one of several targets
     if data and (~stray).any() and (span := np.ptp(y[~stray])):
         # One wild value must not flatten the rest. The table of misfits lists it.
         seen = y[(y >= y[~stray].min() - span / 2) & (y <= y[~stray].max() + span / 2)]

@@ -1,5 +1,6 @@
 """The finding of a fit and its tables, for a terminal, a notebook and summary.json."""
 
+import math
 from dataclasses import asdict, dataclass
 from html import escape
 from textwrap import fill
@@ -159,6 +160,10 @@ def summarise(model: Model, criteria: bool = False) -> Summary:
             "random_intercept": noise.group_spread is not None,
             "random_slopes": [encoder.names[i] for i in noise.random_slopes],
         } | ({"group_spread": noise.group_spread} if noise.group_spread else {})
+        if (bounds := getattr(mixture.experts, "bounds", None)) is not None:
+            form["bounds"] = [
+                [end if abs(end) < math.inf else None for end in own] for own in bounds.T.tolist()
+            ]
         details = [{"mean": m, "spread": s} for m, s in zip(diagnostics.means, noise.spread, strict=True)]
     elif classes and experts.classes:
         form |= raters_form(model)

@@ -95,6 +95,17 @@ def form_in_words(form: dict[str, Any], roles: Roles, diagnostics: Diagnostics) 
         sentences.append(f"The family of {target} is {form['noise']} ({form['scale']} link{given}).")
         if per := rate_in_words(form["noise"], roles):
             sentences.append(f"Means and noise are given{per}.")
+    if roles.levels:
+        sentences.append(
+            f"Its levels count from 1 ({roles.levels[0]}) to {len(roles.levels)} ({roles.levels[-1]})."
+        )
+    for name, ends in zip(roles.target, form.get("bounds", ()), strict=False):
+        if found := [
+            f"a {kind} of {end:g}"
+            for kind, end in zip(("floor", "cap"), ends, strict=True)
+            if end is not None
+        ]:
+            sentences.append(f"{name} is censored at {_listed(found)}.")
     if form.get("shared"):
         sentences.append(f"All domains share the effect of {_listed(form['shared'])}.")
     if form.get("varying_spread"):
