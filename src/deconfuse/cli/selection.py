@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -93,7 +94,8 @@ def select(
     if unfit and not features:
         reasons = listing(f"{name}: {reason}" for name, reason in unfit.items())
         raise InputError(f"No column is left to predict from ({reasons}). Name the inputs with --features.")
-    roles = Roles(target, features, group, *rest)
+    named_roles: list[Any] = rest
+    roles = Roles(target, features, group, *named_roles)
     left_out = unfit | dict.fromkeys(ignored, "--ignore")
     left_out |= {name: "not in --features" for name in others if named and name not in named}
 

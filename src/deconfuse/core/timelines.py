@@ -1,6 +1,7 @@
 """Rows in the order of their sequences and times: samples that keep runs of rows, and blocks of them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -30,14 +31,21 @@ def time_order(rows: Rows) -> Ints | slice:
     return order
 
 
-def timeline(rows: Rows, order: Ints | slice | None = None) -> Chunk:
-    """Single rows in time order. Their groups are the sequences."""
+def timeline(rows: Rows, order: Ints | slice | None = None, unit: float = 1.0) -> Chunk:
+    """Single rows in time order. Their groups are the sequences, and a weight of `unit` is one row."""
     assert rows.order is not None
     order = time_order(rows) if order is None else order
-    sequence = np.zeros(len(rows.x)) if rows.group is None else rows.group
-    return replace(
-        Chunk.of(replace(rows, group=None), order), clock=np.stack([sequence, rows.order])[:, order]
-    )
+    clock = np.stack([np.zeros(len(rows.x)) if rows.group is None else rows.group, rows.order], dtype=float)
+    alone = replace(rows, group=None, weight=None if rows.weight is None else rows.weight / unit)
+    return replace(Chunk.of(alone, order), clock=clock[:, order])
+
+
+def unit_of(rows: Rows) -> float:
+    """The weight that counts as one row, by Kish's effective number: copies of a row are no spell."""
+    if rows.weight is None:
+        return 1.0
+    usual = rows.weight.clip(max=np.quantile(rows.weight, 0.99))
+    return float(np.average(usual, weights=usual))
 
 
 def in_pieces(rows: Rows) -> Rows:
@@ -75,7 +83,9 @@ def joined(chunks: list[Chunk]) -> Chunk:
     """Timelines, one after another."""
     axes = {"x": 0, "y": 1, "weight": 0, "known": 0, "clock": 1}
     parts = {name: [getattr(chunk, name) for chunk in chunks] for name in axes}
-    whole = {name: np.concatenate(own, axes[name]) for name, own in parts.items() if own[0] is not None}
+    whole: dict[str, Any] = {
+        name: np.concatenate(own, axes[name]) for name, own in parts.items() if own[0] is not None
+    }
     return replace(chunks[0], **whole)
 
 

@@ -182,15 +182,15 @@ class Mixture(Generic[E]):
         return _row_by_row(gate, _inputs_only(x, group))[0]
 
     def posterior(self, rows: Rows) -> Posterior:
-        if not self.persistent or rows.order is None:
+        if self.chain is None or not self.persistent or rows.order is None:
             return Posterior(*_row_by_row(self._posterior, replace(rows, group=None) if self.chain else rows))
-        lattice = self.lattice(timeline(rows, order := time_order(rows)))
-        return self.placed(rows, order, lattice.smoothed, lattice.log_likelihood)
+        lattice = self.lattice(line := timeline(rows, order := time_order(rows), self.chain.unit))
+        return self.placed(rows, order, lattice.smoothed, lattice.log_likelihood / line.weight)
 
     def placed(self, rows: Rows, order: Ints | slice, proba: Floats, log_likelihood: Floats) -> Posterior:
         """Of rows whose responsibilities (domains, rows) and log-likelihoods are given, in `order`."""
         back: Any = order if isinstance(order, slice) else np.argsort(order)
-        proba, each = proba[:, back], log_likelihood[back] / (1 if rows.weight is None else rows.weight)
+        proba, each = proba[:, back], log_likelihood[back]
         chunk = Chunk.of(replace(rows, group=None), slice(None))
         pieces = [slice(start, start + CHUNK_ROWS) for start in range(0, len(chunk), CHUNK_ROWS)]
         parts = [self._posterior(chunk.take(own), (proba[None, :, own], each[None, own])) for own in pieces]

@@ -13,7 +13,7 @@ from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Rows
 from deconfuse.core.sampling import weight_unit
 from deconfuse.core.settings import Progress
-from deconfuse.core.timelines import timeline
+from deconfuse.core.timelines import timeline, unit_of
 from deconfuse.experts.chain.markov import Edge
 from deconfuse.experts.mixture import Solution
 from deconfuse.large.answer import Answer
@@ -108,9 +108,8 @@ def fit(
         report("Encoding all rows", 0.0)
         room = USUAL_DOMAINS * (1 if roles.order is None else CHAIN_COLUMNS)
         shards = pieces.shards(prepare, roles, rows.x.shape[1] + room * rows.y.shape[1])
-        parts = shards.keep(
-            partial(_chunks, rows_of, 1.0 if rows.weight is None else weight_unit(rows.weight))
-        )
+        unit = unit_of(rows) if rows.weight is None or rows.order is not None else weight_unit(rows.weight)
+        parts = shards.keep(partial(_chunks, rows_of, unit))
         return Encoded(pieces.workers, parts, lambda: report(f"Fitting all rows, pass {next(passes)}", 0.8))
 
     is_all = len(sample.rows) == pieces.n_rows

@@ -52,7 +52,7 @@ def _passage(model: Model, columns: Columns) -> Passage | None:
 
 def _borders(mixture: Mixture, passages: list[Passage | None]) -> list[Borders]:
     size, before = mixture.n_domains, None
-    borders, steps = [], []
+    borders, steps = list[Borders](), list[tuple[Floats, Floats] | None]()
     for passage in passages:
         borders.append(Borders(before))
         if passage is None:
@@ -62,7 +62,8 @@ def _borders(mixture: Mixture, passages: list[Passage | None]) -> list[Borders]:
         first = scan.scaled((np.ones(size) if before is None else before.proba[:, 0]) @ entering)
         steps.append((entering, first))
         before = passage.end._replace(proba=scan.scaled(first @ passage.rest)[:, None])
-    after, last = None, np.ones(size)
+    after: Edge | None = None
+    last: Floats = np.ones(size)
     for place, (passage, step) in reversed(list(enumerate(zip(passages, steps, strict=True)))):
         borders[place] = borders[place]._replace(after=after, last=last)
         if passage is not None and step is not None:

@@ -61,8 +61,8 @@ def assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None 
     elif mixture.persistent and seen.order is not None:
         found = _assign_in_order(mixture, x, seen)
     else:
-        alone = Notice("The rows come without their order, so each stands alone.")
-        notices = seen.notices + (alone,) * mixture.persistent
+        unordered = Notice("The rows come without their order, so each stands alone.")
+        notices = seen.notices + (unordered,) * mixture.persistent
         found = _assign(mixture, x, replace(seen, group=None, notices=notices), domain)
     if gaps := [gap for gap in seen.gaps if gap.bounded]:
         score = least_scores(mixture, x, seen.y, found.outlier_score, gaps)

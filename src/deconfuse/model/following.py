@@ -113,7 +113,7 @@ def _followable(model: Model) -> Mixture:
     mixture, moves = model.mixture, np.full((1, 1), float(model.diagnostics.n_rows))
     if mixture.chain is None or mixture.persistent or mixture.n_domains > 1:
         return mixture
-    return replace(mixture, chain=Chain(mixture.chain.step, moves, np.ones(1)))
+    return replace(mixture, chain=replace(mixture.chain, moves=moves, first=np.ones(1)))
 
 
 def _unordered(model: Model, columns: Columns, known: Ints) -> tuple[Model, Columns]:
@@ -144,7 +144,7 @@ def _continued(old: Mixture, new: Mixture, x: Floats, seen: Observations) -> tup
     moves = np.pad(chain.moves, (0, added), constant_values=1 - FIRST_STAY)
     moves[range(size - added, size), range(size - added, size)] = 1
     correlation = None if chain.correlation is None else np.pad(chain.correlation, ((0, added), (0, 0)))
-    chain = Chain(chain.step, moves, shares if added else chain.first, correlation)
+    chain = replace(chain, moves=moves, first=shares if added else chain.first, correlation=correlation)
     new = replace(new, gate=constant_gate(shares), chain=chain)
     before = seen.borders.before
     track = Track(new, x, replace(seen, borders=Borders(before and before.widened(size), causal=True)))

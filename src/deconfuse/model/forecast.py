@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
-from deconfuse.core.rows import Floats
+from deconfuse.core.rows import Floats, Ints
 from deconfuse.model.reading import read
 from deconfuse.model.sequences import Borders, Track
 from deconfuse.tables.columns import Columns, hint, n_rows, require
@@ -32,6 +32,8 @@ def forecast(
         return gate, ()
     before = (hint(columns[name], "borders") or Borders()).before
     borders = Borders(None if model.roles.group in columns else before or chain.end)
+    x: Floats
+    group: Ints
     if context is None:
         x, seen = np.empty((0, 0)), Observations(np.empty((0, 1)), order=np.empty(0))
         group = np.zeros(size, np.intp)

@@ -31,7 +31,7 @@ class Track:
         self.mixture, self.chain, self.borders = mixture, mixture.chain, seen.borders or Borders()
         self.rows = replace(seen.rows(x), group=None if seen.group is None else seen.group[seen.used])
         self.order = time_order(self.rows)
-        self.line = timeline(self.rows, self.order)
+        self.line = timeline(self.rows, self.order, self.chain.unit)
         assert self.line.clock is not None
         self.sequence, self.time = self.line.clock[0].astype(np.intp), self.line.clock[1]
         if len(self.line):
@@ -44,7 +44,9 @@ class Track:
         proba = self.lattice.smoothed
         if self.borders.causal:
             proba = self.lattice.filtered[:, self._before(self.sequence, self.time, "right")]
-        return self.mixture.placed(self.rows, self.order, proba, self.lattice.log_likelihood)
+        return self.mixture.placed(
+            self.rows, self.order, proba, self.lattice.log_likelihood / self.line.weight
+        )
 
     def ends(self) -> tuple[Ints, Edge]:
         """The sequences that have rows, and where each is left."""

@@ -14,7 +14,7 @@ from deconfuse.core.items import with_items
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.core.threads import one_blas_thread
-from deconfuse.core.timelines import timeline, usual_step
+from deconfuse.core.timelines import timeline, unit_of, usual_step
 from deconfuse.experts.chain.markov import Chain
 from deconfuse.experts.mixture import Solution
 from deconfuse.model.options import Options
@@ -103,7 +103,7 @@ def _search_in_order(
         found = solver("search.sequences.learner").fit(rows, sources, settings, progress, everything)
         if not ends_on_all_rows(options, labelled=False):
             found = solver("search.sequences.blocks").fit_numbers(rows, settings, plain, found)
-    chain = found.mixture.chain or Chain(usual_step(timeline(rows)))
+    chain = replace(found.mixture.chain or Chain(usual_step(timeline(rows))), unit=unit_of(rows))
     return replace(found, mixture=replace(found.mixture, chain=chain))
 
 

@@ -1,6 +1,6 @@
 """A Markov chain over the domains: from each row's scores to its responsibilities, and back to the chain."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -78,6 +78,7 @@ class Chain:
     first: Floats | None = None  # (domains,) the probabilities of the domain in which a sequence starts
     correlation: Floats | None = None  # (domains, outputs) of the noise of rows that are one step apart
     end: Edge | None = None  # where the rows of the fit ended, if they were one sequence
+    unit: float = 1.0  # the weight that counts as one row
 
     @classmethod
     def staying(cls, step: float, shares: Floats, stay: float) -> Self:
@@ -98,7 +99,8 @@ class Chain:
         if self.moves is None or self.first is None:
             return self
         correlation = None if self.correlation is None else self.correlation[which]
-        return Chain(self.step, self.moves[which][:, which], scan.scaled(self.first[which]), correlation)
+        moves, first = self.moves[which][:, which], scan.scaled(self.first[which])
+        return replace(self, moves=moves, first=first, correlation=correlation, end=None)
 
     def gaps(self, chunk: Chunk, before: Edge | None = None) -> Gaps:
         """`before` has an entry for each of the chunk's sequences, in their order."""
@@ -138,12 +140,13 @@ class Chain:
         return replace(self, moves=moves + PRIOR_MOVES, first=first)
 
     def state(self) -> dict[str, Any]:
-        fields = {name: getattr(self, name) for name in ("step", "moves", "first", "correlation")}
-        return fields | {"end": self.end and list(self.end)}
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "end": self.end and list(self.end)
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {"end": state["end"] and Edge(*state["end"])})
+        return replace(cls(**state), end=Edge(*state["end"]) if state["end"] else None)
 
 
 def powers(matrices: Floats, exponents: Ints) -> Floats:

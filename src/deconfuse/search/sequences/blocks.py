@@ -12,9 +12,9 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints, Rows
-from deconfuse.core.sampling import drawn, weight_unit
+from deconfuse.core.sampling import drawn
 from deconfuse.core.settings import Settings
-from deconfuse.core.timelines import block_numbers, gaps, time_order, timeline, usual_step
+from deconfuse.core.timelines import block_numbers, gaps, time_order, timeline, unit_of, usual_step
 from deconfuse.experts.chain.markov import FIRST_STAY, Chain, Lattice
 from deconfuse.experts.irls.fitter import CLEAR
 from deconfuse.experts.mixture import Mixture, Solution, constant_gate
@@ -46,10 +46,12 @@ def fit_labels(rows: Rows, settings: Settings, plain: Plain) -> Solution:
     if (count := blocks.mixture.n_domains) >= max(alone.mixture.n_domains, 2):
         guide, more, members = with_chain(blocks.mixture, line)
         if more > CLEAR and not blocks.interrupted:
-            # A block that straddles a switch blurs both experts, so they are fitted again to whole spells.
-            again = in_blocks(replace(settings, n_domains=(count,)), rows.known, members.argmax(axis=0))
+            # Blocks that straddle a switch blur the experts, or pass for a domain. So whole spells follow.
+            fewer = tuple(k for k in settings.allowed(0) if k <= count) if count > 2 else (count,)
+            again = in_blocks(replace(settings, n_domains=fewer), rows.known, members.argmax(axis=0))
             guide, more, members = with_chain(again.mixture, line)
-            blocks = replace(blocks, converged=again.converged, notices=again.notices)
+            same = guide.n_domains == count  # the first verdict is the fairer, since the fit chose the spells
+            blocks = replace(again, selection=blocks.selection, runner_up=blocks.runner_up) if same else again
         if more > max(gain, CLEAR):
             found, chained, gain, proba = blocks, guide, more, members
     if gain <= CLEAR:
@@ -93,5 +95,4 @@ def with_chain(mixture: Mixture[Any], line: Chunk) -> tuple[Mixture[Any], float,
 def _sorted(rows: Rows) -> tuple[Rows, Chunk]:
     """In time order: as rows that stand alone, and as a timeline."""
     rows = rows.take(np.arange(len(rows.x))[time_order(rows)])
-    line = timeline(rows, slice(None))
-    return replace(rows, group=None, order=None), replace(line, weight=line.weight / weight_unit(line.weight))
+    return replace(rows, group=None, order=None), timeline(rows, slice(None), unit_of(rows))

@@ -13,10 +13,18 @@ from scipy.special import logit
 
 from deconfuse.core.chunks import Chunk, InMemory, Source
 from deconfuse.core.rows import Floats, Ints, Rows
-from deconfuse.core.sampling import weight_unit
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.core.threads import one_blas_thread
-from deconfuse.core.timelines import block_numbers, gaps, in_blocks, joined, runs, timeline, usual_step
+from deconfuse.core.timelines import (
+    block_numbers,
+    gaps,
+    in_blocks,
+    joined,
+    runs,
+    timeline,
+    unit_of,
+    usual_step,
+)
 from deconfuse.experts.chain.markov import FIRST_STAY, Chain
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
@@ -31,11 +39,11 @@ from deconfuse.search.learner import SUREST, Candidate, Final, Learner, Moves, P
 from deconfuse.search.penalised import learner as penalised
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
-from deconfuse.search.penalised.shapes import released
+from deconfuse.search.penalised.shapes import BENDING_INPUTS, OPEN, released
 from deconfuse.search.sequences import em
 from deconfuse.search.sequences.errors import along_time
 from deconfuse.search.sequences.memory import memory_of
-from deconfuse.search.sequences.plateaus import plateaus, with_plateau
+from deconfuse.search.sequences.plateaus import kept_level, plateaus, with_plateau
 
 # Rows that hang together tell less, so the sample is this many times the usual one.
 MORE_ROWS = 2
@@ -68,7 +76,7 @@ def refit(rows: Rows, mixture: Mixture, settings: Settings) -> Solution:
     """The same terms, noise model and chain, fitted to other rows."""
     assert mixture.chain is not None
     with one_blas_thread():
-        mixture = replace(mixture, chain=replace(mixture.chain, end=None))
+        mixture = replace(mixture, chain=replace(mixture.chain, end=None, unit=unit_of(rows)))
         mixture, run = finished(*timelines(rows, settings, None), mixture, settings)
     return Solution(mixture, run.converged, run.n_iter)
 
@@ -76,9 +84,7 @@ def refit(rows: Rows, mixture: Mixture, settings: Settings) -> Solution:
 def timelines(rows: Rows, settings: Settings, everything: Source | None) -> tuple[Chunk, Chunk | Source]:
     """A pool of runs of rows, and all rows."""
     if everything is None:
-        whole = timeline(
-            rows if rows.weight is None else replace(rows, weight=rows.weight / weight_unit(rows.weight))
-        )
+        whole = timeline(rows, unit=unit_of(rows))
         if len(whole) <= MANY_ROWS:
             return whole, whole
         everything = InMemory(whole.split(), remember=len(whole) * (rows.x.shape[1] + 5) ** 2 < KEPT_CELLS)
@@ -251,6 +257,7 @@ class SequenceLearner(Learner[Run]):
             replace(run, mixture=released(run.mixture)),
             np.flatnonzero(~plateaus(run.mixture)).tolist(),
         )
+        run = replace(run, mixture=kept_level(_with_every_input(run.mixture, fitter), run.mixture))
         if len(others) in (0, run.mixture.n_domains):
             return moves.split(fitter, run, run.mixture.n_domains + 1, force=True).mixture
         part, whole = (
@@ -298,6 +305,14 @@ class SequenceLearner(Learner[Run]):
 
     def _memory(self, candidate: Sequential) -> float:
         return memory_of(candidate.fit.mixture.expect(self.data), self.data)
+
+
+def _with_every_input(mixture: Mixture, fitter: Fitter) -> Mixture:
+    """Opposite functions cancel in a fit of both, which has then dropped their inputs."""
+    mean, inputs = mixture.experts.mean, mixture.experts.mean.basis.inputs
+    bands = (0, 1) if "mean" in fitter.revised and len(inputs.columns) <= BENDING_INPUTS else (0,)
+    terms = filter(inputs.width, [((source, band),) for source in inputs.columns for band in bands])
+    return mixture.with_experts(mean=mean.on(tuple(dict.fromkeys([*mean.basis.terms, *terms])), OPEN))
 
 
 def finished(pool: Chunk, whole: Chunk | Source, mixture: Mixture, settings: Settings) -> tuple[Mixture, Run]:

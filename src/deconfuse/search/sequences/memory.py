@@ -41,6 +41,8 @@ def memory_gain(residuals: Floats, starts: np.ndarray) -> float:
     trends = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), TRENDS).T[1:]
     columns = np.vstack([columns, trends, residuals])
     gram, gain = columns @ columns.T, 0.0
+    # What the residuals lack of their variance is rounding, which nothing explains.
+    gram[-1, -1] = max(gram[-1, -1], size)
     floor = 1e-6 * gram.diagonal()[:-1] + 1e-12
     for _ in range(len(gram) - 1):
         explained = gram[-1, :-1] ** 2 / (gram.diagonal()[:-1] + floor)
