@@ -50,9 +50,10 @@ def test_a_recorded_column_explains_a_finding_which_then_comes_last(rng):
 
 
 def test_measurements_that_tell_each_other_s_class_are_fitted_together(rng):
-    means = np.array([[0, 0, 0], [4, 4, 0], [4, 0, 4]])[rng.integers(3, size=N)]
+    means = 4 * rng.integers(2, size=(N, 1))
     best = scan(pd.DataFrame(means + rng.normal(size=(N, 3)), columns=list("uvw"))).iloc[0]
-    assert best.n_domains == 3
+    assert best.n_domains == 2
+    assert set(best.command.split()[4].split(",")) == set("uvw")
     assert {best.target, *best.same_split.split(",")} == set("uvw")
 
 

@@ -21,10 +21,12 @@ from click.testing import CliRunner
 
 import deconfuse
 from deconfuse.cli import data, main, typed
+from deconfuse.cli.data import HeldResults
+from deconfuse.cli.output import write_results
 from deconfuse.large import fitting
 from deconfuse.tables.columns import as_columns
 from deconfuse.tables.encoding import Encoder, as_numbers, medium_of
-from deconfuse.tables.reading import cutting, read_table
+from deconfuse.tables.reading import Table, cutting, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column ")
 
@@ -334,3 +336,15 @@ def test_a_model_that_read_its_file_as_text_predicts_as_it_did(suffix):
     for given, tolerance in ((model, 1e-9), ("run", 1e-3)):
         found = pd.read_csv(io.StringIO(run(f"predict {given} t.{suffix}").stdout))
         np.testing.assert_allclose(found["expected"][: len(before)], before, rtol=tolerance)
+
+
+def test_a_late_row_widens_the_types_that_the_first_rows_suggested(tmp_path, monkeypatch):
+    monkeypatch.setattr("deconfuse.cli.data.WRITTEN_CELLS", 8)
+    cells = {"fraction": "2.5", "code": "007", "late": "4", "whole": "3"}
+    first = {"fraction": "1", "code": "7", "late": "", "whole": "3"}
+    columns = {name: np.array([first[name]] * 4 + [last], object) for name, last in cells.items()}
+    results = HeldResults(Table("data", columns, []), {"domain": np.arange(5)}, [])
+    write_results(tmp_path / "out.parquet", results, overwrite=False)
+    written = pq.read_table(tmp_path / "out.parquet")
+    assert list(map(str, written.schema.types)) == ["double", "string", "int64", "int64", "int64"]
+    assert written.to_pylist()[-1] == {"fraction": 2.5, "code": "007", "late": 4, "whole": 3, "domain": 4}

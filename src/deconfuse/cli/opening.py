@@ -27,7 +27,7 @@ def open_data(
         raise InputError(f"{held_for} works on one machine. Leave out either it or --scheduler.")
     large = bool(scheduler) or is_large(path)
     if large and not held_for:
-        from deconfuse.cli.streaming import streamed  # it imports pandas
+        from deconfuse.cli.streaming import streamed  # small files start faster without it
 
         with streamed(path, reading, scheduler) as data:
             yield data

@@ -32,6 +32,10 @@ _CODE = r"^(-?0[\dxX]|\+\d+$)"
 _LONG = r"^-?\d{16,}$"
 
 
+class TooNarrowError(Exception):
+    """A column has values that its guessed type cannot hold."""
+
+
 class Records(NamedTuple):
     table: Any  # of Arrow
     notices: list[str]
@@ -41,22 +45,40 @@ class Records(NamedTuple):
 class Typed:
     suffix: str
     types: dict[str, Any] = field(default_factory=dict)  # of the data's columns
+    guessed: bool = False  # whether those are only the types of the first rows
 
     def cells(self, table: Table) -> Columns:
-        return {name: _as_type(table, name, self.types[name]) for name in table.columns}
+        return {name: self._column(table, name, self.types[name]) for name in table.columns}
+
+    def _column(self, table: Table, name: str, kind: Any) -> Any:
+        if self.guessed and (kind != pa.string() or name in table.stored):
+            own = _own_values(table, name)
+            if own.type == kind:
+                return own if isinstance(own, pa.ChunkedArray) else pa.chunked_array([own])
+            if common_type([kind, own.type]) != kind:
+                raise TooNarrowError
+        return _as_type(table, name, kind)
 
     def part(self, own: dict[str, Any], added: Columns) -> Records:
         names, notices = free_names(own, added)
-        arrays = [*own.values(), *(pa.array(values, from_pandas=True) for values in added.values())]
+        arrays = [*own.values(), *map(_arrow, added.values())]
         if self.suffix != ".parquet":
             firsts = {name: (cell.as_py() for cell in values) for name, values in own.items()}
             notices += bytes_notices(firsts, self.suffix[1:])
-        return Records(pa.table(arrays, [*names, *added]), notices)
+        return Records(pa.Table.from_arrays(arrays, [*names, *added]), notices)
 
     def writer(self, file: BinaryIO) -> Any:
         if self.suffix in (".json", ".jsonl"):
             return _json_writer(file, as_list=self.suffix == ".json")
         return _parquet_writer(file) if self.suffix == ".parquet" else _sheet_writer(file)
+
+
+def _arrow(values: np.ndarray) -> Any:
+    """`pa.array` imports pandas, which takes as long as answering a million rows."""
+    if values.dtype.kind not in "fi" or np.isnan(values).any():
+        return pa.array(values, from_pandas=True)
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
 def common_types(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
@@ -66,20 +88,20 @@ def common_types(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 
 def types_of(table: Table, *_: object) -> dict[str, Any]:
-    return {name: _own_type(table, name) for name in table.columns}
+    return {name: _own_values(table, name).type for name in table.columns}
 
 
-def _own_type(table: Table, name: str) -> Any:
+def _own_values(table: Table, name: str) -> Any:
     if (values := _typed(table, name)) is not None:
-        return values.type
+        return values
     text = _plain_text(table, name)
     if text.null_count == len(text):
-        return pa.null()
+        return pa.nulls(len(text))
     kinds = () if _any_match(text, _CODE) else _TYPES[:1] if _any_match(text, _LONG) else _TYPES
     for kind in kinds:
         with suppress(pa.ArrowInvalid):
-            return (text[:FIRST_CELLS].cast(kind), text.cast(kind))[-1].type
-    return pa.string()
+            return (text[:FIRST_CELLS].cast(kind), text.cast(kind))[-1]
+    return _text(table, name)
 
 
 def _as_type(table: Table, name: str, kind: Any) -> Any:

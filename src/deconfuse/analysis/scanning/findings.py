@@ -60,6 +60,8 @@ def follow(lead: Lead, columns: Columns, group: str | None, seed: int, n_tried: 
     if model.n_domains == 1 or 1 not in tried:
         return None
     confidence = min(1 - tried[1]["probability"], SUREST) * lead.chance(n_tried)
+    if model.classes is not None:  # no screen has allowed for the number of columns
+        confidence /= confidence + (1 - confidence) * np.sqrt(n_tried)
     gain = (tried[model.n_domains]["evidence"] - tried[1]["evidence"]) / model.diagnostics.n_rows
     lead = replace(lead, split=np.where(found.has_target, found.domain, -1))
     best, *others = model.roles.target

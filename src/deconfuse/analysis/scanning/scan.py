@@ -84,7 +84,8 @@ def scan(
     ):
         report("Screening the columns", SHARES[0] * (done + 1) / len(targets))
         found += own
-    likely = [lead for lead in found if lead.chance(len(targets)) > 0.5]
+    # Two peaks in a column that has inputs are mostly their doing, and count only as a hint.
+    likely = [lead for lead in found if lead.chance(len(targets)) > 0.5 and (lead.inputs or not lead.hidden)]
     search = partial(_follow_all, sample, group, seed, len(targets), n_jobs)
     queues = [right_way_round(queue, list(columns)) for queue in _by_split(likely)]
     findings = search(
@@ -178,8 +179,10 @@ def _no_target(profile: Profile) -> str | None:
         return "dates"
     counts = np.unique(profile.present, return_counts=True)[1]
     even = counts.std() < 2 * np.sqrt(counts.mean()) < counts.mean() / 2
+    # Rows may also be numbered afresh in each of a few batches.
+    even |= counts.max() < FEW_VALUES and profile.present.max() == len(counts)
     if profile.kind == "number" and profile.n_distinct >= FEW_VALUES and profile.is_whole and even:
-        return "each value equally often, like hours"  # set by a calendar or a design, and not measured
+        return "a numbering or a calendar"  # set by a calendar or a design, and not measured
     return (
         "few distinct values"
         if profile.n_distinct < (FEW_VALUES if profile.kind == "number" else LEAST_LABELS)

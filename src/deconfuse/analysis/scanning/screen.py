@@ -12,7 +12,7 @@ from deconfuse.analysis.scanning.inputs import Column, inputs_of, residuals
 from deconfuse.core.rows import Floats, Ints
 
 SCREEN_ROWS = 1_500
-EM_STEPS = 15
+EM_STEPS = 25
 # The doubt about the rows' domains counts this much against a mixture. It is great where one cloud is cut.
 DOUBT = 0.25
 # This share of the rows at each end is left out, so that a few wild values do not pass for a domain.
@@ -50,7 +50,7 @@ def leads(target: Column, others: list[Column], group: Ints | None) -> list[Lead
         )
     numbers, flags = ([c for c in inputs if c.discrete == discrete] for discrete in (False, True))
     # Together the inputs may tell the domain, and so hide it.
-    sets = [inputs, *[numbers] * bool(flags), *[flags] * bool(flags), *([c] for c in inputs)]
+    sets = [inputs, *[numbers] * bool(flags), *[flags] * bool(flags), *([c] for c in inputs), []]
     rows = np.flatnonzero(~np.isnan(target.values))[:SCREEN_ROWS]
     low, high = np.quantile(target.values[rows], [TRIMMED, 1 - TRIMMED], method="nearest")
     rows = rows[(low <= target.values[rows]) & (target.values[rows] <= high)]
@@ -62,7 +62,7 @@ def leads(target: Column, others: list[Column], group: Ints | None) -> list[Lead
         hidden = tuple(c.name for c in inputs if c.name not in names)
         both = (mixed + _single(own[0], [], rows).height) / len(rows) if len(own) == 1 else -np.inf
         lead = Lead(target.name, names, mixed - single.height, hidden, split[:SCREEN_ROWS], both)
-        if lead.promise > 0 and not any(_inverts(target, c, own, rows, mixed) for c in own):
+        if lead.promise > 0 and not _inverts(target, own, rows, mixed):
             found.append(lead)
     return found
 
@@ -83,11 +83,13 @@ def joint_leads(found: list[Lead], columns: list[Column]) -> list[Lead]:
 
     Their inputs are one of the flags or categories that they depend on, or nothing.
     """
+    discrete = {column.name for column in columns if column.discrete}
     hints = sorted((lead for lead in found if lead.hidden), key=lambda lead: -lead.promise)
+    kin = [{lead.target, *lead.inputs, *lead.hidden} - discrete for lead in hints]
+    hints = [lead for lead, own in zip(hints, kin, strict=True) if own & kin[0]]
     targets = list(dict.fromkeys(lead.target for lead in hints))[:MOST_TOGETHER]
     if len(targets) < 2:
         return []
-    discrete = {column.name for column in columns if column.discrete}
     read = {
         (lead.target, name) for lead in hints for name in (*lead.inputs, *lead.hidden) if name in discrete
     }
@@ -95,13 +97,21 @@ def joint_leads(found: list[Lead], columns: list[Column]) -> list[Lead]:
     return [replace(hints[0], inputs=own, hidden=(), beside=tuple(targets[1:])) for own in (*flags, ())]
 
 
-def _inverts(target: Column, column: Column, inputs: list[Column], rows: Ints, mixed: float) -> bool:
-    """Whether both are likelier with the input as one function of the target. A parabola has two inverses."""
-    if column.kind != "number":
-        return False
-    rest = [other for other in inputs if other is not column]
-    forward = mixed + _single(column, rest, rows).height
-    return _single(column, [target, *rest], rows).height + _single(target, rest, rows).height > forward
+def _inverts(target: Column, inputs: list[Column], rows: Ints, mixed: float) -> bool:
+    """Whether the columns are likelier with one input, or all, as functions of the target.
+
+    A parabola has two inverses, and nothing is hidden.
+    """
+
+    def chain(effects: list[Column], causes: list[Column]) -> float:
+        return sum(_single(own, causes + effects[:i], rows).height for i, own in enumerate(effects))
+
+    numbers = [column for column in inputs if column.kind == "number"]
+    for turned in [[column] for column in numbers] + [numbers] * (len(numbers) > 1):
+        rest = [column for column in inputs if not any(column is own for own in turned)]
+        if chain([target, *turned], rest) > mixed + chain(turned, rest):
+            return True
+    return False
 
 
 class Single(NamedTuple):
@@ -177,14 +187,16 @@ def _starts(residual: Floats, lines: Floats) -> list[Floats]:
 
 
 def _climb(design: Floats, y: Floats, members: Floats, starts: Ints | None) -> tuple[float, Ints]:
-    """EM for lines with one noise, from all starts at once."""
+    """EM from all starts at once. The domains share their noise at first, or one would take all tails."""
     size, both = design.shape[1], np.column_stack([design, y]).astype(np.float32)
     products = (both[:, :size, None] * both[:, None]).reshape(len(y), -1)
-    for _ in range(EM_STEPS):
+    for step in range(EM_STEPS):
         sums = (members.reshape(-1, len(y)) @ products).reshape(*members.shape[:2], size, size + 1)
         coef = np.linalg.solve(sums[..., :size] + 1e-2 * np.eye(size), sums[..., size:])[..., 0]
-        squares = (both[:, size] - coef.astype(np.float32) @ both[:, :size].T) ** 2
-        variance = (members * squares).sum(axis=(1, 2), keepdims=True) / len(y) + np.float32(1e-6)
+        squares = (misses := both[:, size] - coef.astype(np.float32) @ both[:, :size].T) ** 2
+        errors, counts = (values.sum(axis=2, keepdims=True) for values in (members * squares, members))
+        pooled = errors.sum(axis=1, keepdims=True) / len(y) + np.float32(1e-6)
+        variance = pooled if step < EM_STEPS // 5 else (errors + size * pooled) / (counts + size)
         joint = squares * (-0.5 / variance) - 0.5 * np.log(np.float32(2 * np.pi) * variance)
         joint = joint if starts is None else np.add.reduceat(joint, starts, axis=2)
         joint += np.log(members.mean(axis=2, keepdims=True) + np.float32(1e-6))
@@ -194,4 +206,9 @@ def _climb(design: Floats, y: Floats, members: Floats, starts: Ints | None) -> t
         shares = odds / total
         members = shares if starts is None else shares.repeat(np.diff(starts, append=len(y)), axis=2)
     heights = (top + np.log(total)).sum(axis=(1, 2)) - DOUBT * entr(shares).sum(axis=(1, 2))
-    return float(heights.max()), members[heights.argmax()].argmax(axis=0)
+    best = heights.argmax()
+    # The noise may have any shape, as one function's may. Domains are drawn by lot, which cuts off no tail.
+    drawn = (members[best, :-1].cumsum(axis=0) < np.random.default_rng(0).random(len(y))).sum(axis=0)
+    standard = (misses[best] / np.sqrt(variance[best]))[drawn, np.arange(len(y))]
+    shape = _noise(standard) + 0.5 * (np.log(2 * np.pi) + np.mean(standard**2))
+    return float(heights[best] + len(y) * shape), members[best].argmax(axis=0)

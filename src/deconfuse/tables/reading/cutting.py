@@ -4,9 +4,11 @@ import gzip
 import shutil
 import tempfile
 import zlib
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 from deconfuse.core.errors import InputError
@@ -70,7 +72,7 @@ def _files(path: Path) -> list[Path]:
     return table_files(path) if path.is_dir() else [path] if path.is_file() and str(path) != "-" else []
 
 
-def _parquet_shape(path: Path) -> tuple[int, int, int]:
+def _parquet_shape(path: Path) -> tuple[list[int], int, int]:
     from deconfuse.tables.reading.parquet import parquet_shape  # CSV starts faster without Arrow
 
     return parquet_shape(path)
@@ -80,8 +82,8 @@ def _cells(path: Path) -> float:
     """Exactly for Parquet, and for text as the first bytes suggest."""
     data = packed = bytes_of(path, range(SMALL_BYTES))
     if format_of(data) == "parquet":
-        n_rows, n_columns, _ = _parquet_shape(path)
-        return n_rows * n_columns
+        groups, n_columns, _ = _parquet_shape(path)
+        return sum(groups) * n_columns
     if format_of(data) == "gzip":
         data = zlib.decompressobj(wbits=31).decompress(packed)
     marks = max(data.count(mark.encode()) for mark in SEPARATORS) + data.count(b"\n")
@@ -98,11 +100,18 @@ def _pieces(whole: Piece, scratch: Path | None) -> list[Piece]:
         stored = Path(copy.name)
     kind = format_of(bytes_of(stored, range(SMALL_BYTES)))
     if kind == "parquet":
-        n_rows, n_columns, n_texts = _parquet_shape(stored)
-        step = PIECE_CELLS // (n_columns + TEXT_WEIGHT * n_texts)
-        spans = (range(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+        groups, n_columns, n_texts = _parquet_shape(stored)
+        spans = _runs(groups, PIECE_CELLS // (n_columns + TEXT_WEIGHT * n_texts))
         return [ParquetRows(**vars(whole), stored=stored, rows=rows) for rows in spans]
     return _text_pieces(whole, stored) if kind == "text" and stored.stat().st_size > PIECE_BYTES else [whole]
+
+
+def _runs(groups: list[int], most: int) -> Iterator[range]:
+    """They end with a row group where they can, since one can only be read from its start."""
+    start, ends = 0, list(accumulate(groups, initial=0))
+    while start < ends[-1]:
+        end = ends[bisect_right(ends, start + most) - 1]
+        yield range(start, start := end if end > start else start + most)
 
 
 def _text_pieces(whole: Piece, stored: Path) -> list[Piece]:

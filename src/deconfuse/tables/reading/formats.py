@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from bs4.dammit import UnicodeDammit
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
@@ -163,6 +162,8 @@ def _read(path: Path, data: bytes, options: ReadOptions) -> Table:
 def decode(data: bytes, encoding: str | None) -> tuple[str, list[Notice]]:
     # A byte-order mark, or else the first of these that fits. Statistical detectors garble short UTF-8 files.
     encodings = [encoding] if encoding else ["utf-8", "cp1252"]
+    from bs4.dammit import UnicodeDammit  # here, since Parquet starts faster without it
+
     decoded = UnicodeDammit(data, user_encodings=encodings)
     text, used = decoded.unicode_markup or "", decoded.original_encoding
     if data and (

@@ -33,12 +33,12 @@ def read_parquet(source: Path | bytes, rows: range | None = None) -> tuple[dict[
     return {n: v for n, v in zip(names, columns, strict=True) if not n.startswith("__index_level_")}, notices
 
 
-def parquet_shape(path: Path) -> tuple[int, int, int]:
-    """Its rows, its columns, and how many of those are not numbers."""
+def parquet_shape(path: Path) -> tuple[list[int], int, int]:
+    """The rows of each of its row groups, its columns, and how many of those are not numbers."""
     with _opened(path) as file:
         types = file.schema_arrow.types
         n_numbers = sum(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in types)
-        return file.metadata.num_rows, len(types), len(types) - n_numbers
+        return _group_sizes(file), len(types), len(types) - n_numbers
 
 
 def common_type(types: Iterable[Any]) -> Any:
@@ -49,8 +49,12 @@ def common_type(types: Iterable[Any]) -> Any:
     return pa.string()
 
 
+def _group_sizes(file: Any) -> list[int]:
+    return [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+
+
 def _some_rows(file: Any, rows: range) -> Any:
-    edges = np.cumsum([0, *(file.metadata.row_group(i).num_rows for i in range(file.num_row_groups))])
+    edges = np.cumsum([0, *_group_sizes(file)])
     groups = np.flatnonzero((edges[1:] > rows.start) & (edges[:-1] < rows.stop)).tolist()
     at, batches = int(edges[min(groups, default=0)]), []
     # Ranges are read side by side, so each takes one thread. A row group can only be read from its start.
