@@ -17,6 +17,7 @@ from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import Fitter, better, one_hot, positions
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import design
+from deconfuse.experts.penalised.surface import Surface
 from deconfuse.search.penalised.moves import loosened
 
 # Up to this many domains are reached by cutting one in two. More must show as layers.
@@ -64,14 +65,18 @@ def freed(fitter: Fitter, run: Run) -> Run:
     return better(run, own_noise, fitter.settle(loosened(released(run.mixture)), rounds=2))
 
 
+def with_every_input(fitter: Fitter, mean: Surface) -> Surface:
+    """Every input may matter again, since opposite functions cancel in a fit of both."""
+    inputs = mean.basis.inputs
+    bands = (0, 1) if "mean" in fitter.revised and len(inputs.columns) <= BENDING_INPUTS else (0,)
+    terms = filter(inputs.width, [((source, band),) for source in inputs.columns for band in bands])
+    return mean.on(tuple(dict.fromkeys([*mean.basis.terms, *terms])), OPEN)
+
+
 def _best(fitter: Fitter, run: Run, starts: list[Ints]) -> Run:
     """From several ways to label the groups."""
     count, experts = max(int(np.max(starts)), run.mixture.n_domains) + 1, run.mixture.experts
-    inputs = experts.mean.basis.inputs
-    # Every input may matter again, since opposite functions cancel in a fit of both.
-    bands = (0, 1) if "mean" in fitter.revised and len(inputs.columns) <= BENDING_INPUTS else (0,)
-    terms = filter(inputs.width, [((source, band),) for source in inputs.columns for band in bands])
-    mean = experts.mean.on(tuple(dict.fromkeys([*experts.mean.basis.terms, *terms])), OPEN)
+    mean = with_every_input(fitter, experts.mean)
     mixture = run.mixture.with_experts(mean=replace(mean, precision=mean.precision.clip(max=OPEN)))
     mixture = loosened(mixture.domains([int(run.rows.argmax())] * count))
     trust = np.abs(experts.target(fitter.data).z) < WILD
