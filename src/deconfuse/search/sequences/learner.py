@@ -29,9 +29,10 @@ from deconfuse.experts.chain.markov import FIRST_STAY, Chain
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.finish import KEPT_CELLS, MANY_ROWS, TOLERANCE, Data, with_errors
-from deconfuse.experts.irls.fitter import CLEAR, Fitter, Record, better, grafted
+from deconfuse.experts.irls.fitter import CLEAR, Fitter, Record, better, grafted, strong_inputs
 from deconfuse.experts.irls.start import SAMPLE_ROWS
 from deconfuse.experts.mixture import Mixture, Solution
+from deconfuse.experts.penalised.basis import Inputs
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 from deconfuse.search import separation, verdict
 from deconfuse.search.driver import Search
@@ -39,7 +40,7 @@ from deconfuse.search.learner import SUREST, Candidate, Final, Learner, Moves, P
 from deconfuse.search.penalised import learner as penalised
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
-from deconfuse.search.penalised.shapes import BENDING_INPUTS, OPEN, released
+from deconfuse.search.penalised.shapes import released, with_every_input
 from deconfuse.search.sequences import em
 from deconfuse.search.sequences.errors import along_time
 from deconfuse.search.sequences.memory import memory_of
@@ -135,6 +136,7 @@ class SequenceLearner(Learner[Run]):
         self.correlated = not (textbook or isinstance(self.single.mixture.experts, GeneralisedExperts))
         self.memory, self._split = cache(self._memory), cache(self._best_split)
         self._blocks = cache(self._in_blocks)
+        self.clocks = _clocks(self.data, self.single.mixture.experts.mean.basis.inputs)
 
     def fit(self, responsibilities: Floats) -> Sequential:
         blank = moves.loosened(self.single.mixture.domains([0] * len(responsibilities)))
@@ -153,6 +155,11 @@ class SequenceLearner(Learner[Run]):
             straight = self._started(self.single.mixture.with_experts(mean=experts.mean.on(lines)))
             run = better(run, self._enriched(noise.choose_scale(self.fitter, straight)))
         self._plateaus(search, search.offer(self._candidate(run)).fit)
+        timeless = tuple(t for t in experts.mean.basis.terms if not self.clocks & dict(t).keys())
+        if len(timeless) < len(experts.mean.basis.terms) and run.mixture.n_domains < max(self.allowed):
+            # A curve in time smooths a lasting change over, and leaves nothing to split.
+            level = self._started(self.single.mixture.with_experts(mean=experts.mean.on(timeless)))
+            search.offer(self._from_blocks(level, revised=()))
         self.grow(search)
 
     def grow(self, search: Moves[Run]) -> None:
@@ -245,28 +252,14 @@ class SequenceLearner(Learner[Run]):
         return run
 
     def _best_split(self, candidate: Sequential) -> Sequential:
+        return self._from_blocks(candidate.fit, self.alone.revised)
+
+    def _from_blocks(self, run: Run, revised: tuple[str, ...]) -> Sequential:
         steps = int((gaps(self.data) != 0).sum())
         lengths = [length for length in BLOCKS if length * LEAST_BLOCKS <= steps] or [1]
-        tried = (self._started(self._split_on(candidate.fit, length)) for length in lengths)
+        views = (self._on_blocks(run, length) for length in lengths)
+        tried = (self._started(_split(replace(fitter, revised=revised), own)) for fitter, own in views)
         return self._candidate(self._enriched(better(*tried)))
-
-    def _split_on(self, run: Run, length: int) -> Mixture:
-        """Plateaus take no part, and stay as they are."""
-        fitter, run = self._on_blocks(run, length)
-        run, others = (
-            replace(run, mixture=released(run.mixture)),
-            np.flatnonzero(~plateaus(run.mixture)).tolist(),
-        )
-        run = replace(run, mixture=kept_level(_with_every_input(run.mixture, fitter), run.mixture))
-        if len(others) in (0, run.mixture.n_domains):
-            return moves.split(fitter, run, run.mixture.n_domains + 1, force=True).mixture
-        part, whole = (
-            moves.split(*fitter.focus(run, others), len(others) + 1, force=True).mixture,
-            run.mixture,
-        )
-        for name, surface in part.surfaces().items():
-            whole = whole.with_surface(name, whole.surfaces()[name].on(surface.basis.terms))
-        return grafted(whole, others, part)
 
     def _in_blocks(self, length: int) -> Chunk:
         return in_blocks(self.data, block_numbers(gaps(self.data), length, 2 * length * self.step))
@@ -291,10 +284,12 @@ class SequenceLearner(Learner[Run]):
         spells = np.minimum(spells, run.proba[0][:, gaps(self.data) != 0].sum(axis=1))
         lengths = 2 ** np.log2((PURE * spells).clip(1)).round().astype(int)
         best: dict[tuple[int, int], tuple[float, Pair]] = {}
-        shorter, flat = np.sort(lengths)[:-1], plateaus(run.mixture)
+        # A plateau was found where the inputs do not tell, and that the time tells a spell is no flaw.
+        untold = plateaus(run.mixture) | bool(self.clocks & set(strong_inputs(run.mixture.experts.mean)))
+        shorter = np.sort(lengths)[:-1]
         for length in np.unique([*shorter, *(shorter + 1) // 2, 1])[::-1].tolist():
             for pair in separation.pairs(*self._on_blocks(run, length)):
-                if flat[[pair.a, pair.b]].any():  # it was found where the inputs do not tell
+                if untold[[pair.a, pair.b]].any():
                     pair = replace(pair, statistics={**pair.statistics, "mixing": np.inf})
                 if length <= lengths[[pair.a, pair.b]].min():
                     own = verdict.weakest([pair], verdict.AMPLE)[0], pair
@@ -307,12 +302,24 @@ class SequenceLearner(Learner[Run]):
         return memory_of(candidate.fit.mixture.expect(self.data), self.data)
 
 
-def _with_every_input(mixture: Mixture, fitter: Fitter) -> Mixture:
-    """Opposite functions cancel in a fit of both, which has then dropped their inputs."""
-    mean, inputs = mixture.experts.mean, mixture.experts.mean.basis.inputs
-    bands = (0, 1) if "mean" in fitter.revised and len(inputs.columns) <= BENDING_INPUTS else (0,)
-    terms = filter(inputs.width, [((source, band),) for source in inputs.columns for band in bands])
-    return mixture.with_experts(mean=mean.on(tuple(dict.fromkeys([*mean.basis.terms, *terms])), OPEN))
+def _split(fitter: Fitter, run: Run) -> Mixture:
+    """With one more domain. Plateaus take no part, and stay as they are."""
+    whole, others = released(run.mixture), np.flatnonzero(~plateaus(run.mixture)).tolist()
+    if fitter.revised:
+        whole = kept_level(whole.with_experts(mean=with_every_input(fitter, whole.experts.mean)), whole)
+    run = replace(run, mixture=whole)
+    if len(others) in (0, whole.n_domains):
+        return moves.split(fitter, run, whole.n_domains + 1, force=True).mixture
+    part = moves.split(*fitter.focus(run, others), len(others) + 1, force=True).mixture
+    for name, surface in part.surfaces().items():
+        whole = whole.with_surface(name, whole.surfaces()[name].on(surface.basis.terms))
+    return grafted(whole, others, part)
+
+
+def _clocks(line: Chunk, inputs: Inputs) -> set[int]:
+    """The inputs that only ever rise, or only fall, along each sequence: the order itself, or a counter."""
+    steps = np.diff(line.x, axis=0)[gaps(line)[1:] > 0]
+    return set(inputs.sources[(steps > 0).all(axis=0) | (steps < 0).all(axis=0)].tolist()) - {-1}
 
 
 def finished(pool: Chunk, whole: Chunk | Source, mixture: Mixture, settings: Settings) -> tuple[Mixture, Run]:
