@@ -216,7 +216,7 @@ def speed(arguments):
     for seed in range(3):
         x, y = planes(20_000, seed)
         peer = MarkovRegression(y, 2, exog=x, switching_variance=True)
-        # Without its standard errors, which take it a third as long again. Ours are included.
+        # Without its standard errors. Ours are included.
         theirs, fit = fastest(partial(peer.fit, cov_type="none"), 1)
         print(f"seed {seed}: statsmodels {theirs:.2f} s, log-likelihood {fit.llf:.2f}")
         for family in ("gaussian", "auto"):

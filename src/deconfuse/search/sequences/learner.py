@@ -187,7 +187,14 @@ class SequenceLearner(Learner[Run]):
     def judge(self, more: Sequential, fewer: Sequential) -> tuple[float, str]:
         # Memory in the noise counts for the rival, but for what the further domain leaves unexplained too.
         gain = more.evidence - fewer.evidence - max(self.memory(fewer) - self.memory(more), 0)
-        found = verdict.weakest(more.pairs, gain_of(gain, self.data))
+        # The usual conditions were fitted to independent groups, which blocks are if no noise is correlated.
+        plain = (
+            more.fit.mixture.chain and more.fit.mixture.chain.correlation is None and not self.memory(more)
+        )
+        first = plain and fewer.n_domains == self.single.mixture.n_domains
+        found = verdict.weakest(
+            more.pairs, gain_of(more.evidence - self.single.score if first else gain, self.data)
+        )
         return min(found, (gain, "small gain")) if more.pairs else found
 
     def patient(self, more: Sequential, fewer: Sequential) -> bool:
