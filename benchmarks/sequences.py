@@ -190,6 +190,8 @@ def turbine(arguments):
         start = time.process_time()
         model = MixtureRegressor(order_column="time", random_state=seed).fit(log[["time", "wind"]], power)
         counts = {kind: np.bincount(model.labels_[rows]) for kind, rows in kinds.items()}
+        miss = (model.predict(log[["wind"]], domain=0) - power)[kinds["running"]].abs().median()
+        print(f"seed {seed}: the curve misses running rows by a median of {miss:.0f} kW")
         homes = {kind: f"{own.max() / own.sum():.0%} in {own.argmax()}" for kind, own in counts.items()}
         print(
             f"seed {seed}: K = {model.n_domains_}, {homes}, {time.process_time() - start:.0f} s", flush=True

@@ -18,8 +18,8 @@ from deconfuse.experts.irls.m_step import update
 from deconfuse.experts.irls.statistics import Derivatives, Statistics, statistics
 from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised.experts import Residuals, design
-from deconfuse.experts.penalised.surface import gram
-from deconfuse.search.sequences.plateaus import kept_level
+from deconfuse.experts.penalised.surface import gram, times
+from deconfuse.search.sequences.plateaus import kept_level, plateaus
 
 # Jeffreys's prior on each row of the transitions, by which they count in the evidence.
 JEFFREYS = 0.5
@@ -39,11 +39,11 @@ class Totals:
         return Totals(self.experts + other.experts, self.moves + other.moves, self.lags + other.lags)
 
 
-def collect(mixture: Mixture, chunk: Chunk) -> Totals:
-    return _totals(mixture, chunk)[0]
+def collect(mixture: Mixture, whiten: bool, chunk: Chunk) -> Totals:
+    return _totals(mixture, whiten, chunk)[0]
 
 
-def _totals(mixture: Mixture, chunk: Chunk) -> tuple[Totals, Expectation]:
+def _totals(mixture: Mixture, whiten: bool, chunk: Chunk) -> tuple[Totals, Expectation]:
     found, lattice, fresh, after = mixture.expect_along(chunk)
     if after is None:
         return Totals(statistics(chunk, mixture, found), lattice.counts(), np.zeros(1)), found
@@ -51,7 +51,11 @@ def _totals(mixture: Mixture, chunk: Chunk) -> tuple[Totals, Expectation]:
     entered = found._replace(residuals=fresh, proba=(found.proba - stayed).clip(0))
     alone = statistics(chunk, mixture, entered)
     linked = statistics(chunk, mixture, found._replace(proba=stayed), curved=False)
-    linked = replace(linked, mean=_whitened(mixture, chunk, fresh, after, stayed), log_likelihood=np.zeros(1))
+    if whiten:
+        mean = _whitened(mixture, chunk, fresh, after, stayed)
+    else:
+        mean = statistics(chunk, mixture, entered._replace(proba=stayed)).mean
+    linked = replace(linked, mean=mean, log_likelihood=np.zeros(1))
     lags = _lag_sums(mixture, chunk, entered, after, stayed, lattice.gaps)
     return Totals(alone + linked, lattice.counts(), lags), found
 
@@ -93,13 +97,14 @@ def _lag_sums(
     return sums
 
 
-def step(data: Chunk | Source, mixture: Mixture, penalised: bool) -> em.Pass:
+def step(data: Chunk | Source, mixture: Mixture, penalised: bool, whiten: bool) -> em.Pass:
+    """Without `whiten`, the means are fitted as if the noise were not correlated."""
     mixture = kept_level(mixture, mixture) if penalised else mixture
     assert mixture.chain is not None
     if isinstance(data, Chunk):
-        totals, found = _totals(mixture, data)
+        totals, found = _totals(mixture, whiten, data)
     else:
-        totals, found = data.map_sum(partial(collect, mixture)), None
+        totals, found = data.map_sum(partial(collect, mixture, whiten)), None
     new = update(mixture, totals.experts, True, penalised)
     rows, size = totals.experts.rows[0], mixture.n_domains
     chain, fitted = mixture.chain.refitted(totals.moves, rows / rows.sum()), new.mixture
@@ -129,16 +134,39 @@ def moves_cost(counts: Floats) -> float:
     return float(best - marginal - gammaln(size + 1))
 
 
-def run(data: Chunk | Source, mixture: Mixture, steps: int, tol: float, penalised: bool = True) -> Run:
+def run(
+    data: Chunk | Source,
+    mixture: Mixture,
+    steps: int,
+    tol: float,
+    penalised: bool = True,
+    whiten: bool = True,
+) -> Run:
     """Iterate until the log-likelihood moves by no more than `tol` per row."""
     heights, converged = list[float](), False
     while len(heights) < steps and not converged:
-        last = step(data, mixture, penalised)
+        last = step(data, mixture, penalised, whiten)
         mixture, least = last.update.mixture, tol * last.n_rows
         heights.append(last.log_likelihood[0])
         # A spread and its penalties can swing for ever, between the same heights.
         converged = any(abs(heights[-1] - earlier) < least for earlier in heights[-1 - SWING : -1])
     return last.ended(data, converged, len(heights))
+
+
+def off_centre(run: Run, line: Chunk) -> bool:
+    """Whether the means miss their rows by more than correlated noise could, as in Hausman's test.
+
+    Generalised least squares learns from the changes between neighbours. Where those are mostly the inputs'
+    own errors, it flattens a curve.
+    """
+    mixture, chain = run.mixture, run.mixture.chain
+    if chain is None or chain.correlation is None:
+        return False
+    found, _, fresh, _ = mixture.expect_along(line)
+    plain = statistics(line, mixture, found._replace(residuals=fresh)).mean
+    misses = np.vecdot(plain.gradient, times(np.linalg.pinv(plain.gram, 1e-8, True), plain.gradient))[0]
+    memory = (1 + np.abs(chain.correlation)) / (1 - np.abs(chain.correlation))
+    return bool((misses > 2 * mixture.experts.mean.basis.size * memory)[~plateaus(mixture)].any())
 
 
 class ChainFitter(Fitter):

@@ -341,5 +341,7 @@ def finished(pool: Chunk, whole: Chunk | Source, mixture: Mixture, settings: Set
     if settings.family != "auto":
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(pool.y))
     run = em.run(whole, mixture if smooth else released(mixture), settings.max_iter, tol, smooth)
+    if smooth and em.off_centre(run, pool):
+        run = em.run(whole, run.mixture, settings.max_iter, tol, whiten=False)
     run = replace(run, mixture=released(run.mixture))
     return along_time(with_errors(Data(pool, None), run, settings), pool, run.rows.sum()), run
