@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
 from deconfuse.large import fitting
 from deconfuse.large.answer import Answer
-from deconfuse.large.sample import Plan, Sample, survey
 from deconfuse.large.sequences import bordered
 from deconfuse.large.shards import Pieces, renumbering
 from deconfuse.large.workers import Workers, scratch_folder, threads
@@ -38,6 +37,9 @@ from deconfuse.tables.encoding.parsing import Parser, parse
 from deconfuse.tables.reading import ReadOptions, Table
 from deconfuse.tables.reading.cutting import cut
 from deconfuse.tables.reading.pieces import Piece
+
+if TYPE_CHECKING:
+    from deconfuse.large.sample import Plan, Sample
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Streamed:
         pieces = Pieces.counted(self.workers, self._parsing_all_but(labels))
         tell(pieces.notices)
         roles = replace(roles, group=group, order=order)
-        shards = pieces.shards(self._settled(reader, pieces), roles, fitting.width_of(model))
+        shards = pieces.shards(self._settled(reader, pieces), roles, fitting.width_of(model), once=True)
         return bordered(shards, model).answer(function)
 
     def _settled(self, reader: Reader, pieces: Pieces) -> Reader:
@@ -90,7 +92,9 @@ class Streamed:
             table, None if table.n_rows == counted.n_rows else sample.rows, counted.n_rows, prepared, run
         )
 
-    def _survey(self, plan: Plan) -> tuple[Pieces, Sample]:
+    def _survey(self, plan: "Plan") -> tuple[Pieces, "Sample"]:
+        from deconfuse.large.sample import survey  # it imports pandas, which predicting does without
+
         counted, sample = survey(
             self.workers, self._parsing_all_but({plan.group, *plan.labels, *plan.codes}), plan
         )
@@ -104,7 +108,9 @@ class Streamed:
         names = self.table.columns.keys() - labels
         return [piece.parsing(names) for piece in self.pieces]
 
-    def _sampling(self, plan: Afresh) -> Plan:
+    def _sampling(self, plan: Afresh) -> "Plan":
+        from deconfuse.large.sample import Plan
+
         table, request = self.table, plan.request
 
         def resolved(*given: str | None) -> tuple[str, ...]:

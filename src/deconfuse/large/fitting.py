@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import count
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from deconfuse.core.timelines import timeline, unit_of
 from deconfuse.experts.chain.markov import Edge
 from deconfuse.experts.mixture import Solution
 from deconfuse.large.answer import Answer
-from deconfuse.large.sample import Sample
 from deconfuse.large.sequences import bordered
 from deconfuse.large.shards import Answers, Pieces, Prepare, Shards, renumbering
 from deconfuse.large.workers import Workers
@@ -31,6 +30,9 @@ from deconfuse.model.solving import ends_on_all_rows
 from deconfuse.model.spells import history, spells, stretches
 from deconfuse.tables.columns import Columns, counted
 from deconfuse.tables.roles import Roles
+
+if TYPE_CHECKING:
+    from deconfuse.large.sample import Sample
 
 # Three times the search's own pool, and enough for a report and to tell an id from a measurement.
 SAMPLE_ROWS = 100_000
@@ -89,7 +91,7 @@ def width_of(model: Model) -> int:
 
 def fit(
     pieces: Pieces,
-    sample: Sample,
+    sample: "Sample",
     prepare: Prepare,
     roles: Roles,
     work: Callable[..., models.Fit],

@@ -14,7 +14,6 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice, merged
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.large.answer import Answer
-from deconfuse.large.keys import group_keys, mixed
 from deconfuse.large.workers import TO, Workers
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.observations import times_of
@@ -86,8 +85,11 @@ class Pieces:
     def n_rows(self) -> int:
         return sum(self.counts)
 
-    def shards(self, prepare: Prepare, roles: Roles, width: int) -> "Shards":
-        """Whole groups, or else stretches of any order. `width` counts the numbers computed for a row."""
+    def shards(self, prepare: Prepare, roles: Roles, width: int, once: bool = False) -> "Shards":
+        """Whole groups, or else stretches of any order. `width` counts the numbers computed for a row.
+
+        Shards that are answered only `once` are read only then, if no rows have to move.
+        """
         group = roles.group
         step, pieces, spans, first = SHARD_CELLS // (width + OTHER_COLUMNS), [], [], 0
         for piece, count in zip(self.pieces, self.counts, strict=True):
@@ -95,6 +97,9 @@ class Pieces:
             spans += [Span(a, b, first + a) for a, b in pairwise(edges)]
             pieces += [piece] * (len(edges) - 1)
             first += count
+        if once and group is None and roles.order is None:
+            readers: Any = [partial(_read, prepare, span=span) for span in spans]
+            return Shards(self.workers, pieces, spans, pieces, marks=readers)
         if group is None:
             shards = Shards(
                 self.workers, pieces, spans, self.workers.keep(partial(_read, prepare), pieces, spans)
@@ -157,9 +162,12 @@ class Answers:
     notices: list[Notice]
     totals: list[Any]  # of each shard
 
-    def beside_rows(self, function: Callable[[Table, Columns, Ints], T]) -> Iterator[T]:
-        """Call `function` down the table, with some of its rows, their answers and their places."""
-        return self.workers.map(partial(_beside, function), self.pieces, self.spans, self.parts)
+    def beside_rows(
+        self, function: Callable[[Table, Columns, Ints], T], parts: int | None = None
+    ) -> Iterator[T]:
+        """Call `function` down the table, or its first `parts`, with rows, their answers and their places."""
+        items = self.pieces[:parts], self.spans[:parts], self.parts[:parts]
+        return self.workers.map(partial(_beside, function), *items)
 
 
 @contextmanager
@@ -192,6 +200,8 @@ def _read(prepare: Prepare, piece: Readable, span: Span) -> Columns:
 
 
 def _by_group(prepare: Prepare, group: str, count: int, piece: Readable, span: Span) -> Columns:
+    from deconfuse.large.keys import group_keys, mixed  # it imports pandas
+
     columns = _read(prepare, piece, span)
     keys = group_keys(columns[group], alone=mixed(columns[ROW]))
     return columns | {TO: (keys % count).astype(np.int32)}
@@ -213,7 +223,7 @@ def _apply(function: Callable[[Columns], T], columns: Columns) -> T | None:
 def _answer(
     function: Callable[[Columns], Answer], columns: Columns, mark: Callable[[Columns], Columns]
 ) -> Answer | None:
-    if (found := _apply(function, mark(columns))) is None:
+    if (found := _apply(function, columns := mark(columns))) is None:
         return None
     notices = [notice for notes in filter(None, columns[NOTES].tolist()) for notice in notes]
     notices += [notice.renumbered(columns[ROW]) for notice in found.notices]
