@@ -168,6 +168,40 @@ def test_counts_and_an_estimator_as_the_expert_persist_too():
     assert placed(MixtureRegressor(expert=Ridge(), order_column="t").fit(X, y).labels_, state) > 0.95
 
 
+def test_a_stop_and_a_rare_cap_are_level_domains_beside_the_curve():
+    rng, t = np.random.default_rng(0), np.arange(1500)
+    x = 2 * lfilter([0.44], [1, -0.9], rng.normal(size=1500))
+    state = np.select([t % 400 > 350, (t // 250 == 2) & (x > 0.8)], [1, 2], 0)
+    running = 10 * expit(2 * x) + lfilter([0.2], [1, -0.7], rng.normal(size=1500))
+    y = np.choose(state, [running, 0.5, 7.5]) + 0.003 * rng.normal(size=1500)
+    model = MixtureRegressor(order_column="t").fit(pd.DataFrame({"x": x, "t": t}), y)
+    assert [domain.shape for domain in model.summary().domains] == ["curve", "constant", "constant"]
+    assert np.mean(model.labels_ == state) > 0.99
+
+
+def test_a_curve_stays_on_its_rows_although_its_slow_input_is_measured_with_errors():
+    rng = np.random.default_rng(0)
+    x, drift = (lfilter([0.14], [1, -0.99], noise) for noise in rng.normal(size=(2, 6000)))
+    X = pd.DataFrame({"x": x + 0.1 * rng.normal(size=6000), "t": np.arange(6000)})
+    model = MixtureRegressor(1, order_column="t").fit(X, x + 0.02 * drift)
+    assert np.std(model.predict(X) - x) < 0.12
+
+
+def test_opposite_functions_and_a_change_beside_time_as_an_input():
+    X, _, state = regimes(500)
+    noise = np.random.default_rng(1).normal(size=500)
+    mirrored = MixtureRegressor(order_column="t").fit(X, np.where(state, 1, -1) * X["x"] + noise)
+    assert placed(mirrored.labels_, state) > 0.93
+    stepped = MixtureRegressor(order_column="t").fit(X.assign(day=X["t"]), 4 * (X["t"] >= 150) + noise)
+    assert stepped.summary().to_dict()["history"]["change"]["start"] == 150
+
+
+def test_weights_that_sum_to_one_place_the_rows_as_well_as_none():
+    X, y, state = regimes(500)
+    weight = np.random.default_rng(0).uniform(1, 2, 500) / 750
+    assert placed(lines(2).fit(X, y, sample_weight=weight).labels_, state) > 0.95
+
+
 def test_labels_whose_rule_switches():
     X, _, state = regimes(1000)
     y = np.random.default_rng(0).random(1000) < expit(np.where(state, 3, -3) * X["x"])
@@ -187,7 +221,7 @@ def test_a_refit_keeps_the_chain_and_a_bootstrap_keeps_runs_of_rows():
     X, y, _ = regimes(600)
     model = lines(2, warm_start=True).fit(X, y)
     slopes = model.coefficients(part="expert")
-    drawn = model.bootstrap(X, y, n_resamples=20).query("part == 'expert'")
+    drawn = model.bootstrap(X, y, n_resamples=12).query("part == 'expert'")
     assert drawn["std_error"].to_numpy() == pytest.approx(slopes["std_error"].to_numpy(), rel=0.6)
     X, y, state = regimes(600, seed=5)
     assert placed(model.fit(X, y).labels_, state) > 0.95

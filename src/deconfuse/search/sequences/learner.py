@@ -34,13 +34,14 @@ from deconfuse.experts.irls.start import SAMPLE_ROWS
 from deconfuse.experts.mixture import Mixture, Solution
 from deconfuse.experts.penalised.basis import Inputs
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
+from deconfuse.experts.penalised.surface import Surface
 from deconfuse.search import separation, verdict
 from deconfuse.search.driver import Search
 from deconfuse.search.learner import SUREST, Candidate, Final, Learner, Moves, Pair, gain_of
 from deconfuse.search.penalised import learner as penalised
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
-from deconfuse.search.penalised.shapes import released, with_every_input
+from deconfuse.search.penalised.shapes import BENDING_INPUTS, OPEN, released
 from deconfuse.search.sequences import em
 from deconfuse.search.sequences.errors import along_time
 from deconfuse.search.sequences.memory import memory_of
@@ -321,6 +322,14 @@ def _split(fitter: Fitter, run: Run) -> Mixture:
     for name, surface in part.surfaces().items():
         whole = whole.with_surface(name, whole.surfaces()[name].on(surface.basis.terms))
     return grafted(whole, others, part)
+
+
+def with_every_input(fitter: Fitter, mean: Surface) -> Surface:
+    """Opposite functions cancel in a fit of both, which has then dropped their inputs."""
+    inputs = mean.basis.inputs
+    bands = (0, 1) if "mean" in fitter.revised and len(inputs.columns) <= BENDING_INPUTS else (0,)
+    terms = filter(inputs.width, [((source, band),) for source in inputs.columns for band in bands])
+    return mean.on(tuple(dict.fromkeys([*mean.basis.terms, *terms])), OPEN)
 
 
 def _clocks(line: Chunk, inputs: Inputs) -> set[int]:
