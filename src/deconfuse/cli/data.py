@@ -36,8 +36,10 @@ class Results(Protocol):
     @property
     def totals(self) -> Sequence[Any]: ...
 
-    def beside_rows(self, function: Callable[[Table, Columns, Ints], T]) -> Iterator[T]:
-        """Call `function` down the table, with some of its rows, their answers and their places."""
+    def beside_rows(
+        self, function: Callable[[Table, Columns, Ints], T], parts: int | None = None
+    ) -> Iterator[T]:
+        """Call `function` down the table, or its first `parts`, with rows, their answers and their places."""
 
 
 class Fitting(NamedTuple):
@@ -69,9 +71,11 @@ class HeldResults:
     notices: Sequence[Notice]
     totals: Sequence[Any] = ()
 
-    def beside_rows(self, function: Callable[[Table, Columns, Ints], T]) -> Iterator[T]:
+    def beside_rows(
+        self, function: Callable[[Table, Columns, Ints], T], parts: int | None = None
+    ) -> Iterator[T]:
         places, step = np.arange(self.table.n_rows), WRITTEN_CELLS // len(self.table.columns)
-        for rows in (slice(start, start + step) for start in range(0, len(places), step)):
+        for rows in (slice(start, start + step) for start in range(0, len(places), step)[:parts]):
             yield function(self.table.rows(rows), taken(self.columns, rows), places[rows])
 
 

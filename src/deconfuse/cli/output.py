@@ -4,11 +4,11 @@ import gzip
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol, TypeVar
 
 from deconfuse.cli.data import Results
 from deconfuse.cli.lines import Delimited, Write
@@ -19,6 +19,8 @@ from deconfuse.core.rows import Ints
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.reading import Table
 from deconfuse.tables.reading.folders import table_files
+
+T = TypeVar("T")
 
 STANDARD_OUTPUT = Path("-")
 
@@ -56,12 +58,22 @@ def suffix_of(path: Path) -> str:
     return _SAME.get(suffix, suffix)
 
 
+def in_format(suffix: str, results: Results, write: Callable[[Format], T]) -> T:
+    """`write` must write whole or not at all. It starts again if a late row needs a wider type."""
+    if suffix not in _TYPED:
+        return write(Delimited("\t" if suffix == ".tsv" else ","))
+    from deconfuse.cli.typed import TooNarrowError, Typed, common_types, types_of
+
+    with suppress(TooNarrowError):
+        return write(Typed(suffix, next(results.beside_rows(types_of, parts=1)), guessed=True))
+    return write(Typed(suffix, common_types(results.beside_rows(types_of))))
+
+
 def format_for(suffix: str, results: Results) -> Format:
     if suffix not in _TYPED:
         return Delimited("\t" if suffix == ".tsv" else ",")
     from deconfuse.cli.typed import Typed, common_types, types_of
 
-    # A pass of its own: the last row may be the one that a column's type must make room for.
     return Typed(suffix, common_types(results.beside_rows(types_of)))
 
 
@@ -84,10 +96,13 @@ def check_output(path: Path, inputs: Sequence[Path | None], overwrite: bool) -> 
 
 def write_results(path: Path, results: Results, overwrite: bool) -> None:
     """The data's rows with their answers, in the format that the name says."""
-    form = format_for(suffix_of(path), results)
-    with writing(path, form, overwrite) as write:
-        for part in results.beside_rows(partial(_part, form)):
-            write(part)
+
+    def write_all(form: Format) -> None:
+        with writing(path, form, overwrite) as write:
+            for part in results.beside_rows(partial(_part, form)):
+                write(part)
+
+    in_format(suffix_of(path), results, write_all)
 
 
 def write_table(path: Path, own: Columns, added: Columns, form: Format | None = None) -> None:
