@@ -91,7 +91,9 @@ def test_each_number_of_domains_has_the_figures_that_journals_ask_for(visits):
     assert row["adjusted_bic"] == pytest.approx(-2 * model.log_likelihood_ + 9 * np.log(402 / 24), abs=0.01)
     assert row["smallest_share"] == pytest.approx(proba.idxmax(axis=1).value_counts(normalize=True).min())
     assert_allclose(
-        row["mean_probabilities"], proba.max(axis=1).groupby(proba.idxmax(axis=1)).mean(), atol=1e-4
+        np.array(row["mean_probabilities"].split(), float),
+        proba.max(axis=1).groupby(proba.idxmax(axis=1)).mean(),
+        atol=1e-3,
     )
 
 

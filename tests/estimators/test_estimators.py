@@ -62,7 +62,8 @@ def test_a_context_without_groups_picks_the_domain_of_all_rows(model):
 
 
 def test_ids_link_rows_to_the_context_and_never_to_the_fit(model):
-    assert_allclose(model.predict(X, groups=GROUPS), model.predict(X, domain=0))
+    with pytest.warns(UserWarning, match="have no effect"):
+        assert_allclose(model.predict(X, groups=GROUPS), model.predict(X, domain=0))
     context = X[::3], Y[::3], GROUPS[::3].astype(float)
     assert_allclose(model.predict(X, groups=GROUPS, context=context), Y, atol=0.4)
 

@@ -9,7 +9,7 @@ import numpy as np
 from deconfuse.analysis.consensus import Agreement, Votes, across_domains, agree
 from deconfuse.analysis.explain import spread_rows
 from deconfuse.core.errors import InputError
-from deconfuse.core.items import items_of
+from deconfuse.core.items import expert_sources, items_of
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.experts.mixture import Posterior
@@ -27,8 +27,8 @@ IDLE = 0.01  # of the variance of the liveliest domain's answers
 
 def item_codes(model: Model, x: Floats, given: Ints | None) -> Ints:
     """From the item column, or else from equal inputs, or else each row is its own."""
-    seen = np.isin(np.arange(x.shape[1]), encoded(model.encoder, model.expert_inputs))
-    items = items_of(x, np.where(seen, model.encoder.sources, -1)) if given is None else from_zero(given)
+    sources = expert_sources(model.encoder.sources, encoded(model.encoder, model.options.gate_only))
+    items = items_of(x, sources) if given is None else from_zero(given)
     return np.arange(len(x)) if items is None else items
 
 

@@ -1,5 +1,6 @@
 """Items: the things that several rows label. Held-out rows must not share one with the training rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,11 @@ from deconfuse.core.rows import Ints, Rows
 FEW_VALUES, SPARSE = 32, 10
 # Items matter to the folds where at least this share of the rows repeat one.
 REPEATS = 0.02
+
+
+def expert_sources(sources: Ints, gate_only: Sequence[int]) -> Ints:
+    """The input of each column, or -1 where only the gate sees it."""
+    return np.where(np.isin(np.arange(len(sources)), gate_only), -1, sources)
 
 
 def items_of(x: np.ndarray, sources: Ints) -> Ints | None:
@@ -49,8 +55,9 @@ def _keys(x: np.ndarray, columns: Ints) -> np.ndarray:
     key = np.zeros(len(x), np.uint64)
     # Of an embedding or an image, so many columns tell the rows apart.
     for column in columns[:: len(columns) // 256 + 1]:
-        cell = (x[:, column].astype(np.float32) + 0).view(np.uint32).astype(np.uint64)
-        cell += (cell * (np.uint64(1) << np.uint64(20))).sum()
+        cell = np.add(x[:, column], 0.0, dtype=float).view(np.uint64)
+        cell ^= cell >> np.uint64(32)
+        cell += cell.sum()  # so that two columns cannot trade their values
         for _ in range(2):
             cell *= np.uint64(0x9E3779B97F4A7C15)
             cell ^= cell >> np.uint64(32)

@@ -70,11 +70,12 @@ class Summary:
         }
 
     def __repr__(self) -> str:
-        return "\n\n".join(
+        _, *blocks = self._blocks()  # the finding stays on one line, for scripts that look for it
+        return f"{self.finding}\n\n" + "\n\n".join(
             fill(b, _WIDTH, break_long_words=False, break_on_hyphens=False)
             if isinstance(b, str)
             else _aligned(b)
-            for b in self._blocks()
+            for b in blocks
         )
 
     def _repr_html_(self) -> str:
@@ -124,7 +125,7 @@ class Summary:
         ]
 
     def selection_table(self) -> Table:
-        rows, hidden = self.diagnostics.selection, {"doubt"}
+        rows, hidden = self.diagnostics.selection, {"doubt", "least_mean_probability"}
         if self.diagnostics.n_groups is None:
             hidden.add("bic_groups")
         if not any(row.get("n_parameters", 1) for row in rows):  # held-out rows need no penalty
@@ -199,8 +200,6 @@ def summarise(model: Model, criteria: bool = False) -> Summary:
 def _cell(key: str, value: Any, n_domains: int) -> str:
     if value is None or (n_domains == 1 and key in _OF_SEVERAL):
         return ""
-    if isinstance(value, list):
-        return " ".join(f"{one:.2f}" for one in value)
     if isinstance(value, bool):
         return "yes" if value else "no"
     formats = {"entropy": ".2f", "n_parameters": "g", "probability": ".0%", "smallest_share": ".1%"}

@@ -32,7 +32,8 @@ class Criteria:
     adjusted_bic: float  # Sclove's
     entropy: float
     smallest_share: float  # of the groups, each at its likeliest domain
-    mean_probabilities: list[float]  # of each domain among the groups that are assigned to it
+    least_mean_probability: float
+    mean_probabilities: str  # of each domain among the groups assigned to it; text keeps the row flat
     conflicting: bool
     probability: float
     doubt: str  # the verdict's weakest condition; empty for one domain
@@ -64,6 +65,7 @@ def criteria(
     doubt = entr(proba).sum(axis=0) @ sample.weight / sample.weight.sum()
     # As in flexmix, BIC counts rows, and ICL takes each group at its likeliest domain.
     bic = -2 * height + count * np.log(rows)
+    sure = (assigned * proba).sum(axis=1) / (assigned.sum(axis=1) + 1e-300)
     return Criteria(
         n_domains=candidate.n_domains,
         log_likelihood=float(height),
@@ -76,7 +78,8 @@ def criteria(
         adjusted_bic=float(-2 * height + count * np.log((groups + 2) / 24)),
         entropy=float(1 - doubt / np.log(max(candidate.n_domains, 2))),
         smallest_share=float(assigned.sum(axis=1).min() / assigned.sum()),
-        mean_probabilities=((assigned * proba).sum(axis=1) / (assigned.sum(axis=1) + 1e-300)).tolist(),
+        least_mean_probability=float(sure.min()),
+        mean_probabilities=" ".join(f"{p:.3f}" for p in sure),
         conflicting=found.distinct,
         probability=probability,
         doubt=found.doubt,

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import logit
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.items import expert_sources
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.sampling import canonical, ranked, sample
 from deconfuse.core.settings import Progress, Settings
@@ -47,7 +48,9 @@ class LabelLearner(Learner[Trial]):
         if table.item is not None and np.bincount(table.item).max() == 1:  # its repeats were equal rows
             self.table = table = replace(table, item=None)
         self.sources, self.leanings = ranked(table, sources), may_vary(table, settings.random_effects)
-        self.features = Features.fit(table, settings.expert_sources(self.sources), n_waves, self.rng)
+        self.features = Features.fit(
+            table, expert_sources(self.sources, settings.gate_only), n_waves, self.rng
+        )
         self.tabulates = settings.criterion != "conflict"
         self.size = subsampling.search_rows(table, n_classes)
 

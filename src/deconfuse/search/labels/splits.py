@@ -142,7 +142,7 @@ def pairs(cv: CrossValidation, trial: Trial, leanings: bool) -> list[Pair]:
 
 def _earned(proba: Floats, weight: Floats, labels: Ints) -> Floats:
     """Drawn towards their mean as far as held-out labels ask: an expert of spammers has no opinions."""
-    mean = (proba @ weight / (weight.sum() + graph.TINY)).astype(np.float32)
+    mean = (proba @ weight / (weight.sum() + graph.TINY) + graph.TINY).astype(np.float32)
     centred = proba - mean[:, None]
     told = (centred[labels, np.arange(len(labels))] - mean @ centred) @ weight
     return (
