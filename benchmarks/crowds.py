@@ -45,7 +45,9 @@ def newcomers(clone):
         pooled = log_loss(later.label, model.predict_proba(new))
         found.append([model.n_domains_, pooled, *np.mean(told, axis=0), *np.mean(right, axis=0)])
     columns = ["K", "pooled", "five at random", "five questions", "right at random", "right by questions"]
-    print((table := pd.DataFrame(found, columns=columns)).round(3), table.mean().round(4), sep="\n")
+    print(
+        (table := pd.DataFrame(found, columns=columns)).round(3).to_string(), table.mean().round(4), sep="\n"
+    )
 
 
 def errors(sentences):

@@ -18,7 +18,7 @@ from deconfuse.cli.choices import HELD_FOR
 from deconfuse.cli.data import Fitting, Held, Results
 from deconfuse.cli.inputs import MODEL_FILE, open_table
 from deconfuse.cli.opening import open_data
-from deconfuse.cli.output import check_output, format_for, write_table
+from deconfuse.cli.output import Format, check_output, in_format, write_table
 from deconfuse.cli.plans import Afresh, FromModel
 from deconfuse.cli.results import expected_names
 from deconfuse.cli.rows import (
@@ -130,7 +130,8 @@ def _fit(job: Fitting, to: Destination, typed: bool) -> bool:
         "left_out": selection.left_out,
         "explanations": [_brief(explanation) for explanation in extras.explanations],
     }
-    write = partial(_write_run, to, replace(model, typed=typed), results, details, extras)
+    run = partial(_write_run, to, replace(model, typed=typed), results, details, extras)
+    write = partial(in_format, to.suffix, results, run)
     try:
         written, misfits = write()
     except KeyboardInterrupt:
@@ -198,9 +199,8 @@ def _brief(explanation: Explanation) -> dict[str, object]:
 
 
 def _write_run(
-    to: Destination, model: Model, results: Results, details: dict[str, object], extras: Extras
+    to: Destination, model: Model, results: Results, details: dict[str, object], extras: Extras, form: Format
 ) -> tuple[list[str], Misfits]:
-    form = format_for(to.suffix, results)
     with whole_folder(to.out, RUN_FILES, to.overwrite) as folder:
         model.save(folder / MODEL_FILE)
         (folder / "summary.json").write_text(json.dumps(details, indent=2) + "\n", encoding="utf-8")

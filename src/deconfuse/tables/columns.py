@@ -119,8 +119,9 @@ def _from_series(series: Any) -> np.ndarray:
         # Arrow's `to_numpy` imports pandas, which takes longer than the command's work on most files.
         if dtype.is_float() or dtype.is_integer():
             return np.from_dlpack(series.to_arrow())
-        if dtype == nw.String:
-            return _column(np.fromiter(series.to_list(), object, len(series)))
+        if dtype == nw.String and len(series):  # one string for each label, and not for each row
+            coded = series.to_arrow().dictionary_encode()
+            return np.fromiter(coded.dictionary.to_pylist(), object)[np.from_dlpack(coded.indices)]
     if dtype.is_float() or dtype in (nw.Datetime, nw.Duration):
         return _column(series.to_numpy())
     if dtype == nw.Date:

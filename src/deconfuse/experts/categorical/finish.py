@@ -28,6 +28,8 @@ from deconfuse.experts.mixture import Mixture, constant_gate
 TOL = 1e-6  # of the last fit, in log-likelihood for each row
 # Steps cost little on this few columns. And they must be small, or lines stay blunt and lose to curves.
 FEW_COLUMNS, FINE_TOL = 100, 1e-7
+# On this few cells the last fit goes as far as single precision can, so that rounding cannot show in it.
+FEW_CELLS, FINEST_TOL = 200_000, 1e-9
 ROUGH_ITERATIONS = 20  # where the experts only guide a sample, or the user is waiting after an interruption
 STRONGER = 6.0  # times the strongest penalty of the search: a blend with that fit spans the way between
 RATER_ROWS = 50_000  # of a long table, which show how its raters differ, its gate and its errors
@@ -88,7 +90,10 @@ def _stacked(cv: CrossValidation, trial: Trial, single: Trial, settings: Setting
     ]
     calibration = calibrate(cv, *(one for _, one in parts))
     # With many columns an expert would learn a wrong label by heart, and then see nothing wrong with it.
-    kept, tol = credible(cv, trial, calibration), settings.tol or (TRIAL_TOL if brief else TOL)
+    kept, tol = (
+        credible(cv, trial, calibration),
+        settings.tol or (TRIAL_TOL if brief else FINEST_TOL if cv.data.x.size < FEW_CELLS else TOL),
+    )
     heads = [
         fit_heads(one.heads if brief else j.refit(one, kept), j.data, kept, settings.max_iter, tol)
         for j, one in parts
