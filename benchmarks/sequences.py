@@ -126,6 +126,7 @@ SINGLE = {
     "drift under white noise": awkward(lambda rng, x, slow: x + slow + rng.normal(size=ROWS)),
     "a floor": awkward(lambda rng, x, slow: np.maximum(0.5 * x + slow, 0)),
     "counts": awkward(lambda rng, x, slow: rng.poisson(np.exp(1 + 0.3 * x + 0.5 * slow))),
+    "a faintly drifting slope": awkward(lambda rng, x, slow: (1 + 0.4 * slow) * x + rng.normal(size=ROWS)),
     "a drifting slope": awkward(lambda rng, x, slow: (1 + 0.4 * slow) * x + 0.5 * rng.normal(size=ROWS)),
 }
 

@@ -196,6 +196,14 @@ def test_opposite_functions_and_a_change_beside_time_as_an_input():
     assert stepped.summary().to_dict()["history"]["change"]["start"] == 150
 
 
+@pytest.mark.parametrize(("slopes", "count"), [("switch", 2), ("drift", 1)])
+def test_lines_that_overlap_widely_are_told_from_a_slope_that_drifts(slopes, count):
+    X, _, state = regimes(1500, seed=2)
+    rng = np.random.default_rng(0)
+    slope = 0.9 * state if slopes == "switch" else lfilter([0.13], [1, -0.96], rng.normal(size=1500))
+    assert lines().fit(X, slope * X["x"] + 0.7 * rng.normal(size=1500)).n_domains_ == count
+
+
 def test_weights_that_sum_to_one_place_the_rows_as_well_as_none():
     X, y, state = regimes(500)
     weight = np.random.default_rng(0).uniform(1, 2, 500) / 750

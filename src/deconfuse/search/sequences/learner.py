@@ -43,6 +43,7 @@ from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
 from deconfuse.search.penalised.shapes import BENDING_INPUTS, OPEN, released
 from deconfuse.search.sequences import em
+from deconfuse.search.sequences.drift import switching_gain
 from deconfuse.search.sequences.errors import along_time
 from deconfuse.search.sequences.memory import memory_of
 from deconfuse.search.sequences.plateaus import kept_level, plateaus, with_plateau
@@ -55,6 +56,8 @@ CLEAR_PER_ROW = 0.05
 BLOCKS, LEAST_BLOCKS = (6, 40), 12
 # Two domains are also compared on blocks of this share of the shorter one's spell, most of which are pure.
 PURE = 0.25
+# Where those blocks are this long, they are also compared with a drift. Shorter spells may shape the noise.
+LASTING = 4
 
 Sequential = Candidate[Run]
 
@@ -304,7 +307,20 @@ class SequenceLearner(Learner[Run]):
                     best[pair.a, pair.b] = max(own, best.get((pair.a, pair.b), own))
             if length <= shorter[0] and all(log_odds > logit(SUREST) for log_odds, _ in best.values()):
                 break
-        return [pair for _, pair in best.values()]
+        plain = run.mixture.chain.correlation is None
+        return [
+            self._against_drift(run, pair)
+            if plain and log_odds < logit(SUREST) and lengths[[pair.a, pair.b]].min() >= LASTING
+            else pair
+            for log_odds, pair in best.values()
+        ]
+
+    def _against_drift(self, run: Run, pair: Pair) -> Pair:
+        """Blocks that straddle a switch fill the gap, which this ratio of likelihoods still sees."""
+        root = np.sqrt(2 * max(switching_gain(run, self.data, pair.a, pair.b), 0))
+        return replace(
+            pair, statistics={**pair.statistics, "dip": max(pair.statistics["dip"], min(root, 10))}
+        )
 
     def _memory(self, candidate: Sequential) -> float:
         return memory_of(candidate.fit.mixture.expect(self.data), self.data)
