@@ -161,7 +161,9 @@ def _showing(
 
 def _firsts(keys: Keys, order: Ints, most: int) -> Ints:
     """For each of the lowest keys, the first row in `order` that has it."""
-    distinct = pd.unique(keys)
+    if len(some := np.unique(keys[: FEW * most])) >= most:  # they bound the lowest, and spare hashing all
+        order = order[(keys <= some[most - 1])[order]]
+    distinct = pd.unique(keys[order])
     if len(distinct) > most:
         order = order[(keys <= np.partition(distinct, most - 1)[most - 1])[order]]
     return order[~pd.Index(keys[order]).duplicated()]

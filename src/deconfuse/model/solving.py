@@ -10,7 +10,7 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk, Source, T
 from deconfuse.core.errors import InputError
-from deconfuse.core.items import with_items
+from deconfuse.core.items import expert_sources, with_items
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.core.threads import one_blas_thread
@@ -54,7 +54,7 @@ def solve(
         settings_of(options, encoder, roles, highest_known), least_domains=max(highest_known + 1, 1)
     )
     if n_classes:
-        rows = with_items(rows, settings.expert_sources(encoder.sources))
+        rows = with_items(rows, expert_sources(encoder.sources, settings.gate_only))
     way = _search if rows.order is None else _search_in_order
     search = partial(way, encoder.sources, options, settings, recipe, n_classes, progress)
     numbers = np.setdiff1d([] if rows.known is None else rows.known, -1).astype(np.intp)
