@@ -50,6 +50,7 @@ def bike_hours(seed):
 def _tables(tmp_path):
     x, y, pair, _ = three_curves()
     pd.DataFrame({"x": x[:, 0], "y": y, "pair": pair}).to_csv(tmp_path / "curves.csv", index=False)
+    bike_hours(0).to_csv(tmp_path / "hour.csv", index=False)
     sales().rename(columns={"price": "revenue"}).to_csv(tmp_path / "sales.csv", index=False)
     sales(seed=1).drop(columns="price").to_csv(tmp_path / "next_month.csv", index=False)
 
@@ -132,7 +133,6 @@ def test_images_and_text_are_fitted(follow, tiny_backbones):
 
 
 def test_the_first_tutorial_finds_the_days_off(follow):
-    bike_hours(0).to_csv("hour.csv", index=False)
     names = follow("docs/tutorials/first-table.md")
     errors = [(names[name] - names["later"].cnt).abs().mean() for name in ("told", "blind")]
     assert domains("run") == 2
