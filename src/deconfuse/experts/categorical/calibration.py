@@ -20,7 +20,6 @@ from deconfuse.experts.categorical.validation import CrossValidation, Trial
 MOST_FACTOR = 8.0  # a few held-out rows that are all right would ask for certainty
 LEAST_GAIN = 3.0  # in held-out log-likelihood: two more parameters gain less by chance 19 times in 20
 SHIFT_PENALTY = 4.0  # on each label's, so that those of rare labels stay put
-UNEVEN_PENALTY = 10.0  # on the sources' factors: among nearly equal ones, the average beats the luckiest
 
 
 class Calibration(NamedTuple):
@@ -86,7 +85,7 @@ def _calibrated(centred: Floats, middle: Floats, labels: Ints, weight: Floats) -
         error[at] -= 1
         error *= weight * (1 - stray) * meant / given
         of_stray = weight @ ((meant - 1 / count) / given)
-        pull = np.r_[0, UNEVEN_PENALTY * (factors - factors.mean()), SHIFT_PENALTY * shift]
+        pull = np.r_[np.zeros(1 + n_sources), SHIFT_PENALTY * shift]
         gradient = np.r_[of_stray, np.tensordot(centred, error, 2), error.sum(axis=1)] + pull
         return float(pull @ (step * unit) / 2 - weight @ np.log(given)), gradient * unit
 
