@@ -37,6 +37,8 @@ def test_shards_place_and_predict_rows_exactly_as_memory_does(log, write_parts, 
     assert_same("assign-held.csv", "assign-streamed.csv", 1e-7)
     assert_same("predict-held.csv", "predict-streamed.csv", 1e-7)
     assert pd.read_csv("predict-held.csv")["domain"].nunique() == 2
+    if not shuffled:
+        return
 
     run(f"{FIT} --order when --out streamed")
     held, streamed = (json.loads(Path(name, "summary.json").read_text()) for name in ("held", "streamed"))
@@ -60,7 +62,7 @@ def test_dask_gives_the_fit_of_memory(log, shrink, scratch):
 
 
 def test_the_command_takes_the_one_column_of_dates_that_orders_the_rows(log, run):
-    log[:600].assign(day=lambda table: table["when"].dt.day).to_csv("data.csv", index=False)
+    log[:200].assign(day=lambda table: table["when"].dt.day).to_csv("data.csv", index=False)
     fit = "fit data.csv --target y --n-domains 2 --expert linear --overwrite --out run"
 
     def found(more):

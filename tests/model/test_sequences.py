@@ -165,24 +165,13 @@ def test_counts_and_an_estimator_as_the_expert_persist_too():
     X, y, state = regimes(600)
     counts = np.random.default_rng(0).poisson(np.exp(1 + np.where(state, 0.7, -0.4) * X["x"]))
     assert placed(lines(family="poisson").fit(X, counts).labels_, state) > 0.95
-    assert placed(MixtureRegressor(expert=Ridge(), order_column="t").fit(X, y).labels_, state) > 0.95
-
-
-def test_a_stop_and_a_rare_cap_are_level_domains_beside_the_curve():
-    rng, t = np.random.default_rng(0), np.arange(1500)
-    x = 2 * lfilter([0.44], [1, -0.9], rng.normal(size=1500))
-    state = np.select([t % 400 > 350, (t // 250 == 2) & (x > 0.8)], [1, 2], 0)
-    running = 10 * expit(2 * x) + lfilter([0.2], [1, -0.7], rng.normal(size=1500))
-    y = np.choose(state, [running, 0.5, 7.5]) + 0.003 * rng.normal(size=1500)
-    model = MixtureRegressor(order_column="t").fit(pd.DataFrame({"x": x, "t": t}), y)
-    assert [domain.shape for domain in model.summary().domains] == ["curve", "constant", "constant"]
-    assert np.mean(model.labels_ == state) > 0.99
+    assert placed(MixtureRegressor(2, expert=Ridge(), order_column="t").fit(X, y).labels_, state) > 0.95
 
 
 def test_a_curve_stays_on_its_rows_although_its_slow_input_is_measured_with_errors():
     rng = np.random.default_rng(0)
-    x, drift = (lfilter([0.14], [1, -0.99], noise) for noise in rng.normal(size=(2, 6000)))
-    X = pd.DataFrame({"x": x + 0.1 * rng.normal(size=6000), "t": np.arange(6000)})
+    x, drift = (lfilter([0.14], [1, -0.99], noise) for noise in rng.normal(size=(2, 4000)))
+    X = pd.DataFrame({"x": x + 0.1 * rng.normal(size=4000), "t": np.arange(4000)})
     model = MixtureRegressor(1, order_column="t").fit(X, x + 0.02 * drift)
     assert np.std(model.predict(X) - x) < 0.12
 

@@ -94,7 +94,7 @@ def _search_in_order(
         return _search(sources, options, settings, recipe, n_classes, progress, rows, None)
 
     if n_classes:
-        found = solver("search.sequences.blocks").fit_labels(rows, settings, plain)
+        found = solver("search.sequences.others").fit_labels(rows, settings, plain)
     elif recipe.image_shape:
         raise InputError(
             "A network on pixels cannot fit numbers along an order. Give a backbone, or no order."
@@ -102,7 +102,7 @@ def _search_in_order(
     else:
         found = solver("search.sequences.learner").fit(rows, sources, settings, progress, everything)
         if not ends_on_all_rows(options, labelled=False):
-            found = solver("search.sequences.blocks").fit_numbers(rows, settings, plain, found)
+            found = solver("search.sequences.others").fit_numbers(rows, settings, plain, found)
     chain = replace(found.mixture.chain or Chain(usual_step(timeline(rows))), unit=unit_of(rows))
     return replace(found, mixture=replace(found.mixture, chain=chain))
 

@@ -58,7 +58,7 @@ def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> S
         )
     if isinstance(model.mixture.experts, Experts):
         if model.mixture.persistent:
-            return solver("search.sequences.learner").refit(rows, model.mixture, _settings(model))
+            return solver("search.sequences.finish").refit(rows, model.mixture, _settings(model))
         rows = replace(rows, group=None) if chain else rows
         found = solver("solvers.refit").refit(rows, model.mixture, _settings(model))
         return replace(found, mixture=replace(found.mixture, chain=chain))
