@@ -1,6 +1,8 @@
 """The command on a large file, against DuckDB copying it: the table in docs/files.md.
 
 python benchmarks/files.py [--rows N] [--folder KEPT] [CASE ...]
+
+Python must be allowed to keep bytecode, as it is for an installed package.
 """
 
 import argparse
@@ -37,7 +39,10 @@ def write_table(path, rows):
 
 def timed(words):
     """Seconds by the clock and of CPU, for a new process."""
-    start, process = time.perf_counter(), subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL)
+    start, process = (
+        time.perf_counter(),
+        subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL),
+    )
     _, process.returncode, usage = os.wait4(process.pid, 0)
     assert not process.returncode
     return time.perf_counter() - start, usage.ru_utime + usage.ru_stime
@@ -52,7 +57,10 @@ def main(given, folder):
         theirs = min(timed(["-c", copy]) for _ in range(2))
         ours = timed([word.format(data=data, folder=folder, format=to) for word in command.split()])
         sides = zip(("by the clock", "of CPU"), ours, theirs, strict=True)
-        print(f"{case}: " + "; ".join(f"{a:.1f} s against {b:.1f} {how}, {a / b:.1f} copies" for how, a, b in sides))
+        print(
+            f"{case}: "
+            + "; ".join(f"{a:.1f} s against {b:.1f} {how}, {a / b:.1f} copies" for how, a, b in sides)
+        )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from deconfuse.tables.roles import Roles
 MOSTLY = 0.5
 # A number marks classes if its means in two domains lie this many deviations apart. Half a Gaussian has 2.65.
 APART = 3.0
-SURE = 0.9
+SURE = 0.8  # a finding with this confidence stands by itself
 
 
 @dataclass(frozen=True)

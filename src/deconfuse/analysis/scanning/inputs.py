@@ -12,7 +12,7 @@ from deconfuse.tables.profiles import Profile
 # A number with fewer values than this is read as levels: each value would pass for a domain.
 FEW_VALUES = 10
 # A curve is straight between these quantiles of its input.
-KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)
+KNOTS = (0.03, 0.2, 0.4, 0.6, 0.8, 0.93, 0.985)
 MOST_INPUTS = 6  # a search takes much longer with each, and the weakest change little
 # What an input must add to the log-likelihood for each of its coefficients, besides the log of their number.
 ENTRY = 2.0

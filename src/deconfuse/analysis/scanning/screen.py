@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import entr, expit
+from scipy.special import betaln, entr, expit
 
 from deconfuse.analysis.scanning.inputs import Column, inputs_of, residuals
 from deconfuse.core.rows import Floats, Ints
 
 SCREEN_ROWS = 1_500
 EM_STEPS = 25
+# The degrees of freedom of a mixture's noise: all but Gaussian, or with room for the rows that curves miss.
+LIGHT_TAILS, HEAVY_TAILS = 100, 4
 # The doubt about the rows' domains counts this much against a mixture. It is great where one cloud is cut.
 DOUBT = 0.25
 # This share of the rows at each end is left out, so that a few wild values do not pass for a domain.
@@ -160,8 +162,16 @@ def _mixed(single: Single, inputs: list[Column], rows: Ints, starts: Ints | None
         bends = [c.basis[rows, 1:] * len(c.basis) ** 0.5 for c in _most_spread(inputs, rows, residual)]
         design = np.column_stack([np.ones(len(y)), y - residual, lines, *bends])
         for members in _starts(residual, lines):
-            height, split = _climb(design, y, members, starts)
+            height, split = _climb(design, y, members, starts, LIGHT_TAILS)
             fits.append((height + jacobian - cost - (members.shape[1] - 1) * design.shape[1], split))
+        if len(inputs) > 1:  # then each domain gets all curves of its own
+            split = max(fits, key=lambda fit: fit[0])[1]
+            members = (split == np.arange(max(split.max(), 1) + 1)[:, None]).astype(np.float32)
+            curves = np.column_stack(
+                [np.ones(len(y)), *(c.basis[rows] * len(c.basis) ** 0.5 for c in inputs)]
+            )
+            height, split = _climb(curves, y, members[None], starts, HEAVY_TAILS)
+            fits.append((height + jacobian - len(members) * curves.shape[1], split))
     return max(fits, key=lambda fit: fit[0])
 
 
@@ -186,18 +196,24 @@ def _starts(residual: Floats, lines: Floats) -> list[Floats]:
     ]
 
 
-def _climb(design: Floats, y: Floats, members: Floats, starts: Ints | None) -> tuple[float, Ints]:
+def _climb(design: Floats, y: Floats, members: Floats, starts: Ints | None, tails: int) -> tuple[float, Ints]:
     """EM from all starts at once. The domains share their noise at first, or one would take all tails."""
     size, both = design.shape[1], np.column_stack([design, y]).astype(np.float32)
     products = (both[:, :size, None] * both[:, None]).reshape(len(y), -1)
+    peak = np.float32(-betaln(0.5, tails / 2) - np.log(tails) / 2 - (tails + 1) / 2 * np.log1p(1 / tails))
+    trust: Floats = np.ones_like(members)
     for step in range(EM_STEPS):
-        sums = (members.reshape(-1, len(y)) @ products).reshape(*members.shape[:2], size, size + 1)
+        sums = ((members * trust).reshape(-1, len(y)) @ products).reshape(*members.shape[:2], size, size + 1)
         coef = np.linalg.solve(sums[..., :size] + 1e-2 * np.eye(size), sums[..., size:])[..., 0]
         squares = (misses := both[:, size] - coef.astype(np.float32) @ both[:, :size].T) ** 2
-        errors, counts = (values.sum(axis=2, keepdims=True) for values in (members * squares, members))
+        errors, counts = (
+            values.sum(axis=2, keepdims=True) for values in (members * trust * squares, members)
+        )
         pooled = errors.sum(axis=1, keepdims=True) / len(y) + np.float32(1e-6)
         variance = pooled if step < EM_STEPS // 5 else (errors + size * pooled) / (counts + size)
-        joint = squares * (-0.5 / variance) - 0.5 * np.log(np.float32(2 * np.pi) * variance)
+        trust = (tails + 1) / (tails + squares / variance)
+        densities = peak + (tails + 1) / 2 * np.log(trust)
+        joint = densities - 0.5 * np.log(variance)
         joint = joint if starts is None else np.add.reduceat(joint, starts, axis=2)
         joint += np.log(members.mean(axis=2, keepdims=True) + np.float32(1e-6))
         top = joint.max(axis=1, keepdims=True)
@@ -210,5 +226,5 @@ def _climb(design: Floats, y: Floats, members: Floats, starts: Ints | None) -> t
     # The noise may have any shape, as one function's may. Domains are drawn by lot, which cuts off no tail.
     drawn = (members[best, :-1].cumsum(axis=0) < np.random.default_rng(0).random(len(y))).sum(axis=0)
     standard = (misses[best] / np.sqrt(variance[best]))[drawn, np.arange(len(y))]
-    shape = _noise(standard) + 0.5 * (np.log(2 * np.pi) + np.mean(standard**2))
+    shape = _noise(standard) - densities[best, drawn, np.arange(len(y))].mean()
     return float(heights[best] + len(y) * shape), members[best].argmax(axis=0)
