@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.folds import FOLDS
 from deconfuse.core.rows import Floats
 from deconfuse.core.sampling import sample
 from deconfuse.core.settings import Settings
@@ -94,9 +95,12 @@ def _stacked(cv: CrossValidation, trial: Trial, single: Trial, settings: Setting
         credible(cv, trial, calibration),
         settings.tol or (TRIAL_TOL if brief else FINEST_TOL if cv.data.x.size < FEW_CELLS else TOL),
     )
+    # The factors suit logits that are shrunk as in the folds, so the penalty grows with the rows.
+    starts = [one.heads if brief else j.refit(one, kept) for j, one in parts]
+    starts = [replace(start, penalty=start.penalty * FOLDS / (FOLDS - 1)) for start in starts]
     heads = [
-        fit_heads(one.heads if brief else j.refit(one, kept), j.data, kept, settings.max_iter, tol)
-        for j, one in parts
+        fit_heads(start, j.data, kept, settings.max_iter, tol)
+        for start, (j, _) in zip(starts, parts, strict=True)
     ]
     return calibration.applied(heads), calibration.logits
 
