@@ -1,6 +1,6 @@
 """The figures of docs/families.md. `references`, `glmer` and `lcmm` need R with the packages they name.
 
-python benchmarks/families.py PART [DATA_FOLDER] [--seeds N] [--only NAME ...] [--rscript PATH]
+python benchmarks/families.py PART [DATA_FOLDER] [--seeds N] [--seconds S] [--only NAME ...] [--rscript PATH]
 """
 
 import argparse
@@ -68,7 +68,7 @@ def fitted(case, table, *arguments, **options):
 def recovery(arguments):
     """Default settings but for the family. Found: the right K, and an adjusted Rand index of 0.7 or more."""
     rows = []
-    for case, seed in ((c, s) for c in arguments.only or CASES for s in seeds(arguments, 40)):
+    for case, seed in ((c, s) for s in seeds(arguments, 40) for c in arguments.only or CASES):
         for name, domains, between in (("one", 1, 0), ("one, with effects", 1, 0.5), ("two", 2, 0)):
             table, start = draw(case, seed, domains, between=between * CASES[case][1])[0], time.process_time()
             model = fitted(case, table)[0]
@@ -80,7 +80,7 @@ def recovery(arguments):
 def coverage(arguments):
     """Of 95% intervals: two lines without random effects, and one line with a random intercept."""
     rows = []
-    for case, seed in ((c, s) for c in arguments.only or CASES for s in seeds(arguments, 200)):
+    for case, seed in ((c, s) for s in seeds(arguments, 200) for c in arguments.only or CASES):
         for domains, between in ((2, 0), (1, 0.5 * CASES[case][1])):
             table, lines = draw(case, seed, domains, between=between)
             effects = "intercept" if between else None
@@ -97,7 +97,8 @@ def coverage(arguments):
             if "censored_column" not in CASES[case][0]:
                 lower, upper = model.predict_interval(new[["x"]], new.domain ^ swapped).T
                 rows.append({"case": case, "of": "new rows", "held": new.y.between(lower, upper).mean()})
-    return pd.DataFrame(rows).astype({"held": float}).pivot_table("held", "case", "of", sort=False)
+    held = pd.DataFrame(rows).astype({"held": float})
+    return held.pivot_table("held", "case", "of", sort=False, margins=True)
 
 
 def surveys(arguments):
@@ -272,7 +273,11 @@ def memory(arguments):
 
 
 def seeds(arguments, default):
-    return range(arguments.first, arguments.first + (arguments.seeds or default))
+    for done in range(1, 1 + (arguments.seeds or default)):
+        yield arguments.first + done - 1
+        if time.process_time() > arguments.seconds:
+            break
+    print(f"{done} seeds")
 
 
 if __name__ == "__main__":
@@ -281,6 +286,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--seeds", type=int)
+    parser.add_argument("--seconds", type=float, default=np.inf, help="of CPU, after which no seed starts")
     parser.add_argument("--first", type=int, default=FIRST_SEED, help="the first seed")
     parser.add_argument("--only", nargs="+", help="some of the part's cases")
     parser.add_argument("--rscript", default="Rscript")

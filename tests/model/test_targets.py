@@ -136,3 +136,8 @@ def test_the_likelihood_ratio_test_tells_two_lines_from_one():
     assert model.fit(x, one).likelihood_ratio_test(x, one, n_resamples=9) > 0.2
     with pytest.raises(InputError, match="Fit with n_domains=2"):
         MixtureRegressor(**LINE).fit(x, one).likelihood_ratio_test(x, one)
+
+
+def test_the_page_on_families_finds_both_lives(follow):
+    lines = follow("docs/families.md")["model"].coefficients(part="expert")
+    assert (np.abs(lines.estimate - [4, -0.5, 2, -0.2]) < 3 * lines.std_error).all()

@@ -23,7 +23,7 @@ from deconfuse.model.rare_labels import rare_labels
 from deconfuse.model.reading import Reading, read, read_to_fit
 from deconfuse.model.solving import check_columns, ends_on_all_rows, solve
 from deconfuse.model.support import support_of
-from deconfuse.model.targets import with_group_weights, with_targets
+from deconfuse.model.targets import Reweighted, mean_weight, with_group_weights, with_targets
 from deconfuse.tables.classes import Classes
 from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
@@ -92,6 +92,11 @@ def fit(
     rows, source = seen.rows(x), None
     if everything is not None and penalised:
         source = everything(partial(_rows, encoder, roles, options), rows)
+        if seen.group_weight is not None and roles.order is None and (roles.group or not roles.weight):
+            source = Reweighted(source, unit := mean_weight(source))
+            roles = replace(roles, weight_unit=roles.weight_unit * unit)
+            seen = replace(seen, group_weight=seen.group_weight / unit)
+            rows = seen.rows(x)
     solution = solve(rows, encoder, roles, options, seen.n_classes, progress, source)
     return conclude(roles, options, encoder, classes, solution, x, seen)
 

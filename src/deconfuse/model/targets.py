@@ -1,9 +1,11 @@
 """What a fit learns of its targets and weights before it reads them."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from deconfuse.core.chunks import Chunk, Source, T
 from deconfuse.core.errors import InputError
 from deconfuse.experts.families.ordinal import MOST_LEVELS
 from deconfuse.model.options import Options
@@ -50,3 +52,19 @@ def with_group_weights(columns: Columns, roles: Roles) -> Roles:
         roles = replace(roles, weight=None, group_weight=roles.weight)
     weight = weight if group is None else weight[np.unique(group, return_index=True)[1]]
     return replace(roles, weight_unit=float(weight[weight > 0].mean())) if weight.any() else roles
+
+
+def mean_weight(source: Source) -> float:
+    """Of all the groups of a large table, of which the sample gives only an estimate."""
+    total, count = np.sum(source.map_sum(lambda chunk: [(chunk.weight.sum(), len(chunk.weight))]), axis=0)
+    return float(total / count)
+
+
+@dataclass(frozen=True)
+class Reweighted:
+    source: Source
+    unit: float
+
+    def map_sum(self, function: Callable[[Chunk], T]) -> T:
+        unit = self.unit  # the source itself must not travel to the workers
+        return self.source.map_sum(lambda chunk: function(replace(chunk, weight=chunk.weight / unit)))

@@ -24,6 +24,8 @@ HEATS, FINALISTS = (7, 8), 2
 MOMENTUM = 0.8
 # The first steps hold the groups to their clusters.
 PINNED = 2
+# One start in so many has its first cluster far out, where a small class lies and an even draw seldom goes.
+FAR = 3
 
 
 def likeliest_classes(fitter: Fitter, run: Run, count: int) -> Run:
@@ -32,6 +34,9 @@ def likeliest_classes(fitter: Fitter, run: Run, count: int) -> Run:
         run if run.mixture.n_domains == 1 else fitter.run(run.mixture.domains([int(run.rows.argmax())]), 4)
     )
     labels = _clusters(fitter, single, count, fitter.settings.n_init * (count + 1))
+    if run.mixture.n_domains == count - 1 > 1:  # further starts add a small class to those that there are
+        far = _clusters(fitter, single, 2, 2 * len(labels))[::FAR] == 0
+        labels = np.vstack([labels, np.where(far, count - 1, run.proba[0].argmax(axis=0))])
     mixture = single.mixture.domains([0] * count).starts([0] * len(labels))
     # The covariance is fitted to the clusters too. A small one would sort the groups afresh by their level.
     for _ in range(PINNED):
@@ -66,7 +71,6 @@ def _clusters(fitter: Fitter, single: Run, count: int, starts: int) -> Ints:
         rng.integers(groups, size=(starts, count)),
         (pulls.astype(float) ** 2).sum(axis=0) ** 2 + 1e-30,
     )
-    # A small class lies far out, where an even draw seldom goes.
-    chosen[::3, 0] = rng.choice(groups, len(chosen[::3]), p=far / far.sum())
+    chosen[::FAR, 0] = rng.choice(groups, len(chosen[::FAR]), p=far / far.sum())
     centers = pulls.T[chosen]
     return (centers @ pulls - np.vecdot(centers, centers)[..., None] / 2).argmax(axis=1)

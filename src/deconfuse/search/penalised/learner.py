@@ -180,11 +180,12 @@ class PenalisedLearner(Learner[Run]):
 
     def _likeliest(self, count: int) -> Penalised:
         """Each grows from the one before, so that a further class never lowers the likelihood."""
+        if count <= max(self.n_known, 1):
+            return self._enriched(self.single)
+        fewer = self._classes(count - 1).fit
         if count > min(self.allowed):
-            return self._enriched(add_one(self.fitter, self._classes(count - 1).fit))
-        return self._enriched(
-            likeliest_classes(self.fitter, self.single, count) if count > 1 else self.single
-        )
+            return self._enriched(add_one(self.fitter, fewer))
+        return self._enriched(likeliest_classes(self.fitter, fewer, count))
 
     def _random_starts(self, search: Moves[Run]) -> bool:
         """Straight lines have few local optima, so starts that agree on distinct domains are sure."""
