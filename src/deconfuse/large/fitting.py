@@ -60,6 +60,7 @@ class Tally(NamedTuple):
     mass: np.ndarray  # (domains,) the weight of the rows in each
     stretches: Columns | None  # of one domain, where the rows have an order
     end: Edge | None
+    groups: float  # their number, or the sum of their weights
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,11 @@ def _assign(model: Model, describe: Callable[[Assignment, Model], Columns], colu
         notices = found.notices + models.left_out(seen)
     mass = np.bincount(found.domain, seen.fit_weight, model.n_domains)
     runs = None if seen.order is None else stretches(model.roles, columns, found)
-    tally = Tally(int(seen.has_target.sum()), int(seen.weighed.sum()), diagnostics, mass, runs, found.end)
+    groups = float((diagnostics and diagnostics.n_groups) or 0)
+    if seen.group is not None and seen.group_weight is not None:
+        groups = seen.group_weight[seen.used][np.unique(seen.group[seen.used], return_index=True)[1]].sum()
+    counts = int(seen.has_target.sum()), int(seen.weighed.sum())
+    tally = Tally(*counts, diagnostics, mass, runs, found.end, groups)
     return Answer(describe(found, model), notices, tally)
 
 
@@ -176,6 +181,7 @@ def _total(of_sample: Diagnostics, tallies: list[Tally], n_rows: int) -> Diagnos
     mass = np.array([tally.mass for tally in tallies if tally.diagnostics])
     total, n_targets = reduce(Diagnostics.followed_by, parts), sum(tally.n_targets for tally in tallies)
     shares = np.average([part.shares for part in parts], 0, mass.sum(axis=1)).tolist()
+    groups = [tally.groups for tally in tallies if tally.diagnostics]
     means = [
         np.average([part.means[k] for part in parts if part.counts[k]], 0, own[own > 0]).tolist()
         if own.any()
@@ -190,6 +196,8 @@ def _total(of_sample: Diagnostics, tallies: list[Tally], n_rows: int) -> Diagnos
         n_rows_without_weight=n_targets - sum(tally.n_weighed for tally in tallies),
         notices=list(dict.fromkeys(text for part in (of_sample, *parts) for text in part.notices)),
         shares=shares,
-        group_shares=shares if total.n_groups is None else total.group_shares,
+        group_shares=shares
+        if total.n_groups is None
+        else np.average([p.group_shares for p in parts], 0, groups).tolist(),
         means=means,
     )
