@@ -69,14 +69,6 @@ def in_format(suffix: str, results: Results, write: Callable[[Format], T]) -> T:
     return write(Typed(suffix, common_types(results.beside_rows(types_of))))
 
 
-def format_for(suffix: str, results: Results) -> Format:
-    if suffix not in _TYPED:
-        return Delimited("\t" if suffix == ".tsv" else ",")
-    from deconfuse.cli.typed import Typed, common_types, types_of
-
-    return Typed(suffix, common_types(results.beside_rows(types_of)))
-
-
 def check_output(path: Path, inputs: Sequence[Path | None], overwrite: bool) -> None:
     """Refuse, before any work, a file that must not or cannot be written."""
     for source in filter(None, inputs):

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.items import expert_sources
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.core.settings import Settings
 from deconfuse.experts.choices.likelihood import Comparisons
@@ -37,7 +38,7 @@ class Axes:
 
     @classmethod
     def fit(cls, data: Chunk, sources: Ints, settings: Settings) -> "Axes":
-        pairs, seen = Comparisons.of(data), settings.expert_sources(sources)
+        pairs, seen = Comparisons.of(data), expert_sources(sources, settings.gate_only)
         curved = settings.expert == "smooth" and (seen >= 0).sum() <= WIDE
         inputs = Inputs.fit(data.x, data.copies, seen, curved)
         differs = np.count_nonzero(pairs.leads(data.x), axis=0)
