@@ -4,10 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from deconfuse.core.rows import Ints
-
 MAX_DOMAINS = 32
 
 # Called with the stage of the work and the fraction of the whole that is done.
@@ -37,10 +33,6 @@ class Settings:
     bounds: str | tuple[Any, ...] | None = "auto"  # the floor and cap that censor y, for all targets or each
     noise: str = "auto"  # or "shared" by all domains
     covariance: str = "shared"  # of the random effects; or "separate" for each domain
-
-    def expert_sources(self, sources: Ints) -> Ints:
-        """The input of each column, or -1 where only the gate sees it."""
-        return np.where(np.isin(np.arange(len(sources)), self.gate_only), -1, sources)
 
     def allowed(self, n_known: int) -> tuple[int, ...]:
         """The numbers of domains to choose from, rising."""
