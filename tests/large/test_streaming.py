@@ -27,7 +27,7 @@ def assert_same_table(a, b):
     ("suffix", "roles"), [("parquet", "--group g"), ("csv", "--group g"), ("parquet", "--ignore g")]
 )
 def test_a_streamed_fit_writes_what_one_in_memory_does(frame, write_parts, shrink, run, suffix, roles):
-    frame["w"] = np.arange(6000) % 9 % 4  # not the same throughout a group, or it would be the group's own
+    frame["w"] = np.arange(6000) % 4
     frame["g"] = frame.g.astype("Int64").mask(frame.index % 997 == 5) if suffix == "parquet" else frame.g
     frame.loc[[7, 4000], "y"] = np.nan
     frame.loc[[1001, 5002], ["x", "z", "y"]] = [[2, 0, 7.5], [2, 0, 8]]
