@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from deconfuse import InputError, MixtureRegressor
+from deconfuse.core.settings import LINKED_FAMILIES
+from deconfuse.experts.families import FAMILIES
 
 LINE = {"n_domains": 1, "expert": "linear"}
 RNG = np.random.default_rng(0)
@@ -31,6 +33,10 @@ def test_an_automatic_family_is_the_one_that_the_target_has(y, family):
 def test_a_target_that_the_chosen_family_cannot_have_fits_no_domain():
     model = MixtureRegressor(**LINE).fit(X, 1 * (LEVEL > 0))
     assert (model.outlier_score(X[:4], [0, 1, 7, -0.5]) > 4).tolist() == [False, False, True, True]
+
+
+def test_every_family_can_be_named():
+    assert tuple(FAMILIES) == LINKED_FAMILIES
 
 
 def test_a_floor_and_a_cap_are_found_and_the_line_behind_them():

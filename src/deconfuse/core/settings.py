@@ -5,6 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 MAX_DOMAINS = 32
+# The names of `experts.families.FAMILIES`, here so that the command's help does not load NumPy.
+LINKED_FAMILIES = (
+    "poisson",
+    "negative_binomial",
+    "gamma",
+    "binomial",
+    "zero_inflated_poisson",
+    "zero_inflated_negative_binomial",
+    "weibull",
+    "ordinal",
+)
 
 # Called with the stage of the work and the fraction of the whole that is done.
 Progress = Callable[[str, float], None]

@@ -11,14 +11,13 @@ from typing import Any, Self
 
 from deconfuse.core.checks import check_choice, number, whole
 from deconfuse.core.errors import InputError
-from deconfuse.core.settings import MAX_DOMAINS, Settings
-from deconfuse.experts.families import FAMILIES
+from deconfuse.core.settings import LINKED_FAMILIES, MAX_DOMAINS, Settings
 from deconfuse.training import Factory, Recipe, Training
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "kind": ("auto", "regression", "classification", "ranking"),
     "expert": ("auto", "linear", "smooth", "network"),
-    "family": ("auto", "gaussian", "student", *FAMILIES),
+    "family": ("auto", "gaussian", "student", *LINKED_FAMILIES),
     "gate": ("auto", "constant"),
     "random_effects": ("auto", "intercept", None),
     "solver": ("search", "osl", "csl"),
