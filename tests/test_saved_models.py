@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import deconfuse
-from deconfuse import MixtureClassifier, MixtureRegressor
+from deconfuse import MixtureClassifier, MixtureRanker, MixtureRegressor
 from deconfuse.model.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).with_name("saved_models")
@@ -37,11 +37,19 @@ NUMBERS = np.where(SECOND, 3 - X, np.sin(2 * X)) + 0.1 * WOBBLE + 0.3 * np.sin(G
 COUNTS = np.round(np.exp(1.5 + NUMBERS / 2))
 LABELS = np.where(SECOND, np.where(X > 0, "up", "down"), np.where(np.cos(ROW) > 0, "on", "off"))
 PIXELS = (120 + 50 * X[:, None, None, None] * np.cos(np.arange(192)).reshape(8, 8, 3)).astype(np.uint8)
+SPELLS = ROW // 40 % 2 == 0
+TIMED = TABLE[["x"]].assign(when=np.datetime64("2020-01-01") + ROW)
+DRIFT = np.convolve(WOBBLE, 0.8 ** np.arange(20))[:480]
+LEANING = np.where(X + 2 * np.sin(GROUPS**2.0) + WOBBLE > 0, "yes", "no")
+OPTIONS = TABLE[["x", "site"]].assign(item=ROW // 2)
+CHOSEN = (np.where(SECOND, -X, X) + WOBBLE / 2).reshape(-1, 2).argsort(axis=1).ravel()
+RATINGS = np.array(["low", "medium", "high"])[np.digitize(NUMBERS + WOBBLE, [0, 2])]
 
 
 def kinds():
     """The name of each kind of model, with its estimator, inputs and target."""
     small = {"training": deconfuse.Training(hidden=(4,)), "max_iter": 3}
+    lines = {"expert": "linear"}
     return {
         "smooth": (MixtureRegressor(), TABLE, NUMBERS),
         "smooth-log": (MixtureRegressor(), TABLE, np.exp(NUMBERS)),
@@ -53,6 +61,24 @@ def kinds():
         "two-targets": (MixtureRegressor(2, expert="linear"), TABLE, np.c_[NUMBERS, X + WOBBLE]),
         "counts": (MixtureRegressor(2, family="negative_binomial", shared=["site"]), TABLE, COUNTS),
         "classifier": (MixtureClassifier(expert="linear"), TABLE, LABELS),
+        "zero-inflated": (MixtureRegressor(2, family="zero_inflated_poisson", **lines), TABLE, COUNTS * (ROW % 5 > 0)),
+        "ordinal": (MixtureRegressor(1, family="ordinal", **lines), TABLE, RATINGS),
+        "weibull": (
+            MixtureRegressor(2, family="weibull", censored_column="alive", **lines),
+            TABLE.assign(alive=ROW % 5 == 0),
+            np.exp(NUMBERS),
+        ),
+        "floor": (
+            MixtureRegressor(2, bounds=(0, None), noise="shared", covariance="separate", random_effects="intercept", **lines),
+            TABLE,
+            NUMBERS.clip(0),
+        ),
+        "ordered": (MixtureRegressor(order_column="when"), TIMED, np.where(SPELLS, X, -X) + DRIFT / 5),
+        "ordered-labels": (MixtureClassifier(order_column="when", **lines), TIMED, 1 * ((X > 0) ^ SPELLS)),
+        "raters": (MixtureClassifier(1, random_effects="intercept", **lines), TABLE, LEANING),
+        "ranker": (MixtureRanker(2, item_column="item", **lines), OPTIONS, CHOSEN),
+        "ranker-smooth": (MixtureRanker(item_column="item"), OPTIONS, CHOSEN),
+        "torch-ranker": (MixtureRanker(2, item_column="item", expert="network", **small), OPTIONS, CHOSEN),
         "torch-search": (MixtureRegressor(2, expert="network", **small), TABLE, NUMBERS),
         "torch-classifier": (MixtureClassifier(2, expert="network", **small), TABLE, LABELS),
         "torch-images": (MixtureClassifier(2, expert="network", **small), PIXELS, LABELS),
@@ -97,5 +123,5 @@ if __name__ == "__main__":
         path = FOLDER / f"v{FORMAT_VERSION}/{kind}.safetensors"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            model.fit(inputs, target, GROUPS).save(path)
+            model.fit(inputs, target, None if "ordered" in kind else GROUPS).save(path)
             path.with_suffix(".json").write_text(json.dumps(answers(model, inputs, target)) + "\n")

@@ -18,7 +18,7 @@ LEAST_ROWS = 2.0  # of a domain at a point
 
 
 def means(ax: Axes, study: Study, name: str | None = None, target: int = 0) -> None:
-    """The model's mean is taken over the same rows as the observed one, and without their groups' own effects."""
+    """The model's mean is taken over the same rows as the observed one, without their groups' effects."""
     model, sample = study.model, study.sample
     axis = sample.axes[name or plot.course(study, target)]
     kept = np.flatnonzero(~np.isnan(axis.x + sample.y[:, target]) & ~sample.stray)
