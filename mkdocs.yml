@@ -65,7 +65,9 @@ nav:
   - Method:
       - method.md
       - method/labels.md
+      - method/time.md
       - method/experts.md
+      - method/large.md
       - method/explanations.md
       - architecture.md
       - published-methods.md
@@ -73,6 +75,9 @@ nav:
   - Benchmarks:
       - benchmarks.md
       - benchmarks/labels.md
+      - benchmarks/statistics.md
+      - benchmarks/time.md
       - benchmarks/experts.md
+      - benchmarks/large.md
       - benchmarks/report.md
       - reproduction.md

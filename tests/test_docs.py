@@ -51,8 +51,6 @@ def _tables(tmp_path):
     x, y, pair, _ = three_curves()
     pd.DataFrame({"x": x[:, 0], "y": y, "pair": pair}).to_csv(tmp_path / "curves.csv", index=False)
     bike_hours(0).to_csv(tmp_path / "hour.csv", index=False)
-    sales().rename(columns={"price": "revenue"}).to_csv(tmp_path / "sales.csv", index=False)
-    sales(seed=1).drop(columns="price").to_csv(tmp_path / "next_month.csv", index=False)
 
 
 def test_no_page_with_examples_is_left_out():

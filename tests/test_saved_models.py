@@ -61,7 +61,11 @@ def kinds():
         "two-targets": (MixtureRegressor(2, expert="linear"), TABLE, np.c_[NUMBERS, X + WOBBLE]),
         "counts": (MixtureRegressor(2, family="negative_binomial", shared=["site"]), TABLE, COUNTS),
         "classifier": (MixtureClassifier(expert="linear"), TABLE, LABELS),
-        "zero-inflated": (MixtureRegressor(2, family="zero_inflated_poisson", **lines), TABLE, COUNTS * (ROW % 5 > 0)),
+        "zero-inflated": (
+            MixtureRegressor(2, family="zero_inflated_poisson", **lines),
+            TABLE,
+            COUNTS * (ROW % 5 > 0),
+        ),
         "ordinal": (MixtureRegressor(1, family="ordinal", **lines), TABLE, RATINGS),
         "weibull": (
             MixtureRegressor(2, family="weibull", censored_column="alive", **lines),
@@ -69,9 +73,26 @@ def kinds():
             np.exp(NUMBERS),
         ),
         "floor": (
-            MixtureRegressor(2, bounds=(0, None), noise="shared", covariance="separate", random_effects="intercept", **lines),
+            MixtureRegressor(
+                2,
+                bounds=(0, None),
+                noise="shared",
+                covariance="separate",
+                random_effects="intercept",
+                **lines,
+            ),
             TABLE,
             NUMBERS.clip(0),
+        ),
+        "quadrature": (
+            MixtureRegressor(1, family="binomial", random_effects="intercept", **lines),
+            TABLE,
+            1 * (LEANING == "yes"),
+        ),
+        "some-targets": (
+            MixtureRegressor(2, **lines),
+            TABLE,
+            np.c_[NUMBERS, np.where(ROW % 3, X + WOBBLE, np.nan)],
         ),
         "ordered": (MixtureRegressor(order_column="when"), TIMED, np.where(SPELLS, X, -X) + DRIFT / 5),
         "ordered-labels": (MixtureClassifier(order_column="when", **lines), TIMED, 1 * ((X > 0) ^ SPELLS)),

@@ -24,7 +24,7 @@ __all__ = [
     "scan",
     "wide_to_long",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, since the command needs no scikit-learn, which takes a second to import.
 _HOMES = {

@@ -121,7 +121,8 @@ def _from_series(series: Any) -> np.ndarray:
             return np.from_dlpack(series.to_arrow())
         if dtype == nw.String and len(series):  # one string for each label, and not for each row
             coded = series.to_arrow().dictionary_encode()
-            return np.fromiter(coded.dictionary.to_pylist(), object)[np.from_dlpack(coded.indices)]
+            places: Any = np.from_dlpack(coded.indices)
+            return np.fromiter(coded.dictionary.to_pylist(), object)[places]
     if dtype.is_float() or dtype in (nw.Datetime, nw.Duration):
         return _column(series.to_numpy())
     if dtype == nw.Date:
