@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from deconfuse import MixtureRegressor, scan
 
-FIRST_SEED = 30_000
+FIRST_SEED = 40_000
 SIZES = (500, 2_000, 10_000)
 SHAPES = (lambda x: x, lambda x: x, lambda x: x**2, lambda x: np.sin(2 * x), np.tanh, np.abs)
 

@@ -64,7 +64,7 @@ def leads(target: Column, others: list[Column], group: Ints | None) -> list[Lead
         hidden = tuple(c.name for c in inputs if c.name not in names)
         both = (mixed + _single(own[0], [], rows).height) / len(rows) if len(own) == 1 else -np.inf
         lead = Lead(target.name, names, mixed - single.height, hidden, split[:SCREEN_ROWS], both)
-        if lead.promise > 0 and not _inverts(target, own, rows, mixed):
+        if lead.promise > 0 and not _inverts(target, own, rows, (single.height + mixed) / 2):
             found.append(lead)
     return found
 
@@ -99,8 +99,8 @@ def joint_leads(found: list[Lead], columns: list[Column]) -> list[Lead]:
     return [replace(hints[0], inputs=own, hidden=(), beside=tuple(targets[1:])) for own in (*flags, ())]
 
 
-def _inverts(target: Column, inputs: list[Column], rows: Ints, mixed: float) -> bool:
-    """Whether the columns are likelier with one input, or all, as functions of the target.
+def _inverts(target: Column, inputs: list[Column], rows: Ints, halfway: float) -> bool:
+    """Whether half of a mixture's gain also comes with one input, or all, as functions of the target.
 
     A parabola has two inverses, and nothing is hidden.
     """
@@ -111,7 +111,7 @@ def _inverts(target: Column, inputs: list[Column], rows: Ints, mixed: float) -> 
     numbers = [column for column in inputs if column.kind == "number"]
     for turned in [[column] for column in numbers] + [numbers] * (len(numbers) > 1):
         rest = [column for column in inputs if not any(column is own for own in turned)]
-        if chain([target, *turned], rest) > mixed + chain(turned, rest):
+        if chain([target, *turned], rest) > halfway + chain(turned, rest):
             return True
     return False
 
