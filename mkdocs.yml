@@ -76,7 +76,9 @@ nav:
       - benchmarks.md
       - benchmarks/labels.md
       - benchmarks/statistics.md
+      - benchmarks/choices.md
       - benchmarks/time.md
+      - benchmarks/scan.md
       - benchmarks/experts.md
       - benchmarks/large.md
       - benchmarks/report.md

@@ -43,6 +43,7 @@ DRIFT = np.convolve(WOBBLE, 0.8 ** np.arange(20))[:480]
 LEANING = np.where(X + 2 * np.sin(GROUPS**2.0) + WOBBLE > 0, "yes", "no")
 OPTIONS = TABLE[["x", "site"]].assign(item=ROW // 2)
 CHOSEN = (np.where(SECOND, -X, X) + WOBBLE / 2).reshape(-1, 2).argsort(axis=1).ravel()
+WIDE = pd.DataFrame({"price.A": X, "price.B": 0.1 * WOBBLE})
 RATINGS = np.array(["low", "medium", "high"])[np.digitize(NUMBERS + WOBBLE, [0, 2])]
 
 
@@ -98,6 +99,7 @@ def kinds():
         "ordered-labels": (MixtureClassifier(order_column="when", **lines), TIMED, 1 * ((X > 0) ^ SPELLS)),
         "raters": (MixtureClassifier(1, random_effects="intercept", **lines), TABLE, LEANING),
         "ranker": (MixtureRanker(2, item_column="item", **lines), OPTIONS, CHOSEN),
+        "ranker-wide": (MixtureRanker(), WIDE, np.where(np.where(SECOND, -X, X) + WOBBLE / 2 > 0, "A", "B")),
         "ranker-smooth": (MixtureRanker(item_column="item"), OPTIONS, CHOSEN),
         "torch-ranker": (MixtureRanker(2, item_column="item", expert="network", **small), OPTIONS, CHOSEN),
         "torch-search": (MixtureRegressor(2, expert="network", **small), TABLE, NUMBERS),

@@ -90,5 +90,6 @@ def test_a_classifier_has_the_same_properties(seed):
     assert model.n_domains_ == 2
     np.testing.assert_array_equal(other.labels_, model.labels_[rows])
     # The classifier climbs in single precision, and stops a little short of the top.
-    np.testing.assert_allclose(other.predict_proba(other_X), model.predict_proba(X[rows]), atol=5e-3)
+    np.testing.assert_allclose(other.predict_proba(other_X, 0), model.predict_proba(X[rows], 0), atol=5e-3)
+    np.testing.assert_allclose(other.predict_proba(other_X), model.predict_proba(X[rows]), atol=0.02)
     np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1, rtol=1e-6)
