@@ -65,6 +65,8 @@ def test_an_item_column_keeps_an_items_rows_together_where_their_inputs_differ()
     model = MixtureClassifier(1, expert="linear", item_column="item").fit(X, rng.integers(2, size=200)[item])
     assert -model.log_likelihood_ / 1000 > 0.6
     assert "item" not in model.model_.roles.features
+    with pytest.raises(InputError, match="'item' is not in"):
+        model.consensus(X.drop(columns="item"), item % 2)
 
 
 def test_leanings_that_bunch_are_schools(schools):

@@ -16,7 +16,7 @@ from deconfuse.experts.mixture import Posterior
 from deconfuse.model import serving
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import encoded
-from deconfuse.tables.columns import Columns
+from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.observations import Observations, from_zero
 
 # A row with less probability of a domain than this has no vote in it.
@@ -104,6 +104,7 @@ class Labelling:
             raise InputError(
                 "With an order, a group has no one domain to be judged by. Fit without order_column."
             )
+        require(self.columns, filter(None, [self.model.roles.item]), "the data")
         x, seen = self.model.read(self.columns)
         if not seen.used.any():
             raise InputError("No row has a label. Give rows with their labels.")

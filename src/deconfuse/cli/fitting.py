@@ -65,6 +65,7 @@ class Destination:
     command: str  # as the report shows it
     format: str  # of the tables
     criteria: bool = False  # whether to print their table
+    wide: str | None = None  # as it was typed, for the advice
 
     @property
     def suffix(self) -> str:
@@ -137,7 +138,7 @@ def _fit(job: Fitting, to: Destination, typed: bool) -> bool:
     except KeyboardInterrupt:
         tell(["Saving the fit first. Press Ctrl-C again to discard it."])
         stopped, (written, misfits) = True, write()
-    advice = advice_on_files(model, to.out, ROWS_FILE + to.suffix, extras.page is not None)
+    advice = advice_on_files(model, to.out, ROWS_FILE + to.suffix, extras.page is not None, to.wide)
     say(f"{replace(summary, advice=advice)}\n")
     _show_extras(extras)
     _show_misfits(misfits, model, MISFITS_FILE + to.suffix)

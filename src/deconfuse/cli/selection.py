@@ -41,6 +41,7 @@ class Request:
     weight: str | None = None
     known: str | None = None
     kind: str = "auto"
+    family: str = "auto"
     backbone: str | None = None
     offset: str | None = None
     trials: str | None = None
@@ -84,7 +85,10 @@ def select(
     if request.kind != "classification":
         targets = {name: _numbers_if_clean(name, values) for name, values in targets.items()}
     labelled = classifies(request.kind, targets)
-    numbers = {n: Profile(n, v).numbers if labelled else as_numbers(n, v)[0] for n, v in targets.items()}
+    numbers = {
+        n: Profile(n, v).numbers if labelled or request.family == "ordinal" else as_numbers(n, v)[0]
+        for n, v in targets.items()
+    }
 
     unfit = {} if named else _unfit(profiles, numbers, labelled)
     if not (named or request.backbone) and len(unfit) < len(profiles):

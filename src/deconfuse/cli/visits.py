@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from deconfuse.cli.selection import Request
+from deconfuse.analysis.explain import readable
+from deconfuse.cli.selection import Request, names
 from deconfuse.cli.terminal import tell
 from deconfuse.tables.columns import listing
 from deconfuse.tables.reading import Table
-from deconfuse.tables.visits import Long, to_long
+from deconfuse.tables.visits import Long, is_visit, to_long
 
 
 def lengthened(table: Table, visits: str) -> tuple[Table, Long]:
@@ -20,17 +21,31 @@ def lengthened(table: Table, visits: str) -> tuple[Table, Long]:
             "row per visit."
         ]
     )
+    if long.time in table.columns:
+        tell([f"The file's own column {long.time!r} is called '{long.time}_input' here."])
     stored = Table(table.source, {}, [], table.stored).rows(long.row).stored
-    return Table(table.source, long.columns, [], {n: v for n, v in stored.items() if n in long.columns}), long
+    return Table(
+        table.source,
+        long.columns,
+        [],
+        {n: v for n, v in stored.items() if n in long.columns and n != long.time},
+    ), long
 
 
 def for_fit(table: Table, visits: str, request: Request) -> tuple[Table, Request]:
     """Unless they are named, the measures are the targets, and each row of the file is a group."""
+    ignored = names(table, request.ignore) if request.ignore else ()
+    ids = [name for name, values in table.columns.items() if readable(name, values).is_serial]
+    table = replace(
+        table, columns={n: v for n, v in table.columns.items() if n not in ignored or not is_visit(n)}
+    )
     table, long = lengthened(table, visits or ",".join(request.target))
     named = [table.find(part) for entry in request.target for part in entry.split(",")]
+    asked = (request.group or long.subject, *request.others, *names(table, request.features), *long.measures)
+    kept = {table.find(name) for name in asked if name}
     return table, replace(
         request,
         target=request.target if named and all(named) else tuple(long.measures),
         group=request.group or long.subject,
-        ignore=request.ignore + (long.subject,) * (request.group not in (None, long.subject)),
+        ignore=tuple(n for n in (*ignored, *ids, long.subject) if n in table.columns and n not in kept),
     )

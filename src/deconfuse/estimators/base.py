@@ -23,7 +23,15 @@ from deconfuse.core.errors import InputError
 from deconfuse.estimators.answers import AnswersMixin, warn
 from deconfuse.estimators.sequences import SequencesMixin
 from deconfuse.model import updating
-from deconfuse.model.arguments import Layout, by_name, model_of, new_targets, target_table, training_table
+from deconfuse.model.arguments import (
+    Layout,
+    by_name,
+    input_table,
+    model_of,
+    new_targets,
+    target_table,
+    training_table,
+)
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import Fit
 from deconfuse.model.options import NAMING, Options
@@ -267,9 +275,8 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         """Of the given rows, or else of those of the last fit."""
         model = model_of(self)
         if y is not None or X is not None:
-            model, columns = target_table(self, X, y, *others)
-            warn((found := model.assign(columns)).notices, depth=4)
-            return Labels.of(found, model, columns)
+            weights = input_table(self, X)[1] if model.roles.group_weight else {}
+            return Labels.of(self._assign(X, y, *others), model, weights)
         if not hasattr(self, "_labels"):
             raise InputError(f"This model holds no rows. Give them: {method}(other_columns, X, y, groups).")
         return self._labels

@@ -33,7 +33,8 @@ def wide_to_long(
     Returns
     -------
     DataFrame
-        The subject, the other columns, `time`, and a column for each stem.
+        The subject, the other columns, `time`, and a column for each stem. A `time` of the table's own
+        becomes `time_input`. Later visits that are not listed are left out.
     """
     import pandas as pd
 

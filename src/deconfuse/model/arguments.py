@@ -222,6 +222,10 @@ def _free_name(name: str, taken: Collection[str]) -> str:
 
 
 def _inputs(X: Any) -> Columns:
+    if X is None:
+        raise InputError(
+            "X is None. For a model without inputs, give a frame with no columns: pd.DataFrame(index=[0])."
+        )
     if issparse(X):
         raise InputError("X is sparse, and sparse data are not supported. Pass X.toarray().")
     inputs = as_columns(X)

@@ -18,8 +18,8 @@ from deconfuse.tables.scales import ordered_levels
 
 def with_targets(columns: Columns, roles: Roles, options: Options) -> tuple[Roles, Options]:
     """For linear and smooth regressors, which alone take ordered text and rows that lack some targets."""
-    roles, (name, *others) = replace(roles, partial=len(roles.target) > 1), roles.target
-    if options.family == "auto" and not others and hint(columns[name], "levels"):
+    roles, name = replace(roles, partial=len(roles.target) > 1), roles.target[0]
+    if options.family == "auto" and all(hint(columns[own], "levels") for own in roles.target):
         options = replace(options, family="ordinal")
     if options.family != "ordinal":
         return roles, options

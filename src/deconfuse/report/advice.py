@@ -16,8 +16,9 @@ def advice(model: Model) -> str:
     )
 
 
-def advice_on_files(model: Model, folder: Path, rows: str, report: bool) -> str:
+def advice_on_files(model: Model, folder: Path, rows: str, report: bool, wide: str | None) -> str:
     """After the command, which has written each row's domain to the file `rows` in the `folder`."""
     look = f"Open {folder / 'report.html'} for the pictures. " * report
     look += f"{folder / rows} has each row's domain. " * (model.n_domains > 1)
-    return f"Next: {look}For new rows, run: deconfuse predict {shlex.quote(str(folder))} NEW_DATA"
+    flag = "" if wide is None else " --wide" + f" {shlex.quote(wide)}" * bool(wide)
+    return f"Next: {look}For new rows, run: deconfuse predict {shlex.quote(str(folder))} NEW_DATA{flag}"

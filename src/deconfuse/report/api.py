@@ -185,6 +185,10 @@ def write_report(
 def _study(
     estimator: Estimator, X: Any, y: Any, groups: Any, *, offset: Any = None, trials: Any = None
 ) -> Study:
+    if (wide := model_of(estimator).wide_choices) and wide.describes(as_columns(X)):
+        raise InputError(
+            "The plots take a row for each option. Give them what the ranker's long_table(X, y) returns."
+        )
     model, columns = target_table(estimator, X, y, groups, offset, trials)
     found = model.assign(columns)
     if not found.has_target.any():

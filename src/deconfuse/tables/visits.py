@@ -46,7 +46,14 @@ def to_long(
     """`visits` are columns, or the stems that they share. Without any, every stem that has several visits."""
     measures = _measures(columns, visits, subject, times)
     wide = {name for own in measures.values() for name in own.values()}
-    others = {name: values for name, values in columns.items() if name not in wide}
+    first = {stem: min(own) for stem, own in measures.items()}
+    # A later visit that is not listed would be an input that gives the outcome away.
+    wide |= {name for name in columns if (own := _parsed(name)) and own[1] > first.get(own[0], np.inf)}
+    # The visits' times always have one name, which a model may read.
+    renamed = {TIME: _free(f"{TIME}_input", columns)}
+    others = {renamed.get(name, name): values for name, values in columns.items() if name not in wide}
+    if subject is None and SUBJECT in others and len(set(others[SUBJECT].tolist())) == n_rows(columns):
+        subject = SUBJECT
     if clash := [name for name in measures if name in others]:
         raise InputError(f"The visits would make a column {clash[0]!r}, and there is one already. Rename it.")
     count, when = n_rows(columns), sorted({time for own in measures.values() for time in own})
@@ -62,10 +69,14 @@ def to_long(
     seen = np.any([_present(values) for values in long.values()], axis=0).reshape(len(when), count)
     seen[0] |= ~seen.any(axis=0)  # a subject without a visit keeps a row, and is counted as left out
     row, visit = np.nonzero(seen.T)
-    name, time = subject or _free(SUBJECT, {*others, *long}), _free(TIME, {*others, *long})
+    name, time = subject or _free(SUBJECT, {*others, *long}), _free(TIME, long)
     table = {name: row + 1} | {n: values[row] for n, values in others.items()} | {time: np.array(when)[visit]}
     table |= {stem: values[visit * count + row] for stem, values in long.items()}
     return Long(table, row, name, time, list(measures), when)
+
+
+def is_visit(name: str) -> bool:
+    return _parsed(name) is not None
 
 
 def _measures(
