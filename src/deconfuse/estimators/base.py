@@ -218,22 +218,22 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         return pd.concat(each, ignore_index=True)
 
     def coefficients(self, level: float = 0.95, part: str | None = None) -> "pd.DataFrame":
-        """The lines of linear experts, the shares and the gate, in the user's units.
+        """Every parameter with its standard error, in the user's units.
 
         Parameters
         ----------
         level : float
             Of the intervals.
-        part : str, optional
-            Only the rows of this part, such as "expert", "share" or "gate". Unless the experts are linear, it
-            must be given, and cannot be "expert".
+        part : "expert", "threshold", "share", "gate", "noise" or "random", optional
+            Only these rows. Unless the experts are linear, it must be one of the last four.
 
         Returns
         -------
         DataFrame of shape (estimates, 10)
             `part`, `domain`, `target`, `scale`, `term`, `estimate`, `std_error`, `lower`, `upper`, `p_value`.
-            A classifier's `target` is a label, and its line gives the log odds against the domain's first
-            label. Those of the gate are against domain 0.
+            `scale` says what a line gives: the target itself ("identity"), its "root", its "log" or log
+            odds ("logit"). A classifier's `target` is a label, and its line gives the log odds against the
+            domain's first label. Those of the gate are against domain 0.
         """
         import pandas as pd
 

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from deconfuse.analysis.coefficients import coefficients
 from deconfuse.analysis.likelihood_ratio import DRAWS, likelihood_ratio_test
 from deconfuse.core.rows import Floats
 from deconfuse.estimators.base import BaseMixture
@@ -21,7 +20,7 @@ from deconfuse.tables.columns import require
 from deconfuse.training import Training
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 
 class MixtureRegressor(RegressorMixin, BaseMixture):
@@ -165,27 +164,6 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
 
     # The mixin's score is R squared, which a correct model of conflicting domains would fail.
     score = BaseMixture.score
-
-    def coefficients(self, level: float = 0.95, part: str | None = None) -> "pd.DataFrame":
-        """Every parameter with its standard error, in the user's units.
-
-        Parameters
-        ----------
-        level : float
-            Of the intervals.
-        part : "expert", "threshold", "share", "gate", "noise" or "random", optional
-            Only these rows. Unless the experts are linear, it must be one of the last four.
-
-        Returns
-        -------
-        DataFrame of shape (estimates, 10)
-            `part`, `domain`, `target`, `scale`, `term`, `estimate`, `std_error`, `lower`, `upper`, `p_value`.
-            `scale` says what the line gives: the target itself ("identity"), its "root", its "log" or log
-            odds ("logit"). Those of the gate are against domain 0.
-        """
-        import pandas as pd
-
-        return pd.DataFrame(coefficients(model_of(self), level, part))
 
     def likelihood_ratio_test(
         self,

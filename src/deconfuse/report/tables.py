@@ -51,7 +51,7 @@ def row_table(study: Study, rows: Ints, score: str, scores: list[str]) -> Table:
                 Cell(f"{study.number(row):,}"),
                 Cell(text),
                 Cell(domain=int(found.domain[row])),
-                *(_cell(study, name, row) for name in names),
+                *(data_cell(study, name, row) for name in names),
                 Cell(", ".join(map(value_text, answers))),
             ]
             for row, text, answers in zip(rows.tolist(), scores, expected, strict=True)
@@ -70,7 +70,7 @@ def listed_rows(study: Study, columns: Columns, *names: str) -> Table:
     inputs = [*[item] * (item in study.columns), *_media(study), *study.model.expert_inputs]
     shown = list(dict.fromkeys(filter(None, inputs)))[: MAX_INPUTS - 2]
     rows = [
-        [Cell(f"{study.number(row):,}"), *(_cell(study, name, row) for name in shown), *cells]
+        [Cell(f"{study.number(row):,}"), *(data_cell(study, name, row) for name in shown), *cells]
         for row, cells in zip(columns["row"].tolist(), own.rows, strict=True)
     ]
     return Table(["row", *shown, *own.header], rows)
@@ -101,7 +101,7 @@ def examples(study: Study) -> list[tuple[int, list[tuple[str, list[Cell]]], int]
         for code in shown:
             rows = np.flatnonzero((sample.domain == task.domain) & (codes == code))
             best = sample.rows[rows[np.argsort(-fit[rows], kind="stable")]]
-            cells = [_cell(study, n, row) for n in list(media)[:1] for row in best[: EXAMPLES[media[n]]]]
+            cells = [data_cell(study, n, row) for n in list(media)[:1] for row in best[: EXAMPLES[media[n]]]]
             labels.append((as_text(classes.labels[code]), cells))
         tasks.append((task.domain, labels, len(own) - len(shown)))
     return tasks
@@ -118,7 +118,7 @@ def _media(study: Study) -> dict[str, str]:
     return {item.coder.name: item.kind for item in study.model.encoder.inputs if item.kind in EXAMPLES}
 
 
-def _cell(study: Study, name: str, row: int) -> Cell:
+def data_cell(study: Study, name: str, row: int) -> Cell:
     values = study.columns[name]
     if _LONG_FRACTION.fullmatch(as_text(values[row])) and name != study.model.roles.group:
         return Cell(value_text(float(values[row])))

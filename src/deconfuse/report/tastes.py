@@ -9,7 +9,7 @@ from deconfuse.model.choices import rank
 from deconfuse.model.fitted import Model
 from deconfuse.report import plot
 from deconfuse.report.study import SAMPLE_ROWS, Study
-from deconfuse.report.tables import MAX_INPUTS, Cell, Table, _cell
+from deconfuse.report.tables import MAX_INPUTS, Cell, Table, data_cell
 from deconfuse.tables.choices import choice_sets
 from deconfuse.tables.columns import require
 
@@ -56,7 +56,7 @@ def disputed(study: Study) -> Table:
     return Table(
         [*names, *(f"domain {k}" for k in range(model.n_domains))],
         [
-            [*(_cell(study, name, rows[i]) for name in names), *(Cell(f"{p:.0%}") for p in choices[i])]
+            [*(data_cell(study, name, rows[i]) for name in names), *(Cell(f"{p:.0%}") for p in choices[i])]
             for i in listed
         ],
     )

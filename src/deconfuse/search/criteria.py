@@ -14,7 +14,7 @@ from deconfuse.search.learner import Candidate, Final
 from deconfuse.search.verdict import Finding
 
 # Up to this many rows, the sizes and the entropy of a finished fit are those of all, and not of the sample.
-ALL_ROWS = 100_000
+ALL_ROWS = 30_000
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from deconfuse.core.rows import Floats
 from deconfuse.experts.categorical.experts import CategoricalExperts, with_strays
 from deconfuse.experts.categorical.heads import labels_of
 from deconfuse.experts.categorical.raters import softmax
-from deconfuse.experts.irls.information import _inverse, _variance
+from deconfuse.experts.louis import observed_inverse, score_variance, share_errors, share_slopes
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import design
 from deconfuse.experts.penalised.uncertainty import Uncertainty
@@ -45,15 +45,14 @@ def uncertainty(mixture: Mixture[Any], data: Chunk, factor: float, penalty: Floa
     information = block_diag(*(block_diag(block, np.zeros([inputs.shape[1]] * 2)) for block in blocks))
     index = np.arange(len(information)).reshape(domains, -1)
     lines, gate = index[:, : classes * width].reshape(domains, classes, width), index[:, classes * width :]
-    information[np.ix_(gate.ravel(), gate.ravel())] += _variance(of_gate, prior, weight)
+    information[np.ix_(gate.ravel(), gate.ravel())] += score_variance(of_gate, prior, weight)
     free = np.r_[lines[experts.uses[0] & (experts.uses[0].cumsum(axis=1) > 1)].ravel(), gate[1:].ravel()]
     both, covariance = np.ix_(free, free), np.zeros_like(information)
     settled = information[both] + LEAST_INFORMATION * np.eye(len(free))
-    covariance[both] = _inverse(settled, _variance(scores, proba, weight)[both])
+    covariance[both] = observed_inverse(settled, score_variance(scores, proba, weight)[both])
 
     gates = covariance[np.ix_(gate.ravel(), gate.ravel())]
-    rates = (prior[:, None] * (np.eye(domains)[..., None] - prior) * weight @ inputs).reshape(domains, -1)
-    shares = np.sqrt(np.diag(rates @ gates @ rates.T).clip(0)) / weight.sum()
+    shares = share_errors(share_slopes(prior, weight, inputs), gates, weight.sum())
     means = covariance[lines[..., None], lines[..., None, :]]
     return Uncertainty(
         means, gates.reshape(*gate.shape, *gate.shape), shares, np.full(domains, np.inf), np.ones(domains)

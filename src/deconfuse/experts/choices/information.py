@@ -4,7 +4,15 @@ import numpy as np
 
 from deconfuse.core.rows import Floats
 from deconfuse.experts.choices.fitting import GATE_VARIANCE, VANISHING, Expectation, Fitted, Fitter
-from deconfuse.experts.irls.information import JOINT_COLUMNS, _block_diagonal, _free, _inverse, _variance
+from deconfuse.experts.irls.information import JOINT_COLUMNS
+from deconfuse.experts.louis import (
+    block_diagonal,
+    free_parameters,
+    observed_inverse,
+    score_variance,
+    share_errors,
+    share_slopes,
+)
 from deconfuse.experts.penalised.uncertainty import Uncertainty
 
 
@@ -23,10 +31,10 @@ def uncertainty(fitter: Fitter, fitted: Fitted) -> Uncertainty:
         weight, inputs, prior = found.piece.chunk.weight, found.piece.gate, found.prior.T
         of_shares = np.broadcast_to(inputs.T, (count, *inputs.T.shape))
         scores, grams = zip(*(_of_domain(found, k, joint) for k in range(count)), strict=True)
-        complete += _block_diagonal([m for gram in grams for m in (gram, np.zeros((width, width)))])
-        complete[np.ix_(gate, gate)] += _variance(of_shares, prior, weight)
-        lost += _variance(np.concatenate([scores, of_shares], axis=1), found.members.T, weight)
-        rates += prior[:, None] * (np.eye(count)[..., None] - prior) * weight @ inputs
+        complete += block_diagonal([m for gram in grams for m in (gram, np.zeros((width, width)))])
+        complete[np.ix_(gate, gate)] += score_variance(of_shares, prior, weight)
+        lost += score_variance(np.concatenate([scores, of_shares], axis=1), found.members.T, weight)
+        rates += share_slopes(prior, weight, inputs)
     complete[gate, gate] += 1 / GATE_VARIANCE if fitter.penalised else VANISHING
     unmix, variance = np.linalg.inv(tastes.mixing), tastes.variance[:count]
     precision = np.divide(1, variance, out=np.zeros_like(variance), where=variance > 0)
@@ -34,8 +42,8 @@ def uncertainty(fitter: Fitter, fitted: Fitted) -> Uncertainty:
     complete[own.T[:, :, None], own.T[:, None]] += np.einsum(
         "lk,la,lm->akm", unmix, precision[:, joint], unmix
     )
-    free = _free(count, size, gate[:width], np.flatnonzero(~variance[1:, joint].any(axis=0)))
-    covariance = free @ _inverse(free.T @ complete @ free, free.T @ lost @ free) @ free.T
+    free = free_parameters(count, size, gate[:width], np.flatnonzero(~variance[1:, joint].any(axis=0)))
+    covariance = free @ observed_inverse(free.T @ complete @ free, free.T @ lost @ free) @ free.T
 
     turn = fitter.axes.turn[:, joint]
     # A wide score's coefficients are shrunk far towards 0, and an error would say little of them.
@@ -43,8 +51,7 @@ def uncertainty(fitter: Fitter, fitted: Fitted) -> Uncertainty:
         turn @ covariance[own[..., None], own[:, None]] @ turn.T if len(joint) else np.empty((count, 0, 0))
     )
     of_gate = covariance[np.ix_(gate, gate)]
-    rates = rates.reshape(count, -1) / sum(piece.chunk.weight.sum() for piece in fitter.pieces)
-    shares = np.sqrt(np.diag(rates @ of_gate @ rates.T).clip(0))
+    shares = share_errors(rates, of_gate, sum(piece.chunk.weight.sum() for piece in fitter.pieces))
     of_gate = of_gate.reshape(count, width, count, width)
     return Uncertainty(means[:, None], of_gate, shares, np.full(count, np.inf), np.ones(count))
 

@@ -1,15 +1,21 @@
 """Standard errors by Louis's formula: the information if the domains were known, less what is lost."""
 
 from dataclasses import replace
-from itertools import accumulate, pairwise
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats
 from deconfuse.experts.irls.scores import curvature, scores
 from deconfuse.experts.irls.statistics import Statistics
+from deconfuse.experts.louis import (
+    block_diagonal,
+    free_parameters,
+    observed_inverse,
+    score_variance,
+    share_errors,
+    share_slopes,
+)
 from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised import parameters
 from deconfuse.experts.penalised.experts import design
@@ -19,8 +25,6 @@ from deconfuse.experts.penalised.uncertainty import Uncertainty
 # With more coefficients than this, what doubt about the domains costs the means is left out: its price
 # grows with their square, and wide bases are penalised anyway.
 JOINT_COLUMNS = 320
-# While every parameter keeps this share of its information, the plain inverse is safe.
-KEPT = 1e-3
 # Up to this many coefficients of a mean each get a pass of their own, where EM's curvature is not exact.
 EXACT_COLUMNS = 40
 # What is known even of a parameter that has run off to its limit, such as the dispersion of a Poisson.
@@ -56,16 +60,16 @@ def uncertainty(
     prior, size = np.broadcast_to(found.prior[0], found.proba[0].shape), own.shape[1]
     gate = (np.arange(domains)[:, None] * size + np.arange(size - inputs.shape[1], size)).ravel()
     gate_prior = _prior(mixture, "gate", mixture.gate.basis.bounded)
-    information = _block_diagonal(
+    information = block_diagonal(
         [m for k in range(domains) for m in (*blocks[k][: outputs * joint], gate_prior[k])]
     )
-    information[np.ix_(gate, gate)] += _variance(of_shares, prior, weight)
+    information[np.ix_(gate, gate)] += score_variance(of_shares, prior, weight)
     tied = np.r_[experts.mean.basis.tied, columns + np.flatnonzero(parameters.common(experts))]
-    free = _free(
+    free = free_parameters(
         domains, size, gate[: inputs.shape[1]], (tied + width * np.arange(outputs * joint)[:, None]).ravel()
     )
-    lost = _variance(own, found.proba[0], weight)
-    covariance = free @ _inverse(free.T @ information @ free, free.T @ lost @ free) @ free.T
+    lost = score_variance(own, found.proba[0], weight)
+    covariance = free @ observed_inverse(free.T @ information @ free, free.T @ lost @ free) @ free.T
     if robust:
         pulls = (found.proba[0, :, None] * own).reshape(-1, len(weight))
         pulls[gate] -= (prior[:, None] * of_shares).reshape(-1, len(weight))
@@ -82,8 +86,7 @@ def uncertainty(
     else:
         blocks = np.linalg.inv(blocks)
     of_gate = covariance[np.ix_(gate, gate)]
-    rates = prior[:, None] * (np.eye(domains)[..., None] - prior) * weight @ inputs / weight.sum()
-    shares = np.sqrt(np.diag(rates.reshape(domains, -1) @ of_gate @ rates.reshape(domains, -1).T).clip(0))
+    shares = share_errors(share_slopes(prior, weight, inputs), of_gate, weight.sum())
     of_gate, means = of_gate.reshape(domains, -1, domains, inputs.shape[1]), blocks[..., :columns, :columns]
     return Uncertainty(means.copy(), of_gate, shares, spare, inflation, blocks[..., columns:, :].copy())
 
@@ -132,48 +135,3 @@ def _complete(mixture: Mixture, totals: Statistics, name: str, penalised: bool) 
 
 def _settled(gram: Floats) -> Floats:
     return gram + VANISHING * (gram.max(axis=(-2, -1), keepdims=True) + 1) * np.eye(gram.shape[-1])
-
-
-def _variance(scores: Floats, proba: Floats, weight: Floats) -> Floats:
-    """The total variance of the groups' scores, each of which lies in the block of the group's domain."""
-    doubtful = np.flatnonzero(proba.max(axis=0) < 1 - 1e-5)
-    scores = scores.take(doubtful, axis=-1)
-    scores *= np.sqrt(weight[doubtful])
-    weighted = proba.take(doubtful, axis=-1)[:, None] * scores
-    mean = weighted.reshape(len(scores) * scores.shape[1], len(doubtful))
-    return _block_diagonal(list(weighted @ scores.mT)) - mean @ mean.T
-
-
-def _block_diagonal(blocks: list[Floats]) -> Floats:
-    """SciPy's takes longer than the rest of this module on a small fit."""
-    edges = list(accumulate(map(len, blocks), initial=0))
-    whole = np.zeros((edges[-1], edges[-1]))
-    for block, (start, stop) in zip(blocks, pairwise(edges), strict=True):
-        whole[start:stop, start:stop] = block
-    return whole
-
-
-def _free(domains: int, size: int, fixed: np.ndarray, tied: np.ndarray) -> Floats:
-    """The map from the free parameters to all: domain 0's gate is fixed, and tied coefficients are one."""
-    source = np.arange(domains * size).reshape(domains, size)
-    source[:, tied] = source[0, tied]
-    own = source.ravel() == np.arange(source.size)
-    own[fixed] = False
-    return (source.reshape(-1, 1) == np.flatnonzero(own)).astype(float)
-
-
-def _inverse(complete: Floats, lost: Floats) -> Floats:
-    """With duplicate domains all may seem lost, and such directions get huge variances."""
-    if not len(complete):
-        return complete
-    root, failed = dpotrf(complete - lost)
-    if not failed and (root.diagonal() ** 2 > KEPT * complete.diagonal()).all():
-        root = dtrtri(root)[0]
-        return root @ root.T
-    # Scaled first: a parameter at its limit has next to no information, or less than none.
-    unit = 1 / np.sqrt(np.abs(complete.diagonal()) + 1e-14 * complete.max(initial=1))
-    strengths, axes = np.linalg.eigh(unit[:, None] * complete * unit)
-    whiten = unit[:, None] * axes / np.sqrt(np.abs(strengths) + 1e-14)
-    share, axes = np.linalg.eigh(whiten.T @ lost @ whiten)
-    root = whiten @ axes / np.sqrt(np.abs(1 - share).clip(1e-6))
-    return root @ root.T
