@@ -271,7 +271,7 @@ def fit(data: Path, published: str | None, **given: Any) -> None:
         raise click.UsageError("Missing option '--target'.")
     else:
         plan = Afresh(request, Options(**options))
-    if not run_fit(data, _take(ReadOptions, given), plan, to, given["scheduler"], given["wide"]):
+    if not run_fit(data, _take(ReadOptions, given), plan, to, given["scheduler"]):
         ctx.exit(INTERRUPTED)
 
 

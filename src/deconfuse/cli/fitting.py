@@ -65,7 +65,7 @@ class Destination:
     command: str  # as the report shows it
     format: str  # of the tables
     criteria: bool = False  # whether to print their table
-    wide: str | None = None  # as it was typed, for the advice
+    wide: str | None = None  # the columns of visits or options, as they were typed
 
     @property
     def suffix(self) -> str:
@@ -82,12 +82,7 @@ class Extras:
 
 
 def run_fit(
-    path: Path,
-    reading: ReadOptions,
-    plan: Afresh | FromModel,
-    to: Destination,
-    scheduler: str | None = None,
-    wide: str | None = None,
+    path: Path, reading: ReadOptions, plan: Afresh | FromModel, to: Destination, scheduler: str | None = None
 ) -> bool:
     """Whether it ran to the end. After Ctrl-C, the best fit so far is written all the same."""
     for name in RUN_FILES:
@@ -95,10 +90,10 @@ def run_fit(
     held_for = "--init" if isinstance(plan, FromModel) else "--bootstrap" if to.bootstrap else None
     held_for = HELD_FOR if plan.ranks else held_for
     typed = isinstance(plan, Afresh) or plan.model.typed
-    if wide is not None and not plan.ranks and not scheduler:
-        table, request = for_fit(open_table(path, replace(reading, typed=typed)), wide, plan.request)
+    if to.wide is not None and not plan.ranks and not scheduler:
+        table, request = for_fit(open_table(path, replace(reading, typed=typed)), to.wide, plan.request)
         return _fit(Held(table).fitting(replace(plan, request=request), describe), to, typed)
-    held_for = held_for if wide is None else "--wide"
+    held_for = held_for if to.wide is None else "--wide"
     with open_data(path, replace(reading, typed=typed), scheduler, held_for) as data:
         return _fit(data.fitting(plan, describe), to, typed)
 

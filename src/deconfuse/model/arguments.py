@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from deconfuse.core.errors import InputError
 from deconfuse.model.fitted import Model
-from deconfuse.tables.columns import Columns, as_columns, counted, n_rows, require
+from deconfuse.tables.columns import Columns, as_columns, counted, free_name, n_rows, require
 from deconfuse.tables.encoding.media import medium_of
 from deconfuse.tables.roles import Roles
 
@@ -61,7 +61,7 @@ def training_table(
     named: dict[str, Any] = {role: _column_of(column, layout) for role, column in given.items()}
 
     def add(name: str, values: np.ndarray) -> str:
-        name = _free_name(name, table)
+        name = free_name(name, table)
         table[name] = values
         return name
 
@@ -102,7 +102,7 @@ def wider_inputs(X: Any, layout: Layout) -> tuple[Columns, Layout]:
     inputs = _inputs(X)
     if layout.named and _is_named(X):
         return inputs, layout
-    names = [*layout.columns, *(_free_name(n, layout.columns) for n in list(inputs)[len(layout.columns) :])]
+    names = [*layout.columns, *(free_name(n, layout.columns) for n in list(inputs)[len(layout.columns) :])]
     return dict(zip(names, inputs.values(), strict=False)), replace(layout, columns=names)
 
 
@@ -116,7 +116,7 @@ def input_table(
     columns |= _new_exposures(X, roles, n_rows(columns), offset, trials)
     if groups is None:
         return model.grouped_by(roles.group if _holds_groups(layout, roles) else None), columns
-    name = roles.group or _free_name("groups", dict(roles.listed()))
+    name = roles.group or free_name("groups", dict(roles.listed()))
     return model.grouped_by(name), columns | {name: _one_column("groups", groups, n_rows(columns))}
 
 
@@ -149,7 +149,7 @@ def target_table(
     given = {"weight": ("sample_weight", sample_weight), "known": ("known_domains", known_domains)}
     for role, (argument, values) in given.items():
         if values is not None:
-            name = getattr(model.roles, role) or _free_name(argument, dict(model.roles.listed()))
+            name = getattr(model.roles, role) or free_name(argument, dict(model.roles.listed()))
             named: dict[str, Any] = {role: name}
             model = replace(model, roles=replace(model.roles, **named))
             columns[name] = _one_column(argument, values, n_rows(columns))
@@ -215,10 +215,6 @@ def _one_column(argument: str, values: Any, n: int) -> np.ndarray:
     if others:
         raise InputError(f"{argument} has {len(others) + 1} columns. Give one value for each row.")
     return first
-
-
-def _free_name(name: str, taken: Collection[str]) -> str:
-    return _free_name(f"{name}_", taken) if name in taken else name
 
 
 def _inputs(X: Any) -> Columns:

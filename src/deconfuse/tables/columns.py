@@ -45,6 +45,10 @@ def n_rows(columns: Columns) -> int:
     return len(next(iter(columns.values()), ()))
 
 
+def free_name(name: str, taken: Collection[str]) -> str:
+    return free_name(f"{name}_", taken) if name in taken else name
+
+
 def require(columns: Collection[str], names: Iterable[str], where: str) -> None:
     """Raise an `InputError` for the first of `names` that is not a column of the table called `where`."""
     for name in names:

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from deconfuse.core.errors import InputError
-from deconfuse.tables.columns import Columns, listing, n_rows, require
+from deconfuse.tables.columns import Columns, free_name, listing, n_rows, require
 from deconfuse.tables.encoding.cells import Cells
 from deconfuse.tables.reading.table import stacked
 
@@ -50,7 +50,7 @@ def to_long(
     # A later visit that is not listed would be an input that gives the outcome away.
     wide |= {name for name in columns if (own := _parsed(name)) and own[1] > first.get(own[0], np.inf)}
     # The visits' times always have one name, which a model may read.
-    renamed = {TIME: _free(f"{TIME}_input", columns)}
+    renamed = {TIME: free_name(f"{TIME}_input", columns)}
     others = {renamed.get(name, name): values for name, values in columns.items() if name not in wide}
     if subject is None and SUBJECT in others and len(set(others[SUBJECT].tolist())) == n_rows(columns):
         subject = SUBJECT
@@ -69,7 +69,7 @@ def to_long(
     seen = np.any([_present(values) for values in long.values()], axis=0).reshape(len(when), count)
     seen[0] |= ~seen.any(axis=0)  # a subject without a visit keeps a row, and is counted as left out
     row, visit = np.nonzero(seen.T)
-    name, time = subject or _free(SUBJECT, {*others, *long}), _free(TIME, long)
+    name, time = subject or free_name(SUBJECT, {*others, *long}), free_name(TIME, long)
     table = {name: row + 1} | {n: values[row] for n, values in others.items()} | {time: np.array(when)[visit]}
     table |= {stem: values[visit * count + row] for stem, values in long.items()}
     return Long(table, row, name, time, list(measures), when)
@@ -147,7 +147,3 @@ def _present(values: np.ndarray) -> np.ndarray:
         return values == values
     cells = Cells.of(values)
     return cells.present[cells.index]
-
-
-def _free(name: str, taken: Collection[str]) -> str:
-    return _free(f"{name}_", taken) if name in taken else name

@@ -12,7 +12,7 @@ import numpy as np
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
-from deconfuse.tables.columns import Columns, hinted, listing, n_rows, require
+from deconfuse.tables.columns import Columns, free_name, hinted, listing, n_rows, require
 from deconfuse.tables.encoding.cells import Cells, as_text
 from deconfuse.tables.encoding.kinds import kind_of
 
@@ -111,9 +111,7 @@ class WideChoices:
 
     def _with_names(self, taken: list[str]) -> "WideChoices":
         def free(name: str) -> str:
-            while name in taken:
-                name += "_"
-            taken.append(name)
+            taken.append(name := free_name(name, taken))
             return name
 
         attributes = {free(stem or "option"): names for stem, names in self.attributes.items()}

@@ -117,9 +117,12 @@ class LabelLearner(Learner[Trial]):
             joint = mixture.experts.evaluate(some).log_likelihood + mixture.log_prior(some)
             height = factor * bayes(joint, some)[1][0] @ some.weight
             totals = height, information.n_parameters(mixture, some, factor, heads.penalty)
-        members = subsampling.inferred(table, plain)[0] if cv.sampled and trial.n_domains > 1 else None
-        if members is None:
-            members = np.ones((1, len(table.weight))) if cv.sampled else trial.members
+        if not cv.sampled:
+            members = trial.members
+        elif trial.n_domains > 1:
+            members = subsampling.inferred(table, plain)[0]
+        else:
+            members = np.ones((1, len(table.weight)))
         rows = table.to_rows(members) @ table.copies
         return Final(mixture, rows, heads.converged, heads.n_iter, notices, totals)
 
