@@ -139,7 +139,7 @@ def _single(target: Column, inputs: list[Column], rows: Ints) -> Single:
 
 
 def _noise(residual: Floats) -> float:
-    return max(-0.5 * np.log(2 * np.pi * np.e * (residual.var() + 1e-8)), _one_mode(residual))
+    return max(-0.5 * (1 + np.log(2 * np.pi * (residual.var() + 1e-8))), _one_mode(residual))
 
 
 def _one_mode(values: Floats) -> float:
