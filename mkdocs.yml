@@ -50,13 +50,12 @@ nav:
       - ranking.md
       - images-and-text.md
       - networks.md
-      - estimators-as-experts.md
-      - streams.md
       - large-data.md
       - from-flexmix.md
   - Reference:
       - reference/estimators.md
       - reference/functions.md
+      - metrics-and-theory.md
       - reference/data.md
       - command-line.md
       - files.md
@@ -65,13 +64,9 @@ nav:
   - Method:
       - method.md
       - method/labels.md
-      - method/time.md
       - method/experts.md
-      - method/large.md
-      - method/explanations.md
       - architecture.md
       - published-methods.md
-      - metrics-and-theory.md
   - Benchmarks:
       - benchmarks.md
       - benchmarks/labels.md

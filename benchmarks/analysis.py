@@ -1,4 +1,4 @@
-"""The figures of docs/analysis.md. The first three parts need R with flexmix.
+"""The figures of docs/benchmarks/statistics.md. The first three parts need R with flexmix.
 
 python benchmarks/analysis.py classics DATA_FOLDER | families | speed | coverage | effects [--seeds N]
 """

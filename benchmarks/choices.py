@@ -1,4 +1,4 @@
-"""The ranker's figures in docs/ranking.md.
+"""The ranker's figures in docs/benchmarks/choices.md.
 
 python benchmarks/choices.py DATA_FOLDER [parties] [cracker] [verdict] [rewards] [--seeds N]
 """

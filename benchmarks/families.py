@@ -1,4 +1,4 @@
-"""The figures of docs/families.md. `references`, `glmer` and `lcmm` need R with the packages they name.
+"""For docs/benchmarks/statistics.md. `references`, `glmer` and `lcmm` need R with the packages they name.
 
 python benchmarks/families.py PART [DATA_FOLDER] [--seeds N] [--seconds S] [--only NAME ...] [--rscript PATH]
 """

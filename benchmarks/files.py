@@ -1,4 +1,4 @@
-"""The command on a large file, against DuckDB copying it: the table in docs/files.md.
+"""The command on a large file, against DuckDB copying it: the table in docs/benchmarks/large.md.
 
 python benchmarks/files.py [--rows N] [--folder KEPT] [CASE ...]
 

@@ -1,4 +1,4 @@
-"""The figures of docs/large-data.md.
+"""The figures of docs/benchmarks/large.md.
 
 python benchmarks/large.py memory [--rows N ...] [--csv] [--ungrouped] [--assign] [--expert smooth]
 python benchmarks/large.py cluster [--rows N]

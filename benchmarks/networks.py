@@ -1,4 +1,4 @@
-"""The figures of docs/networks.md.
+"""The figures of docs/benchmarks/experts.md.
 
 python benchmarks/networks.py curves --seeds 20
 python benchmarks/networks.py hard

@@ -1,4 +1,4 @@
-"""The scan's figures in docs/scan.md.
+"""The scan's figures in docs/benchmarks/scan.md.
 
 python benchmarks/scan.py DATA_FOLDER [planted] [none] [penguins] [speed] [real] [--tables N]
 """

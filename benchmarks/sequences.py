@@ -1,4 +1,4 @@
-"""The figures of docs/time.md.
+"""The figures of docs/benchmarks/time.md.
 
 python benchmarks/sequences.py regimes [--seeds 20] [--only NAME]
 python benchmarks/sequences.py single [--seeds 20] [--only NAME]

@@ -20,8 +20,6 @@ FOUND = {
     "docs/report.md": 3,
     "docs/analysis.md": 2,
     "docs/from-flexmix.md": 2,
-    "docs/streams.md": 3,
-    "docs/estimators-as-experts.md": 2,
 }
 
 
@@ -79,13 +77,13 @@ def test_the_classifier_and_the_graph_find_the_two_tasks(follow):
 def test_networks_find_the_curves_and_a_users_own_loop_finds_the_tasks(follow):
     torch = pytest.importorskip("torch")
     names = follow("docs/networks.md")
-    assert names["model"].n_domains_ == domains("run") == 3
+    assert names["model"].n_domains_ == names["own"].n_domains_ == domains("run") == 3
     assert names["graph"].tasks == [[0, 1], [2, 3]]
     assert (torch.stack(names["answers"], dim=1) == names["both"]).float().mean() > 0.98
 
 
 def test_the_commands_fit_watch_and_refit(follow):
-    for seed, name in enumerate(("bike_hour", "march", "data")):
+    for seed, name in enumerate(("march", "data"), start=1):
         bike_hours(seed).to_csv(f"{name}.csv", index=False)
     follow("docs/command-line.md")
     assert domains("run") == domains("run-march") == domains("run-gated") == 2
@@ -105,6 +103,7 @@ def test_folders_are_fitted_here_and_on_a_cluster(follow):
         with names["client"]:
             assert len(names["prices"].compute()) == len(pd.read_csv("assigned.csv")) == 1200
     assert names["model"].n_domains_ == domains("run") == domains("cluster-run") == 2
+    assert names["stream"].n_domains_ == 3
 
 
 def test_images_and_text_are_fitted(follow, tiny_backbones):
