@@ -233,7 +233,7 @@ def test_batches_add_up_and_a_new_function_gets_the_next_number(reloaded, tmp_pa
 
 def test_a_flat_list_of_texts_is_one_column_and_one_of_numbers_is_not():
     texts = [f"the {i}th review says little" for i in range(30)]
-    columns, roles, _ = training_table(texts, np.arange(30), None, None, None, None)
+    columns, roles, _ = training_table(texts, np.arange(30), None, None, None, None, None, None, {})
     assert columns[roles.features[0]].tolist() == texts
     with pytest.raises(InputError, match="X is flat"):
         lines().fit(list(range(30)), np.arange(30))

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from deconfuse import InputError, MixtureRegressor
 from deconfuse.analysis.comparison import compare
-from deconfuse.analysis.explain import Labels
+from deconfuse.analysis.memberships import Memberships
 from deconfuse.report import plot_means, write_report
 
 TEXTBOOK = {"expert": "linear", "family": "gaussian", "gate": "constant", "random_effects": None}
@@ -18,7 +18,7 @@ def overlapping(n, rng):
     """A third of the rows are in domain 1, and one in six is likelier to be in the wrong one."""
     domain = rng.random(n) < 1 / 3
     second = expit(1.8 * rng.normal(1.8 * domain) - 1.8**2 / 2 - np.log(2))
-    return domain, Labels(second > 0.5, None, np.ones(n, bool), np.c_[1 - second, second])
+    return domain, Memberships(second > 0.5, None, np.ones(n, bool), np.c_[1 - second, second])
 
 
 def test_means_and_shares_are_corrected_for_wrong_assignments():

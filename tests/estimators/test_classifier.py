@@ -87,9 +87,10 @@ def test_what_only_a_regressor_can_use_is_refused(option, argument):
         MixtureClassifier(**option).fit(X, Y, GROUPS, **argument)
 
 
-def test_a_warning_of_the_fit_points_at_the_caller():
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_warning_of_the_fit_points_at_the_caller(method):
     with pytest.warns(UserWarning, match="1 row without a target") as caught:
-        one_task().fit(X, [None, *TRUTHS[1:, 0]])
+        getattr(one_task(), method)(X, [None, *TRUTHS[1:, 0]])
     assert {warning.filename for warning in caught} == {__file__}
 
 

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from deconfuse.analysis.coefficients import as_table, estimates
+from deconfuse.analysis.coefficients import estimates
+from deconfuse.analysis.estimate import as_table
 from deconfuse.core.checks import probability, whole
 from deconfuse.core.moments import moments
-from deconfuse.core.notices import Notice
+from deconfuse.core.notices import Notice, Notices
 from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.settings import Progress
-from deconfuse.core.timelines import in_pieces
+from deconfuse.core.timelines import with_time_blocks
 from deconfuse.model.diagnostics import group_shares
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import check_fittable
@@ -28,8 +29,11 @@ def bootstrap(
     n_resamples: int = RESAMPLES,
     level: float = 0.95,
     progress: Progress | None = None,
-) -> tuple[Columns, Floats, tuple[Notice, ...]]:
-    """The estimates with their errors and percentile intervals, the draws (resamples, estimates), notices."""
+) -> tuple[Columns, Floats, Notices]:
+    """The table of estimates with errors and percentile intervals, the draws, and notices.
+
+    The draws are (resamples, estimates).
+    """
     n_resamples, level = whole("n_resamples", n_resamples, least=2), probability("level", level)
     x, seen = model.read(columns)
     check_fittable(seen, model.roles, model.classes)
@@ -38,11 +42,11 @@ def bootstrap(
     table = as_table(
         estimates(model, model.mixture, group_shares(proba, rows.group, rows.weight, rows.group_weight))
     )
-    draws, unsettled = [], 0
+    draws, not_converged = [], 0
     for done in range(n_resamples):
         if progress:
             progress("Resampling", done / n_resamples)
-        drawn = resample(in_pieces(rows), rng)
+        drawn = resample(with_time_blocks(rows), rng)
         found = solve_again(model, drawn)
         if found.interrupted:
             raise KeyboardInterrupt
@@ -50,14 +54,14 @@ def bootstrap(
         mixture = found.numbered(matching(proba.T @ found.mixture.posterior(rows).proba)).mixture
         shares = group_shares(mixture.posterior(drawn).proba, drawn.group, drawn.weight, drawn.group_weight)
         draws.append([row.estimate for row in estimates(model, mixture, shares)])
-        unsettled += not found.converged
+        not_converged += not found.converged
     values = np.array(draws)
     lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
     error = moments(values)[1] * np.sqrt(n_resamples / (n_resamples - 1))
-    del table["spare"], table["inflation"], table["positive"]
+    del table["df"], table["inflation"], table["positive"]
     table |= {"std_error": error, "lower": lower, "upper": upper}
     kind = "{} of {} refits did not converge, and count as they stood. Raise max_iter."
-    return table, values, (Notice(kind, (unsettled, n_resamples)),) * bool(unsettled)
+    return table, values, (Notice(kind, (not_converged, n_resamples)),) * bool(not_converged)
 
 
 def resample(rows: Rows, rng: np.random.Generator) -> Rows:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.analysis.explain import Labels, readable
+from deconfuse.analysis.explain import readable
+from deconfuse.analysis.memberships import Memberships, check_same_rows
 from deconfuse.core.checks import probability
-from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats, Ints
-from deconfuse.tables.columns import Columns, n_rows
+from deconfuse.tables.columns import Columns
 from deconfuse.tables.encoding import medium_of
 from deconfuse.tables.encoding.labels import coded_labels
 from deconfuse.tables.observations import from_zero
@@ -35,16 +35,13 @@ FIELDS = (
 )
 
 
-def compare(others: Columns, found: Labels, level: float = 0.95) -> Columns:
+def compare(others: Columns, found: Memberships, level: float = 0.95) -> Columns:
     """A row for each column, level and domain. Each group counts once, or by its weight."""
     tail = (1 + probability("level", level)) / 2
-    if (n := n_rows(others)) != len(found.domain):
-        raise InputError(f"other_columns has {n:,} rows, but X has {len(found.domain):,}. Give the same.")
-    assert found.probabilities is not None
-    group = np.arange(n) if found.group is None else found.group
-    informed = (np.bincount(group, found.has_target)[group] > 0) & (
-        True if found.weight is None else found.weight > 0
-    )
+    check_same_rows(others, found.domain)
+    group = np.arange(len(found.domain)) if found.group is None else found.group
+    weight = np.ones(len(group)) if found.weight is None else found.weight
+    informed = (np.bincount(group, found.has_target)[group] > 0) & (weight > 0)
     rows: list[tuple[Any, ...]] = []
     for name, values in others.items():
         if (coded := _coded(name, values)) is None:
@@ -52,12 +49,8 @@ def compare(others: Columns, found: Labels, level: float = 0.95) -> Columns:
         levels, numbers = coded
         own = np.flatnonzero(informed & ~np.isnan(numbers[:, 0]))
         if len(own):
-            each = np.c_[np.ones(n) if found.weight is None else found.weight, found.probabilities, numbers][
-                own
-            ]
-            weights, proba, means = np.split(
-                _by_group(each, group[own]), [1, each.shape[1] - len(levels)], axis=1
-            )
+            each = _by_group(np.c_[weight, found.probabilities, numbers][own], group[own])
+            weights, proba, means = np.split(each, [1, -len(levels)], axis=1)
             rows += [(name, *row) for row in _compared(levels, means, proba, weights[:, 0], tail)]
     kinds = {"column": object, "level": object, "domain": int, "n": int, "df": int}
     return {key: np.array([row[i] for row in rows], kinds.get(key, float)) for i, key in enumerate(FIELDS)}
@@ -83,32 +76,34 @@ def _by_group(values: Floats, group: Ints) -> Floats:
 def _compared(
     levels: list[str | None], values: Floats, proba: Floats, weight: Floats, tail: float
 ) -> Iterator[tuple[Any, ...]]:
+    """The rows of the table for one column, from its `values` (groups, levels), with Wald's test."""
     from scipy.special import chdtrc, stdtrit
 
     assigned = proba.argmax(axis=1)[:, None] == np.arange(proba.shape[1])
     counts, instrument = assigned.sum(axis=0), assigned.T * weight
-    live = counts > 1
-    # (live domains, groups): each group's part in each domain's mean.
-    share = proba[:, live] / (proba[:, live].sum(axis=1, keepdims=True) + 1e-300)
-    parts = np.linalg.pinv(instrument[live] @ share) @ instrument[live]
-    means = parts @ values
-    spare = np.maximum(counts - 1, 1)
-    residuals = (values - share @ means) * np.sqrt(assigned @ (counts / spare))[:, None]
-    pulls = parts[:, None] * residuals.T
+    filled = counts > 1
+    share = proba[:, filled] / (proba[:, filled].sum(axis=1, keepdims=True) + 1e-300)
+    # (filled domains, groups): each group's weight in each domain's mean.
+    estimator = np.linalg.pinv(instrument[filled] @ share) @ instrument[filled]
+    means = estimator @ values
+    df = np.maximum(counts - 1, 1)
+    residuals = (values - share @ means) * np.sqrt(assigned @ (counts / df))[:, None]
+    influence = estimator[:, None] * residuals.T
     # The shares of a category add up to 1, so its last level says nothing more.
     free = max(len(levels) - 1, 1)
-    gaps, doubts = (
-        (means[1:] - means[:1])[:, :free].ravel(),
-        (pulls[1:] - pulls[:1])[:, :free].reshape(-1, len(values)),
-    )
+    contrasts = (means[1:] - means[:1])[:, :free].ravel()
+    contrast_influence = (influence[1:] - influence[:1])[:, :free].reshape(-1, len(values))
+    covariance = contrast_influence @ contrast_influence.T
     statistic = (
-        float(gaps @ np.linalg.pinv(doubts @ doubts.T, hermitian=True) @ gaps) if len(gaps) else np.nan
+        float(contrasts @ np.linalg.pinv(covariance, hermitian=True) @ contrasts)
+        if len(contrasts)
+        else np.nan
     )
-    estimates, errors = np.full((2, len(live), len(levels)), np.nan)
-    estimates[live], errors[live] = means, np.linalg.norm(pulls, axis=2)
-    reach = stdtrit(spare, tail)[:, None] * errors
-    shown = np.array([estimates, estimates - reach, estimates + reach])
+    estimates, errors = np.full((2, len(filled), len(levels)), np.nan)
+    estimates[filled], errors[filled] = means, np.linalg.norm(influence, axis=2)
+    half_width = stdtrit(df, tail)[:, None] * errors
+    shown = np.array([estimates, estimates - half_width, estimates + half_width])
     shown = shown if levels == [None] else shown.clip(0, 1)
-    for i, k in np.ndindex(len(levels), len(live)):
-        test = statistic, len(gaps), chdtrc(len(gaps), statistic)
+    for i, k in np.ndindex(len(levels), len(filled)):
+        test = statistic, len(contrasts), chdtrc(len(contrasts), statistic)
         yield levels[i], k, counts[k], shown[0, k, i], errors[k, i], *shown[1:, k, i], *test

@@ -13,8 +13,6 @@ from deconfuse.tables.columns import Columns
 def fit(columns: Columns, *arguments: Any) -> fitting.Fit:
     """The arguments are those of `model.fitting.fit`."""
     model, found = with_history(fitting.fit(columns, *arguments), columns)
-    if model.options.kind == "ranking":
-        return fitting.Fit(model, found)
     switch, related = switching_column(model, columns), relations(model, columns, found)
     diagnostics = replace(model.diagnostics, switching_column=switch, relations=related)
     return fitting.Fit(replace(model, diagnostics=diagnostics), found)

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.analysis.explain import spread_rows
+from deconfuse.analysis.subsample import sample_rows
 from deconfuse.core.numbering import matching
 from deconfuse.model.fitted import Model
 from deconfuse.tables.columns import Columns, n_rows
 
 ROWS = 1_500  # on which the experts are compared
-# A mapping holds for each label on this share of the inputs, each weighted by how sure both experts are.
+# Labels map onto others if each does so on this share of the inputs, weighted by how sure both experts are.
 MAPPED = 0.85
-# Schools' logits are correlated at least this much, and a label's shares differ by at least this much.
+# Two tasks differ only in strictness if their logits have the correlation ALIKE, and some label's shares
+# differ by STRICTER.
 ALIKE, STRICTER = 0.7, 0.03
 
 
@@ -23,7 +24,7 @@ def label_relations(model: Model, columns: Columns) -> list[list[Any]]:
     alike = [k for k in range(1, len(uses)) if len(uses[k]) == len(uses[0]) > 1]
     if not alike:
         return []
-    rows = spread_rows(n_rows(columns), ROWS)
+    rows = sample_rows(n_rows(columns), ROWS)
     answers = model.predict_all({name: values[rows] for name, values in columns.items()})[0]
     first, found = answers[:, 0, uses[0]], list[list[Any]]()
     for k in alike:

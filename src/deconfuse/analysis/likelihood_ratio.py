@@ -12,7 +12,7 @@ from deconfuse.experts.draws import simulate
 from deconfuse.experts.penalised.experts import Experts
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import check_fittable
-from deconfuse.model.solving import settings_of, solver
+from deconfuse.model.solving import solver
 from deconfuse.tables.columns import Columns
 
 # The least p-value is then 0.005.
@@ -41,7 +41,7 @@ def likelihood_ratio_test(
             f"The test compares the model's domains with one fewer, and {count} are too few. "
             f"Fit with n_domains={count + 2} to test that against {count + 1}."
         )
-    settings = replace(settings_of(model.options, model.encoder, model.roles), n_domains=(count,))
+    settings = replace(model.settings, n_domains=(count,))
     gain, search = solver("search.penalised.nested").gain, solver("search.penalised.learner").fit_like
     fewer = search(rows, model.encoder.sources, settings, model.mixture.experts).uninterrupted().mixture
     observed, reached = gain(rows, fewer, settings), 0
@@ -56,7 +56,7 @@ def likelihood_ratio_test(
 
 
 def _unweighted(rows: Rows) -> Rows:
-    """Each copy of a row gets a target of its own."""
+    """Repeat each row by its weight, so that each copy is simulated with a target of its own."""
     if rows.weight is None and rows.group_weight is None:
         return rows
     if (

@@ -25,28 +25,28 @@ class Quantity(NamedTuple):
 
 
 def quantities(model: Model, mixture: Mixture) -> Iterator[tuple[Quantity, Floats]]:
-    """Each with its standard errors, which a model from an earlier release lacks."""
-    experts, known = mixture.experts, mixture.uncertainty
-    found, size = list(_of(model, experts, experts)), experts.mean.basis.size
-    if known is None or known.further is None or not found:
+    """Each with its standard errors, which are NaN where the model has no covariance for it."""
+    experts, uncertainty = mixture.experts, mixture.uncertainty
+    found, size = list(_quantities_of(model, experts, experts)), experts.mean.basis.size
+    if uncertainty is None or uncertainty.further is None or not found:
         yield from ((quantity, np.nan * quantity.value) for quantity in found)
         return
     values = np.concatenate([experts.mean.coef, parameters.packed(experts)], axis=-1)
 
-    def slope(way: Floats) -> Floats:
+    def derivative(direction: Floats) -> Floats:
         def at(step: float) -> Floats:
-            coef, further = np.split(values + step * way, [size], axis=-1)
+            coef, further = np.split(values + step * direction, [size], axis=-1)
             moved = parameters.unpacked(replace(experts, mean=replace(experts.mean, coef=coef)), further)
-            return np.array([quantity.value for quantity in _of(model, moved, experts)])
+            return np.array([quantity.value for quantity in _quantities_of(model, moved, experts)])
 
         return difference(at)
 
     first = 0 if has_thresholds(experts) and model.options.expert == "linear" else size
-    top = np.concatenate([known.mean, known.further[..., :size].mT], axis=-1)
-    covariance = np.concatenate([top, known.further], axis=-2)[..., first:, first:]
-    slopes = np.stack([slope(way) for way in np.eye(values.shape[-1])[first:]], axis=-1)
-    unit = np.abs(slopes).max(axis=-1, keepdims=True) + 1e-300  # taken out, since its square may overflow
-    variances = np.einsum("qkoi,koij,qkoj->qko", slopes / unit, covariance, slopes / unit)
+    top = np.concatenate([uncertainty.mean, uncertainty.further[..., :size].mT], axis=-1)
+    covariance = np.concatenate([top, uncertainty.further], axis=-2)[..., first:, first:]
+    jacobian = np.stack([derivative(direction) for direction in np.eye(values.shape[-1])[first:]], axis=-1)
+    unit = np.abs(jacobian).max(axis=-1, keepdims=True) + 1e-300  # taken out, since its square may overflow
+    variances = np.einsum("qkoi,koij,qkoj->qko", jacobian / unit, covariance, jacobian / unit)
     yield from zip(found, unit[..., 0] * np.sqrt(variances.clip(0)), strict=True)
 
 
@@ -54,7 +54,8 @@ def has_thresholds(experts: Experts) -> bool:
     return isinstance(experts, GeneralisedExperts) and isinstance(experts.law, Ordinal)
 
 
-def _of(model: Model, experts: Experts, fitted: Experts) -> Iterator[Quantity]:
+def _quantities_of(model: Model, experts: Experts, fitted: Experts) -> Iterator[Quantity]:
+    """Their values under `experts`, which are the `fitted` ones or a small step away from them."""
     level = (fitted.level + (experts.log_variance.coef - fitted.log_variance.coef)[..., :1])[0, ..., 0]
     if not isinstance(experts, GeneralisedExperts):
         yield Quantity("noise", "sd", np.exp(level / 2) * experts.scale.unit[:, 0])

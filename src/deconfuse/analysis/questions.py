@@ -6,18 +6,17 @@ Each is chosen to lower Bhattacharyya's bound on the chance of mistaking the dom
 import numpy as np
 
 from deconfuse.analysis.raters import item_codes
-from deconfuse.core.notices import Notice
-from deconfuse.core.rows import Floats, Ints
+from deconfuse.core.notices import Notices
+from deconfuse.core.rows import Floats, Ints, first_rows
 from deconfuse.model.fitted import Model
-from deconfuse.model.reading import encode
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.observations import group_codes
 
 
-def questions(model: Model, columns: Columns, n: int) -> tuple[Columns, tuple[Notice, ...]]:
-    (x, notices), name = encode(model.encoder, model.roles, columns), model.roles.item
+def questions(model: Model, columns: Columns, n: int) -> tuple[Columns, Notices]:
+    (x, notices), name = model.encode(columns), model.roles.item
     items = item_codes(model, x, group_codes(columns[name]) if name in columns else None)
-    rows = np.sort(np.unique(items, return_index=True)[1])
+    rows = np.sort(first_rows(items))
     answers = model.mixture.predict_all(x[rows])
     chosen, overlap = most_telling(_overlaps(model, answers), model.diagnostics.group_shares, n)
     table = {"row": rows[chosen], "item": columns[name][rows[chosen]] if name in columns else chosen}
@@ -26,7 +25,10 @@ def questions(model: Model, columns: Columns, n: int) -> tuple[Columns, tuple[No
 
 
 def most_telling(overlaps: Floats, shares: list[float], n: int) -> tuple[Ints, Floats]:
-    """From the Bhattacharyya coefficients (questions, pairs of domains): the questions, and the bounds."""
+    """Choose `n` questions greedily, given their Bhattacharyya coefficients (questions, pairs of domains).
+
+    Returns the questions, and the bound after each.
+    """
     weight = np.sqrt(np.outer(shares, shares))[np.triu_indices(len(shares), 1)] if shares[1:] else np.ones(1)
     weight, chosen, bounds = weight / weight.sum(), list[int](), []
     for _ in range(min(n, len(overlaps))):

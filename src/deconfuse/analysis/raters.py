@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.analysis.consensus import Agreement, Votes, across_domains, agree
-from deconfuse.analysis.explain import spread_rows
+from deconfuse.analysis.consensus import MaceFit, Votes, across_domains, fit_mace
+from deconfuse.analysis.subsample import sample_rows
 from deconfuse.core.errors import InputError
 from deconfuse.core.items import expert_sources, items_of
-from deconfuse.core.notices import Notice
-from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.notices import Notices
+from deconfuse.core.rows import Floats, Ints, Rows, first_rows
 from deconfuse.experts.mixture import Posterior
 from deconfuse.model import serving
 from deconfuse.model.fitted import Model
@@ -22,7 +22,8 @@ from deconfuse.tables.observations import Observations, from_zero
 # A row with less probability of a domain than this has no vote in it.
 LEAST_MEMBERSHIP = 0.01
 COMPARED_ROWS = 2_000  # on which the domains' answers are compared
-IDLE = 0.01  # of the variance of the liveliest domain's answers
+# A domain ignores the inputs if its answers have under this share of the largest variance among the domains.
+CONSTANT = 0.01
 
 
 def item_codes(model: Model, x: Floats, given: Ints | None) -> Ints:
@@ -40,7 +41,7 @@ class Labelling:
     columns: Columns
 
     @property
-    def notices(self) -> tuple[Notice, ...]:
+    def notices(self) -> Notices:
         return self._read[1].notices
 
     @property
@@ -53,12 +54,11 @@ class Labelling:
         assert self.model.classes is not None
         counts = np.array([np.bincount(v.item, v.weight, len(self._firsts)) for v in self._votes])
         order = np.argsort(self._firsts)
-        proba = across_domains(self._agreements, counts > 0.5)[..., order]
+        proba = across_domains(self._mace_fits, counts > 0.5)[..., order]
         rows, name = self._places[self._firsts[order]].repeat(len(proba)), self.model.roles.item
+        item = self.columns[name][rows] if name in self.columns else np.arange(len(order)).repeat(len(proba))
         return {
-            "item": self.columns[name][rows]
-            if name in self.columns
-            else np.arange(len(order)).repeat(len(proba)),
+            "item": item,
             "row": rows,
             "domain": np.tile(np.arange(len(proba)), len(order)),
             "label": self.model.classes.array[proba.argmax(axis=1).T.ravel()],
@@ -74,13 +74,14 @@ class Labelling:
             raise InputError(
                 "There are no groups, so there are no raters. Give each row's rater as its group."
             )
-        firsts = np.sort(np.unique(group, return_index=True)[1])
+        firsts = np.sort(first_rows(group))
         domain, own, effects = found.domain[firsts], group[firsts], found.offset[firsts]
         leaning = self._strictness[domain]
         if effects.size:
             leaning = leaning + effects[np.arange(len(firsts)), domain, 2:]
         top, count = leaning.argmax(axis=1), max(leaning.shape[1] - 1, 1)
-        # Of two labels it has a sign, and of more it is the favourite's lead over the mean of the others.
+        # With two labels the leaning has a sign. With more, it is the lead of the favourite over the mean of
+        # the others.
         size = (
             np.diff(leaning)[:, 0]
             if count == 1
@@ -93,8 +94,9 @@ class Labelling:
             "domain_probability": found.proba[firsts, domain],
             "leaning": size,
             "leans_to": np.where(size == 0, None, model.classes.array[top]),
-            "error_rate": np.array([one.error_rate for one in self._agreements])[domain, own],
-            "spammer": np.array([one.spammer for one in self._agreements])[domain, own] | self._idle[domain],
+            "error_rate": np.array([one.error_rate for one in self._mace_fits])[domain, own],
+            "spammer": np.array([one.spammer for one in self._mace_fits])[domain, own]
+            | self._constant[domain],
             serving.STATE: serving.packed(model.mixture, found.proba[firsts], effects),
         }
 
@@ -128,7 +130,7 @@ class Labelling:
 
     @cached_property
     def _firsts(self) -> Ints:
-        return np.unique(self._items, return_index=True)[1]
+        return first_rows(self._items)
 
     @cached_property
     def _votes(self) -> list[Votes]:
@@ -136,36 +138,40 @@ class Labelling:
         rows, votes = self._rows, []
         rater = np.zeros(len(rows.x), np.intp) if rows.group is None else rows.group
         for proba in self._posterior.proba.T:
-            own, weight = (
-                np.flatnonzero(proba > LEAST_MEMBERSHIP),
-                proba if rows.weight is None else proba * rows.weight,
-            )
+            own = np.flatnonzero(proba > LEAST_MEMBERSHIP)
+            weight = proba if rows.weight is None else proba * rows.weight
             labels = rows.y[own, 0].astype(np.intp)
             votes.append(Votes(self._items[own], rater[own], labels, weight[own], int(rater.max()) + 1))
         return votes
 
     @cached_property
-    def _agreements(self) -> list[Agreement]:
-        """An item's votes may show that the inputs mislead. A lone vote cannot, and is judged by them."""
+    def _mace_fits(self) -> list[MaceFit]:
+        """For each domain. The expert's prior allows for stray labels where several votes can overrule it.
+
+        A lone vote cannot show that the inputs mislead, so it is judged by the sharp prior.
+        """
         mixture, x = self.model.mixture, self._rows.x[self._firsts]
         experts: Any = mixture.experts
-        wary = sure = mixture.predict_all(x)
+        tempered = sharp = mixture.predict_all(x)
         if hasattr(experts, "stray"):
-            sure = replace(mixture, experts=replace(experts, stray=experts.stray / 100)).predict_all(x)
+            sharp = replace(mixture, experts=replace(experts, stray=experts.stray / 100)).predict_all(x)
         return [
-            agree(votes, np.where(np.bincount(votes.item, minlength=len(x)) > 1, wary[:, k].T, sure[:, k].T))
+            fit_mace(
+                votes,
+                np.where(np.bincount(votes.item, minlength=len(x)) > 1, tempered[:, k].T, sharp[:, k].T),
+            )
             for k, votes in enumerate(self._votes)
         ]
 
     @cached_property
     def _answers(self) -> Floats:
-        return self.model.mixture.predict_all(self._rows.x[spread_rows(len(self._rows.x), COMPARED_ROWS)])
+        return self.model.mixture.predict_all(self._rows.x[sample_rows(len(self._rows.x), COMPARED_ROWS)])
 
     @cached_property
-    def _idle(self) -> np.ndarray:
+    def _constant(self) -> np.ndarray:
         """(domains,) whether its labels ignore the inputs, as when some raters always say the same."""
         variance = self._answers.var(axis=0).sum(axis=1)
-        return variance < IDLE * variance.max()
+        return variance < CONSTANT * variance.max()
 
     @cached_property
     def _strictness(self) -> Floats:

@@ -1,11 +1,11 @@
-"""Domains that are another plus a constant, or times one, as with a bias or with mixed units."""
+"""Domains that are domain 0 plus a constant or times a constant, as with a bias or with mixed units."""
 
 from typing import Any
 
 import numpy as np
 
-from deconfuse.analysis.explain import spread_rows
 from deconfuse.analysis.label_relations import label_relations
+from deconfuse.analysis.subsample import sample_of
 from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
 from deconfuse.tables.columns import Columns
@@ -16,17 +16,15 @@ CLOSE = 0.5
 
 
 def relations(model: Model, columns: Columns, found: Assignment) -> list[list[Any]]:
-    """For each domain that has one with domain 0: its number, "offset" or "factor", and the size."""
+    """For each domain that is related to domain 0: its number, "offset" or "factor", and the size."""
     if model.classes is not None:
         return label_relations(model, columns)
     noise = model.mixture.experts.describe().noise if model.n_domains > 1 else None
     if noise is None or len(model.roles.target) > 1 or model.options.uses_networks:
         return []
-    rows = np.flatnonzero(found.has_target & ~found.fits_no_domain)
-    rows = rows[spread_rows(len(rows), ROWS)]
-    first, *others = model.predict_all(
-        {name: columns[name][rows] for name in model.roles.features or model.roles.target}
-    )[0].T[0]
+    rows = sample_of(np.flatnonzero(found.has_target & ~found.fits_no_domain), ROWS)
+    table = {name: columns[name][rows] for name in model.roles.features or model.roles.target}
+    first, *others = model.predict_all(table)[0].T[0]
     result = []
     for k, (own, [spread]) in enumerate(zip(others, noise.spread[1:], strict=True), 1):
         with np.errstate(all="ignore"):  # what is not finite is no relation

@@ -10,8 +10,8 @@ from deconfuse.model.solving import origins
 from deconfuse.tables.columns import Columns
 
 LEVEL = 0.05
-# Coefficients of two domains differ clearly, and a term of a curve is clearly there, by so many errors.
-# Curves have many terms, which were chosen on the same rows.
+# A difference between coefficients, or a term of a curve, is clear at this many standard errors. The bar is
+# high because curves have many terms, which were chosen on the same rows.
 CLEARLY = 4.0
 
 
@@ -38,21 +38,22 @@ def idle_gate_inputs(model: Model) -> dict[str, float]:
 
 
 def shown_inputs(model: Model, by_size: list[list[int]]) -> list[list[int]]:
-    """For each domain, the encoded columns that it depends on: of lines, those that differ from 0."""
-    experts, known = model.mixture.experts, model.mixture.uncertainty
-    if not isinstance(experts, Experts) or known is None:
+    """For each domain, the encoded columns that it depends on.
+
+    For lines, those with a significant slope. For curves, those in `by_size` and any with a clear term.
+    """
+    experts, uncertainty = model.mixture.experts, model.mixture.uncertainty
+    if not isinstance(experts, Experts) or uncertainty is None:
         return by_size
     if model.options.expert == "linear":
-        table, place = (
-            coefficients(model, part="expert"),
-            {name: i for i, name in enumerate(model.encoder.names)},
-        )
+        table = coefficients(model, part="expert")
+        place = {name: i for i, name in enumerate(model.encoder.names)}
         shown = (table["p_value"] < LEVEL) & np.isin(table["term"], list(place))
         return [
             sorted({place[t] for t in table["term"][shown & (table["domain"] == k)]})
             for k in range(len(by_size))
         ]
-    basis, errors = experts.mean.basis, np.sqrt(known.mean.diagonal(0, -2, -1).clip(0))
+    basis, errors = experts.mean.basis, np.sqrt(uncertainty.mean.diagonal(0, -2, -1).clip(0))
     clear = experts.mean.by_term((np.abs(experts.mean.coef[0]) > CLEARLY * errors).any(axis=1))
     sources = [[source for i in np.flatnonzero(on) for source, _ in basis.terms[i]] for on in clear]
     return [
@@ -63,10 +64,9 @@ def shown_inputs(model: Model, by_size: list[list[int]]) -> list[list[int]]:
 
 def errors_apart(model: Model, a: int, b: int) -> float:
     """The widest gap between two domains' coefficients, in standard errors, or 0 where there are none."""
-    experts, known = model.mixture.experts, model.mixture.uncertainty
-    if not isinstance(experts, Experts) or known is None:
+    experts, uncertainty = model.mixture.experts, model.mixture.uncertainty
+    if not isinstance(experts, Experts) or uncertainty is None:
         return 0.0
-    variance = known.mean[[a, b]].diagonal(0, -2, -1).sum(axis=0)
-    return float(
-        (np.abs(experts.mean.coef[0, a] - experts.mean.coef[0, b]) / np.sqrt(variance + 1e-300)).max()
-    )
+    variance = uncertainty.mean[[a, b]].diagonal(0, -2, -1).sum(axis=0)
+    gaps = np.abs(experts.mean.coef[0, a] - experts.mean.coef[0, b])
+    return float((gaps / np.sqrt(variance + 1e-300)).max())

@@ -1,8 +1,9 @@
-"""The recorded input that switches a lone function, and would otherwise have been found as domains."""
+"""A recorded input that switches between functions, in a fit that therefore found only one domain."""
 
 import numpy as np
 
-from deconfuse.analysis.explain import View, readable, score, spread_rows
+from deconfuse.analysis.explain import explain_codes, readable
+from deconfuse.analysis.subsample import sample_rows
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.model.fitted import Model
 from deconfuse.tables.columns import Columns
@@ -17,7 +18,7 @@ NOISE_BINS = 8  # the noise may grow with the answer
 # apart on this share of the rows.
 APART = 3.0
 APART_SHARE = 0.25
-NEARLY_ALL = 0.9  # of the doubt about a column, that labels must remove if each level has its own
+NEARLY_ALL = 0.9  # of a column's entropy, which the labels must remove if each level has its own
 
 
 def switching_column(model: Model, columns: Columns) -> str | None:
@@ -25,9 +26,9 @@ def switching_column(model: Model, columns: Columns) -> str | None:
 
     Had it not been recorded, its levels would have been found as domains. `columns` includes the target.
     """
-    if model.n_domains > 1:
+    if model.n_domains > 1 or model.kind == "ranking":
         return None
-    rows = spread_rows(len(columns[model.roles.target[0]]), SWITCH_ROWS)
+    rows = sample_rows(len(columns[model.roles.target[0]]), SWITCH_ROWS)
     table = {name: columns[name][rows] for name, _ in model.roles.listed() if name in columns}
     seen = model.read(table)[1] if model.encoder.screen.strays else observe(table, model.roles, model.classes)
     y = seen.y[:, 0] if seen.stray is None else np.where(seen.stray, np.nan, seen.y[:, 0])
@@ -74,8 +75,6 @@ def _gap(model: Model, table: Columns, y: Floats, flag: Profile) -> float:
 
 def _own_labels(labels: Ints, flag: Profile) -> float:
     """How well labels tell the level, if each level has several labels of its own; otherwise 0."""
-    level = from_zero(flag.numbers)
-    view = View("", labels, [""] * (int(labels.max()) + 1))
-    found = score(view, level, np.arange(len(labels)))
+    found = explain_codes(labels, from_zero(flag.numbers))
     owned = np.bincount(np.argmax(found.counts, axis=1), minlength=flag.n_distinct)
     return found.skill if found.skill >= NEARLY_ALL and owned.min() > 1 else 0.0

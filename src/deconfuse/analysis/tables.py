@@ -1,23 +1,23 @@
 """The further tables that suit a fit, which the command writes and the report shows."""
 
 from deconfuse.analysis.comparison import compare
-from deconfuse.analysis.explain import Labels
+from deconfuse.analysis.memberships import Memberships
 from deconfuse.analysis.questions import questions
 from deconfuse.analysis.raters import Labelling
+from deconfuse.experts.categorical.populations import LEAST_ROWS
 from deconfuse.model.assignment import Assignment
 from deconfuse.model.fitted import Model
 from deconfuse.tables.columns import Columns, n_rows
 
 NAMES = ("comparison", "raters", "consensus", "questions")
 QUESTIONS = 20
-LEAST_ROWS = 3  # of the average group: shorter ones are no raters
 
 
 def further_tables(model: Model, columns: Columns, found: Assignment, unused: Columns) -> dict[str, Columns]:
     """`found` is the assignment of `columns`. Tables that would be empty are left out."""
     tables, several = {}, model.n_domains > 1 and not model.roles.order
     if several and unused:
-        tables["comparison"] = compare(unused, Labels.of(found, model, columns))
+        tables["comparison"] = compare(unused, Memberships.of(found, model, columns))
     if model.classes is not None and not model.roles.order:
         labelling = Labelling(model, columns)
         if found.group is not None and len(found.group) >= LEAST_ROWS * (found.group.max() + 1):

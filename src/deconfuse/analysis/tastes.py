@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from deconfuse.analysis.questions import most_telling
-from deconfuse.core.notices import Notice
-from deconfuse.core.rows import Floats
+from deconfuse.core.notices import Notices
+from deconfuse.core.rows import Floats, first_rows
 from deconfuse.model.choices import rank
 from deconfuse.model.fitted import Model
 from deconfuse.model.solving import encoded
@@ -17,7 +17,8 @@ from deconfuse.tables.encoding.encoder import Gap
 STEPS = 25  # along the range of a number
 # More inputs than this are an embedding's columns, which mean nothing one by one.
 MOST_INPUTS = 64
-# So many preferences of a domain are listed, but none that moves its scores by under this share of the most.
+# Up to LISTED preferences of a domain are listed. Each must move its scores by the share SLIGHT of what the
+# strongest does.
 LISTED, SLIGHT = 3, 0.2
 
 
@@ -60,16 +61,14 @@ def preferences(model: Model) -> list[list[str]]:
     ]
 
 
-def telling_items(model: Model, columns: Columns, n: int) -> tuple[Columns, tuple[Notice, ...]]:
+def telling_items(model: Model, columns: Columns, n: int) -> tuple[Columns, Notices]:
     """As `questions`. With one domain, they are the items most in doubt."""
     found, item = rank(model, columns), choice_sets(columns, model.roles)[1]
     a, b = np.triu_indices(model.n_domains, 1)
     alike = np.sqrt(found.choices[:, a] * found.choices[:, b]) if len(a) else found.choices**2
     overlaps = np.column_stack([np.bincount(item, column) for column in alike.T]).astype(float)
-    # One question is put to many people, and has the same scores each time.
-    distinct = np.sort(
-        np.unique(np.bincount(item, np.sin(found.scores).sum(axis=1)).round(9), return_index=True)[1]
-    )
+    # A question that is put to many people has the same scores each time, so a hash of them finds repeats.
+    distinct = np.sort(first_rows(np.bincount(item, np.sin(found.scores).sum(axis=1)).round(9)))
     chosen, overlap = most_telling(overlaps[distinct], model.diagnostics.group_shares, n)
     options = [np.flatnonzero(item == one) for one in distinct[chosen]]
     first = np.array([rows[0] for rows in options], np.intp)

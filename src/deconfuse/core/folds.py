@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.hashing import mixed
 from deconfuse.core.rows import Ints
 
 # Each fit learns from three quarters of the rows. More folds cost more than they gain.
 FOLDS = 4
 # With fewer groups than this, a fold could take all of a domain's, so rows are held out one by one.
 LEAST_GROUPS = FOLDS**2
-# Where only some rows are held out, so many blocks of known domains come first, since they may be rare.
+# Where only some rows are held out, up to this many blocks with a known domain are among them, since such
+# blocks may be rare.
 KNOWN_BLOCKS = 200
 
 
@@ -38,7 +40,7 @@ def random_folds(data: Chunk, longest: int, seed: int, most: int | None = None) 
 
 
 def hashed_folds(chunk: Chunk, by_group: bool) -> Ints:
-    """(rows,) folds that follow from the content, so that a row is known again without a record of it."""
+    """(rows,) folds from a hash of the content, so that a training row's fold can be found again later."""
     return (digest(chunk, by_group) % FOLDS).astype(np.intp)
 
 
@@ -54,6 +56,5 @@ def digest(chunk: Chunk, by_group: bool) -> np.ndarray:
     key = np.zeros(len(chunk), np.uint64)
     for column in cells.T:
         for _ in range(2):
-            key = (key + column + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-            key ^= key >> np.uint64(32)
+            key = mixed(key + column + np.uint64(1))
     return chunk.to_rows(np.add.reduceat(key, chunk.starts)) if by_group else key

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from deconfuse.core.rows import Ints, Rows
+from deconfuse.core.hashing import mixed, xorshift
+from deconfuse.core.rows import Ints, Rows, first_rows
 
-# Inputs take only a few values if none has more than this many, and together they could not make this many
-# times the combinations that occur. Rows are then equal by chance.
+# Equal rows are equal by chance, and are not one item, if no input has more than FEW_VALUES values and at
+# least one in SPARSE of their possible combinations occurs.
 FEW_VALUES, SPARSE = 32, 10
 # Items matter to the folds where at least this share of the rows repeat one.
 REPEATS = 0.02
@@ -29,7 +30,7 @@ def items_of(x: np.ndarray, sources: Ints) -> Ints | None:
     count, combinations = int(codes.max(initial=0)) + 1, 1.0
     if count <= FEW_VALUES and len(columns) <= FEW_VALUES:
         return None
-    some = x[np.unique(codes, return_index=True)[1][: SPARSE * FEW_VALUES**2]]
+    some = x[first_rows(codes)[: SPARSE * FEW_VALUES**2]]
     for source in np.unique(sources[columns]):
         values = len(np.unique(_keys(some, np.flatnonzero(sources == source))))
         combinations *= values
@@ -39,7 +40,10 @@ def items_of(x: np.ndarray, sources: Ints) -> Ints | None:
 
 
 def with_items(rows: Rows, sources: Ints) -> Rows:
-    """With items, where they repeat, numbered by their content so that ids and order play no part."""
+    """Set `item` if enough rows repeat one.
+
+    Items are numbered by their content, so that neither their ids nor the order of the rows changes a fit.
+    """
     item = items_of(rows.x, sources) if rows.item is None else np.unique(rows.item, return_inverse=True)[1]
     if item is None or item.max() + 1 > (1 - REPEATS) * len(item):
         return replace(rows, item=None)
@@ -53,13 +57,9 @@ def with_items(rows: Rows, sources: Ints) -> Rows:
 def _keys(x: np.ndarray, columns: Ints) -> np.ndarray:
     """A hash of each row's values in these columns, whatever the columns' order."""
     key = np.zeros(len(x), np.uint64)
-    # Of an embedding or an image, so many columns tell the rows apart.
+    # A few hundred columns are enough to tell the rows of an embedding or an image apart.
     for column in columns[:: len(columns) // 256 + 1]:
-        cell = np.add(x[:, column], 0.0, dtype=float).view(np.uint64)
-        cell ^= cell >> np.uint64(32)
+        cell = xorshift(np.add(x[:, column], 0.0, dtype=float).view(np.uint64))
         cell += cell.sum()  # so that two columns cannot trade their values
-        for _ in range(2):
-            cell *= np.uint64(0x9E3779B97F4A7C15)
-            cell ^= cell >> np.uint64(32)
-        key += cell
+        key += mixed(mixed(cell))
     return key

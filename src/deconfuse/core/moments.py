@@ -9,7 +9,7 @@ SAFE = 1e-15
 
 
 def moments(values: np.ndarray, weight: Floats | None = None) -> tuple[Floats, Floats]:
-    """Of each column, also where the squares would overflow or vanish."""
+    """Each column's mean and standard deviation, rescaled first if its squares would overflow or vanish."""
     with np.errstate(over="ignore", invalid="ignore"):
         center, spread = _plain(values, weight)
     if (odd := ~((spread > SAFE) & (spread < 1 / SAFE))).any():

@@ -10,7 +10,10 @@ MOST_NOTICES = 20
 
 @dataclass(frozen=True)
 class Notice:
-    """`str` words it. The user's own text goes in `details`, never in `kind`, since it may hold braces."""
+    """A template and its values, which `str` formats.
+
+    The user's own text goes in `details`, never in `kind`, since it may hold braces.
+    """
 
     kind: str  # a template: {} for each detail, {count} and its plural {s}, {row}, {examples} and {more}
     details: tuple[object, ...] = ()
@@ -37,9 +40,12 @@ class Notice:
         return replace(self, kind="{}: " + self.kind, details=(file, *self.details))
 
     def renumbered(self, places: Any) -> "Notice":
-        """From a part of a table to the whole, in which the part's rows are at `places`."""
+        """With rows counted in the whole table, given the `places` there of the rows of a part."""
         row = None if self.row is None else int(places[self.row])
         return replace(self, row=row, examples=tuple(one.renumbered(places) for one in self.examples))
+
+
+Notices = tuple[Notice, ...]
 
 
 def merged(notices: Iterable[Notice]) -> list[Notice]:

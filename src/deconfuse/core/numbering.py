@@ -18,13 +18,13 @@ def numbering(rows: Floats, ties: np.ndarray, known: Ints | None) -> Ints:
 
 
 def pairs_in(order: Ints, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Pairs of domains under the numbers that they get in this order, sorted."""
+    """Renumber pairs of domains to match this order, and sort them."""
     number = order.argsort().tolist()
     return sorted((min(number[a], number[b]), max(number[a], number[b])) for a, b in pairs)
 
 
 def matching(overlap: Floats) -> Ints:
-    """For each row, a column of its own such that the total overlap is greatest, or -1 if none is left."""
+    """The Hungarian assignment: for each row its own column, or -1, with the greatest total overlap."""
     from scipy.optimize import linear_sum_assignment  # here, so that predicting does not load SciPy
 
     rows, columns = linear_sum_assignment(overlap, maximize=True)

@@ -29,3 +29,8 @@ class Rows:
     def take(self, which: np.ndarray) -> "Rows":
         """Groups keep their codes, which may then have gaps."""
         return replace(self, **{name: rows[which] for name, rows in vars(self).items() if rows is not None})
+
+
+def first_rows(codes: np.ndarray) -> Ints:
+    """The first row that has each distinct code, in the order of the codes."""
+    return np.unique(codes, return_index=True)[1]

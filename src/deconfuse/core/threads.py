@@ -17,7 +17,10 @@ _before: dict[str, int] = {}
 
 @lru_cache(2)
 def _libraries(n_modules: int, only_scipy: bool) -> list[Any]:
-    """Finding them takes milliseconds, and only an import can add one."""
+    """The loaded BLAS libraries.
+
+    Finding them takes milliseconds, so they are cached until an import changes `n_modules`.
+    """
     from threadpoolctl import ThreadpoolController  # here, so that predicting a few rows does not load it
 
     found = ThreadpoolController().select(user_api="blas").lib_controllers
@@ -28,7 +31,11 @@ def _libraries(n_modules: int, only_scipy: bool) -> list[Any]:
 
 @contextmanager
 def one_blas_thread(only_scipy: bool = False) -> Iterator[None]:
-    """Small matrices gain nothing from threads. Large ones do, unless SciPy's copy takes NumPy's cores."""
+    """Limit BLAS to one thread, since small matrices gain nothing from more.
+
+    With `only_scipy`, NumPy's copy keeps its threads for large matrices, and SciPy's no longer competes with
+    it for the cores.
+    """
     with _lock:
         libraries = _libraries(len(sys.modules), only_scipy)
         for library in libraries:

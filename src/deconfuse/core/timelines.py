@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.core.chunks import Chunk
+from deconfuse.core.hashing import GOLDEN, mixed, xorshift
 from deconfuse.core.rows import Floats, Ints, Rows
 
 # The rows of one time are sorted by this many inputs, so that the table's order plays no part.
@@ -14,20 +15,21 @@ SORTING_INPUTS = 16
 RUN = 24
 # The step of a timeline is this quantile of its gaps, so that nearly every gap is one step or several.
 STEP_QUANTILE = 0.25
-# A bootstrap draws from this many pieces. Fewer give a rough error, and more cut through the memory.
-PIECES = 20
+# The block bootstrap cuts time into this many blocks. Fewer give a rough standard error, and more are too
+# short to keep the serial correlation.
+BOOTSTRAP_BLOCKS = 20
 
 
 def time_order(rows: Rows) -> Ints | slice:
-    """By sequence and time."""
+    """The indices that sort the rows by sequence, and then by time."""
     assert rows.order is not None
     if rows.group is None and (np.diff(rows.order) > 0).all():
         return slice(None)
     keys = [rows.order] if rows.group is None else [rows.order, rows.group]
     order = np.lexsort(keys)
     if np.all([np.diff(key[order]) == 0 for key in keys], axis=0).any():
-        # Not by the target itself, which would make neighbours' noise alike.
-        order = np.lexsort([_lots(rows.y.T, 0), *rows.x.T[:SORTING_INPUTS][::-1], *keys])
+        # Ties are broken by a hash of the target. Sorting by the target itself would correlate the noise.
+        order = np.lexsort([_uniform_hash(rows.y.T, 0), *rows.x.T[:SORTING_INPUTS][::-1], *keys])
     return order
 
 
@@ -41,19 +43,22 @@ def timeline(rows: Rows, order: Ints | slice | None = None, unit: float = 1.0) -
 
 
 def unit_of(rows: Rows) -> float:
-    """The weight that counts as one row, by Kish's effective number: copies of a row are no spell."""
+    """The weight that counts as one row: the weighted mean of the weights, as in Kish's effective size.
+
+    Otherwise a row with a large weight would look like a long spell in one domain.
+    """
     if rows.weight is None:
         return 1.0
     usual = rows.weight.clip(max=np.quantile(rows.weight, 0.99))
     return float(np.average(usual, weights=usual))
 
 
-def in_pieces(rows: Rows) -> Rows:
-    """For a bootstrap: with stretches of time for groups, where the sequences are too few."""
-    if rows.order is None or (rows.group is not None and rows.group.max() >= PIECES):
+def with_time_blocks(rows: Rows) -> Rows:
+    """For a block bootstrap: where there are few sequences, make blocks of time the groups."""
+    if rows.order is None or (rows.group is not None and rows.group.max() >= BOOTSTRAP_BLOCKS):
         return rows
     waits, group = gaps(timeline(rows, order := time_order(rows))), np.empty(len(rows.x), np.intp)
-    group[order] = block_numbers(waits, max(int((waits != 0).sum()) // PIECES, 1), np.inf)
+    group[order] = block_numbers(waits, max(int((waits != 0).sum()) // BOOTSTRAP_BLOCKS, 1), np.inf)
     return replace(rows, group=group)
 
 
@@ -71,16 +76,20 @@ def usual_step(chunk: Chunk) -> float:
 
 
 def runs(chunk: Chunk, share: float, seed: int) -> Chunk:
-    """About this share of the rows. Runs start by the rows' content, and so wherever the table is cut."""
+    """Sample about this share of the rows, in runs of `RUN` consecutive ones.
+
+    A hash of each row decides whether a run starts there, so the sample hardly depends on how the table is
+    cut into chunks.
+    """
     assert chunk.clock is not None
     if share >= 1:
         return chunk
-    starts = np.cumsum(_lots(np.vstack([chunk.clock[1], chunk.y]), seed) < -np.log1p(-share) / RUN)
+    starts = np.cumsum(_uniform_hash(np.vstack([chunk.clock[1], chunk.y]), seed) < -np.log1p(-share) / RUN)
     return chunk.take(np.flatnonzero(starts > np.pad(starts, (RUN, 0))[: len(starts)]))
 
 
 def joined(chunks: list[Chunk]) -> Chunk:
-    """Timelines, one after another."""
+    """Concatenate timelines."""
     axes = {"x": 0, "y": 1, "weight": 0, "known": 0, "clock": 1}
     parts = {name: [getattr(chunk, name) for chunk in chunks] for name in axes}
     whole: dict[str, Any] = {
@@ -90,25 +99,26 @@ def joined(chunks: list[Chunk]) -> Chunk:
 
 
 def block_numbers(waits: Floats, length: int, longest: float) -> Ints:
-    """(rows,) blocks of `length` times in a row. One ends early at a gap beyond `longest`, or of NaN."""
+    """(rows,) the number of each block of `length` consecutive times.
+
+    A block ends early at a gap longer than `longest`, and where a new sequence starts.
+    """
     step, breaks = np.cumsum(waits != 0), ~(waits <= longest)
     place = step - np.maximum.accumulate(step * breaks)
     return np.cumsum((place % length == 0) & (waits != 0)) - 1
 
 
 def in_blocks(chunk: Chunk, block: Ints) -> Chunk:
-    """With these rising numbers for groups."""
+    """The same rows, with the rising numbers `block` as their groups."""
     weight = None if np.ptp(chunk.weight) == 0 else chunk.weight
     rows = Rows(chunk.x, chunk.y.T, block if block[-1] + 1 < len(block) else None, weight, chunk.known)
     return replace(Chunk.of(rows, slice(None)), dtype=chunk.dtype)
 
 
-def _lots(columns: Floats, seed: int) -> Floats:
-    """(rows,) pseudo-random numbers from 0 to 1."""
+def _uniform_hash(columns: Floats, seed: int) -> Floats:
+    """(rows,) a hash of the values (columns, rows), uniform from 0 to 1."""
     key = np.full(columns.shape[1], seed % 2**32 + 1, np.uint64)
     for column in columns:
         key += (column.astype(float) + 0).view(np.uint64)
-        for _ in range(2):
-            key ^= key >> np.uint64(32)
-            key *= np.uint64(0x9E3779B97F4A7C15)
+        key = mixed(xorshift(key)) * GOLDEN
     return key / 2.0**64

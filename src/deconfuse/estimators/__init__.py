@@ -24,6 +24,5 @@ def load(
         Where networks and backbones are to run, wherever they were trained.
     """
     model = models.load(path, expert, device)
-    if model.options.kind == "ranking":
-        return MixtureRanker._of(model)
-    return MixtureRegressor._of(model) if model.classes is None else MixtureClassifier._of(model)
+    estimators = MixtureRegressor, MixtureClassifier, MixtureRanker
+    return next(estimator._of(model) for estimator in estimators if estimator._kind == model.kind)

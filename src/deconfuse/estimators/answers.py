@@ -1,7 +1,6 @@
 """What a fitted estimator answers about rows: their domains, predictions and scores."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from deconfuse.analysis.questions import questions
 from deconfuse.core.checks import whole
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats, Ints
+from deconfuse.estimators.warning import warn
 from deconfuse.model.arguments import input_table, new_targets, plain_inputs, target_table
 from deconfuse.model.assignment import Assignment, Prediction
 from deconfuse.model.fitted import Model
@@ -178,7 +178,7 @@ class AnswersMixin:
     ) -> Assignment:
         model, columns = target_table(self, X, y, groups, offset, trials, sample_weight)
         found = model.assign(columns)
-        warn(found.notices, depth=4)
+        warn(found.notices)
         return found
 
     def _predict(
@@ -203,10 +203,5 @@ class AnswersMixin:
             model = model if model.roles.group is not None else context_model
         found = model.predict(columns, domain, context)
         idle = groups is not None and context is None and domain is None
-        warn(dict.fromkeys(found.notices + (model.idle_groups(columns) if idle else ())), depth=4)
+        warn(dict.fromkeys(found.notices + (model.unused_groups(columns) if idle else ())))
         return found
-
-
-def warn(notices: Iterable[object], depth: int = 3) -> None:
-    for notice in notices:
-        warnings.warn(str(notice), UserWarning, stacklevel=depth)

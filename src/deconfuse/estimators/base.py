@@ -1,7 +1,6 @@
-"""What the regressor and the classifier share: fitting, and what is asked of the fit as a whole."""
+"""What the estimators share: fitting, and what is asked of the fit as a whole."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from functools import partial
@@ -18,11 +17,14 @@ from deconfuse.analysis import fitting as analysed
 from deconfuse.analysis.bootstrap import RESAMPLES, bootstrap
 from deconfuse.analysis.coefficients import coefficients
 from deconfuse.analysis.comparison import compare
-from deconfuse.analysis.explain import Labels, explain_others
+from deconfuse.analysis.explain import explain_others
+from deconfuse.analysis.memberships import Memberships
 from deconfuse.core.errors import InputError
-from deconfuse.estimators.answers import AnswersMixin, warn
+from deconfuse.core.settings import Progress
+from deconfuse.estimators.answers import AnswersMixin
 from deconfuse.estimators.sequences import SequencesMixin
-from deconfuse.model import updating
+from deconfuse.estimators.warning import warn
+from deconfuse.model import streams, updating
 from deconfuse.model.arguments import (
     Layout,
     by_name,
@@ -87,25 +89,26 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         """
         if self._kind == "classification" and isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        progress = print_progress if self.verbose else None
         if self.warm_start and hasattr(self, "model_"):
             model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
             layout = Layout(**model.front)
             model = updating.with_effort(model, vars(self._options(layout)))
-            return self._keep(updating.refit(model, columns, progress), layout, columns=columns)
+            return self._keep(updating.refit(model, columns, self._progress), layout, columns=columns)
         given = X, y, groups, sample_weight, known_domains, self.group_column, offset, trials
         named = {role: getattr(self, f"{role}_column", None) for role in COLUMN_ROLES}
         tabulate = partial(training_table, role_columns=named)
         if hasattr(X, "__dask_graph__"):
             from deconfuse.estimators import dask_frames
 
-            arguments = signature(training_table).bind(*given).arguments
-            model, layout, labels, notices = dask_frames.fit(tabulate, arguments, self._options, progress)
-            self.__dict__.pop("_labels", None)
-            return self._finish(model, layout, labels, notices, depth=3)
+            arguments = signature(tabulate).bind(*given).arguments
+            model, layout, labels, notices = dask_frames.fit(
+                tabulate, arguments, self._options, self._progress
+            )
+            self.__dict__.pop("_memberships", None)
+            return self._finish(model, layout, labels, notices)
         columns, roles, layout = tabulate(*given)
         return self._keep(
-            analysed.fit(columns, roles, self._options(layout), progress), layout, columns=columns
+            analysed.fit(columns, roles, self._options(layout), self._progress), layout, columns=columns
         )
 
     def explain(
@@ -136,7 +139,7 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         """
         import pandas as pd
 
-        roles, found = model_of(self).roles, self._found("explain", X, y, groups, offset, trials)
+        roles, found = model_of(self).roles, self._memberships_for("explain", X, y, groups, offset, trials)
         targets = {} if y is None else new_targets(y, roles, len(found.domain))
         ranked = explain_others(as_columns(other_columns), targets, found)
         shown = ["column", "skill", "accuracy", "baseline", "telling", "rule"]
@@ -173,7 +176,7 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         """
         import pandas as pd
 
-        found = self._found("compare", X, y, groups, offset, trials)
+        found = self._memberships_for("compare", X, y, groups, offset, trials)
         return pd.DataFrame(compare(as_columns(other_columns), found, level))
 
     def bootstrap(
@@ -208,8 +211,7 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         import pandas as pd
 
         model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
-        progress = print_progress if self.verbose else None
-        table, values, notices = bootstrap(model, columns, n_resamples, level, progress)
+        table, values, notices = bootstrap(model, columns, n_resamples, level, self._progress)
         warn(notices)
         frame = pd.DataFrame(table)
         if not draws:
@@ -271,15 +273,32 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
                 method.add_request(param="groups", alias=method.requests.get("groups") or False)
         return request
 
-    def _found(self, method: str, X: Any, y: Any, *others: Any) -> Labels:
-        """Of the given rows, or else of those of the last fit."""
+    @property
+    def _progress(self) -> Progress | None:
+        return print_progress if self.verbose else None
+
+    def _partial_fit(
+        self, X: Any, y: Any, groups: Any, sample_weight: Any, known_domains: Any, offset: Any, trials: Any
+    ) -> Self:
+        first = not hasattr(self, "model_")
+        if first:
+            self.fit(X, y, groups, sample_weight, known_domains, offset=offset, trials=trials)
+        model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
+        if first:
+            self._stream = streams.begin(model, columns)
+            return self
+        fit, stream = streams.update(model, getattr(self, "_stream", None), columns)
+        return self._keep(fit, Layout(**model.front), stream)
+
+    def _memberships_for(self, method: str, X: Any, y: Any, *others: Any) -> Memberships:
+        """The memberships of the given rows, or else of those of the last fit."""
         model = model_of(self)
         if y is not None or X is not None:
             weights = input_table(self, X)[1] if model.roles.group_weight else {}
-            return Labels.of(self._assign(X, y, *others), model, weights)
-        if not hasattr(self, "_labels"):
+            return Memberships.of(self._assign(X, y, *others), model, weights)
+        if not hasattr(self, "_memberships"):
             raise InputError(f"This model holds no rows. Give them: {method}(other_columns, X, y, groups).")
-        return self._labels
+        return self._memberships
 
     def _options(self, layout: Layout) -> Options:
         given = {name: value for name, value in vars(self).items() if name in _OPTIONS}
@@ -290,29 +309,21 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
 
     def _keep(self, fit: Fit, layout: Layout, stream: Any = None, columns: Columns | None = None) -> Self:
         model, found = fit
-        self._labels = Labels.of(found, model, columns or {})
-        return self._finish(model, layout, found.domain, found.notices, 4, stream)
+        self._memberships = Memberships.of(found, model, columns or {})
+        return self._finish(model, layout, found.domain, found.notices, stream)
 
     def _finish(
-        self,
-        model: Model,
-        layout: Layout,
-        labels: Any,
-        notices: Sequence[object],
-        depth: int,
-        stream: Any = None,
+        self, model: Model, layout: Layout, labels: Any, notices: Sequence[object], stream: Any = None
     ) -> Self:
-        """`depth` counts the calls up to the user's."""
-        self._adopt(model, layout)
+        self._set_model(model, layout)
         self.labels_, self._stream = labels, stream
-        warn(notices, depth=depth + 1)
+        warn(notices)
         if not self.converged_ and not model.diagnostics.interrupted:
             limit = model.options.max_iter or self.n_iter_
-            message = f"The fit did not converge with max_iter={limit}. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=depth)
+            warn([f"The fit did not converge with max_iter={limit}. Raise max_iter."], ConvergenceWarning)
         return self
 
-    def _adopt(self, model: Model, layout: Layout) -> None:
+    def _set_model(self, model: Model, layout: Layout) -> None:
         self.model_ = replace(model, front=asdict(layout))
         self.n_features_in_ = len(layout.columns)
         if layout.named:
@@ -337,7 +348,7 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
         given = {name: getattr(model.options, name) for name in _OPTIONS & cls().get_params().keys()}
         given |= {f"{role}_column": column for role, column in layout.role_columns.items()}
         estimator = cls().set_params(**given, group_column=layout.group_column)
-        estimator._adopt(model, layout)
+        estimator._set_model(model, layout)
         return estimator
 
 

@@ -9,9 +9,8 @@ from sklearn.base import ClassifierMixin
 
 from deconfuse.analysis.raters import Labelling
 from deconfuse.core.rows import Floats
-from deconfuse.estimators.answers import warn
 from deconfuse.estimators.base import BaseMixture
-from deconfuse.model import label_stream
+from deconfuse.estimators.warning import warn
 from deconfuse.model.arguments import Layout, target_table
 from deconfuse.model.fitted import Model
 from deconfuse.model.options import Options
@@ -153,25 +152,17 @@ class MixtureClassifier(ClassifierMixin, BaseMixture):
         It needs linear or smooth experts. Domains keep their numbers, and new labels and new domains may
         appear, so scikit-learn's `classes` is not needed. `labels_` are the batch's.
         """
-        first = not hasattr(self, "model_")
-        if first:
-            self.fit(X, y, groups, sample_weight, known_domains)
-        model, columns = target_table(self, X, y, groups, None, None, sample_weight, known_domains)
-        if first:
-            self._stream = label_stream.begin(model, columns)
-            return self
-        fit, stream = label_stream.update(model, getattr(self, "_stream", None), columns)
-        return self._keep(fit, Layout(**model.front), stream)
+        return self._partial_fit(X, y, groups, sample_weight, known_domains, None, None)
 
     def _table(self, make: Callable[[Labelling], Columns], X: Any, y: Any, groups: Any) -> "pd.DataFrame":
         import pandas as pd
 
         table = make(labelling := Labelling(*target_table(self, X, y, groups)))
-        warn(labelling.notices, depth=4)
+        warn(labelling.notices)
         return pd.DataFrame(table)
 
-    def _adopt(self, model: Model, layout: Layout) -> None:
-        super()._adopt(model, layout)
+    def _set_model(self, model: Model, layout: Layout) -> None:
+        super()._set_model(model, layout)
         assert model.classes is not None
         self.classes_ = model.classes.array
         self.domain_classes_ = [

@@ -81,7 +81,7 @@ def _partitions(name: str, value: Any) -> list[Any]:
         raise InputError(f"X is a Dask collection and {name} is not. Take both from one Dask data frame.")
     if isinstance(value, dask.array.Array):
         return value.rechunk(dict.fromkeys(range(1, value.ndim), -1)).to_delayed().ravel().tolist()
-    # Optimised one by one, the frames of one table would have their files joined into unlike partitions.
+    # Dask would optimise X and y separately, and might then join their files into different partitions.
     return value.to_delayed(optimize_graph=False)
 
 
@@ -119,7 +119,10 @@ def _in_order(found: Columns) -> Ints:
 
 
 def _labels(answers: Answers) -> Any:
-    """They stay on a cluster. On this machine they outlive the scratch folder, at a byte for each row."""
+    """Each row's domain as a Dask array.
+
+    On a cluster it stays there. Otherwise it is read into memory, since the scratch folder is about to go.
+    """
     workers = answers.workers
     if isinstance(workers, Threads):
         return dask.array.concatenate(list(map(dask.array.from_array, workers.map(_in_order, answers.parts))))

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deconfuse.analysis.explain import Labels
+from deconfuse.analysis.memberships import Memberships
 from deconfuse.analysis.tastes import telling_items
 from deconfuse.core.checks import whole
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats
-from deconfuse.estimators.answers import warn
 from deconfuse.estimators.base import BaseMixture
-from deconfuse.estimators.wide import Spread
+from deconfuse.estimators.warning import warn
+from deconfuse.estimators.wide import LongForm
 from deconfuse.model.arguments import Layout, by_name, input_table, model_of, target_table
 from deconfuse.model.assignment import Assignment
 from deconfuse.model.choices import Ranking, check_ranker, rank
@@ -128,7 +128,7 @@ class MixtureRanker(BaseMixture):
         names, long = list(as_columns(X)), copy(self)
         roles = by_name([self.group_column, self.group_weight_column], names)
         long.group_column, long.group_weight_column = roles
-        table = Spread.found(X, y, [*roles, getattr(groups, "name", None)])
+        table = LongForm.detect(X, y, [*roles, getattr(groups, "name", None)])
         warn(table.notices)
         assert table.wide is not None
         long.item_column = table.wide.item
@@ -136,10 +136,10 @@ class MixtureRanker(BaseMixture):
         self.__dict__.update(
             {name: value for name, value in vars(long).items() if name.endswith(("_", "_stream"))}
         )
-        self._adopt(replace(long.model_, wide_choices=table.wide), Layout(**long.model_.front))
+        self._set_model(replace(long.model_, wide_choices=table.wide), Layout(**long.model_.front))
         self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
-        self._labels = Labels(*map(table.for_items, vars(long._labels).values()))
-        self.labels_ = self._labels.domain
+        self._memberships = Memberships(*map(table.for_items, vars(long._memberships).values()))
+        self.labels_ = self._memberships.domain
         return self
 
     def predict(  # type: ignore[override]
@@ -178,7 +178,7 @@ class MixtureRanker(BaseMixture):
 
     def predict_all(self, X: Any) -> Floats:  # type: ignore[override]
         """(n, K) each option's score in every domain, or for a wide table (n, options, K)."""
-        table = self._spread(X)
+        table = self._long_form(X)
         return table.by_option(super().predict_all(table.X), np.nan)
 
     def gate_proba(self, X: Any, groups: Any = None) -> Floats:
@@ -190,7 +190,7 @@ class MixtureRanker(BaseMixture):
         self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
     ) -> float:
         """The mean log-likelihood of a choice; higher is better. Arguments are as in `fit`."""
-        table = self._spread(X, y)
+        table = self._long_form(X, y)
         weight = (
             np.ones(n_rows(as_columns(table.X))) if sample_weight is None else table.repeated(sample_weight)
         )
@@ -217,7 +217,7 @@ class MixtureRanker(BaseMixture):
         """
         import pandas as pd
 
-        table = self._spread(X)
+        table = self._long_form(X)
         found, notices = telling_items(*input_table(self, table.X), whole("n", n))
         warn(notices)
         if table.long is not None:
@@ -226,14 +226,14 @@ class MixtureRanker(BaseMixture):
             found["row"] = table.long.row[found["row"]]
         return pd.DataFrame(found)
 
-    def bootstrap(self, X: Any, y: Any = None, *beside: Any, **options: Any) -> "pd.DataFrame":
+    def bootstrap(self, X: Any, y: Any = None, *arguments: Any, **options: Any) -> "pd.DataFrame":
         """Refit on resamples of whole groups. Arguments are as in `MixtureRegressor.bootstrap`."""
-        table = self._spread(X, y)
+        table = self._long_form(X, y)
         options |= {
             n: table.repeated(options[n])
             for n in options.keys() & {"groups", "sample_weight", "known_domains"}
         }
-        return super().bootstrap(table.X, table.y, *map(table.repeated, beside), **options)
+        return super().bootstrap(table.X, table.y, *map(table.repeated, arguments), **options)
 
     def long_table(self, X: Any, y: Any = None) -> tuple["pd.DataFrame", Floats | None]:
         """A wide table and its y with a row for each option, as `deconfuse.report` takes them.
@@ -242,33 +242,35 @@ class MixtureRanker(BaseMixture):
         """
         import pandas as pd
 
-        table = self._spread(X, y)
+        table = self._long_form(X, y)
         return pd.DataFrame(table.X), next(iter(table.y.values())) if table.long and table.y else y
 
-    def _spread(self, X: Any, y: Any = None) -> Spread:
-        return Spread.of(model_of(self).wide_choices, X, y)
+    def _long_form(self, X: Any, y: Any = None) -> LongForm:
+        return LongForm.of(model_of(self).wide_choices, X, y)
 
     def _rank(
         self, X: Any, domain: Any, groups: Any, context: Any, needs_items: bool = True
-    ) -> tuple[Spread, Ranking]:
-        table = self._spread(X)
+    ) -> tuple[LongForm, Ranking]:
+        table = self._long_form(X)
         model, columns = input_table(self, table.X, table.repeated(groups))
         if not needs_items and model.roles.item is not None:
             columns.setdefault(model.roles.item, np.arange(n_rows(columns)))
         if context is not None:
             if not isinstance(context, tuple | list) or not 2 <= len(context) <= 3:
                 raise InputError("context must be (X, y) or (X, y, groups): choices that were made.")
-            told = self._spread(*context[:2])
-            context_model, context = target_table(self, told.X, told.y, *map(told.repeated, context[2:]))
+            earlier = self._long_form(*context[:2])
+            context_model, context = target_table(
+                self, earlier.X, earlier.y, *map(earlier.repeated, context[2:])
+            )
             model = model if model.roles.group is not None else context_model
         found = rank(model, columns, table.repeated(domain) if np.ndim(domain) else domain, context)
-        warn(found.notices, depth=4)
+        warn(found.notices)
         return table, found
 
     def _assign(
         self, X: Any, y: Any, groups: Any, offset: Any, trials: Any, sample_weight: Any = None
     ) -> Assignment:
-        table = self._spread(X, y)
+        table = self._long_form(X, y)
         given = table.repeated(groups), offset, trials, table.repeated(sample_weight)
         return table.assignment(super()._assign(table.X, table.y, *given))
 
@@ -276,7 +278,7 @@ class MixtureRanker(BaseMixture):
         check_ranker(options := super()._options(layout))
         return options
 
-    def _adopt(self, model: Model, layout: Layout) -> None:
-        super()._adopt(model, layout)
+    def _set_model(self, model: Model, layout: Layout) -> None:
+        super()._set_model(model, layout)
         if model.wide_choices is not None:
             self.item_column, self.options_ = None, model.wide_choices.options

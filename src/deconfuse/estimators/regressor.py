@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,9 +18,6 @@ from deconfuse.model.assignment import of_domain
 from deconfuse.model.options import Options
 from deconfuse.tables.columns import require
 from deconfuse.training import Training
-
-if TYPE_CHECKING:
-    pass
 
 
 class MixtureRegressor(RegressorMixin, BaseMixture):
@@ -185,7 +182,7 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
             The most tables to draw from the fit with one domain fewer. A large p-value takes far fewer.
         """
         model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
-        return likelihood_ratio_test(model, columns, n_resamples)
+        return likelihood_ratio_test(model, columns, n_resamples, self._progress)
 
     def predict_interval(
         self,
@@ -231,7 +228,8 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
             The columns of X that the gate reads. New ones (in an array, the last) are needed in X from now
             on. The parameters `gate` and `gate_only` are set to match.
         """
-        inputs, layout = wider_inputs(X, known := Layout(**model_of(self).front))
+        known = Layout(**model_of(self).front)
+        inputs, layout = wider_inputs(X, known)
         names = by_name([columns] if isinstance(columns, str) else columns, list(inputs))
         require(inputs, names, "X")
         old = inputs if known.named else {name: inputs[name] for name in known.columns if name in inputs}
@@ -256,15 +254,7 @@ class MixtureRegressor(RegressorMixin, BaseMixture):
         It needs linear or smooth experts. Domains keep their numbers, and a new one is opened when rows keep
         fitting none. `labels_` are the batch's.
         """
-        first = not hasattr(self, "model_")
-        if first:
-            self.fit(X, y, groups, sample_weight, known_domains, offset=offset, trials=trials)
-        model, columns = target_table(self, X, y, groups, offset, trials, sample_weight, known_domains)
-        if first:
-            self._stream = updating.begin_stream(model, columns)
-            return self
-        fit, stream = updating.update(model, getattr(self, "_stream", None), columns)
-        return self._keep(fit, Layout(**model.front), stream)
+        return self._partial_fit(X, y, groups, sample_weight, known_domains, offset, trials)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -53,13 +53,10 @@ def scan(
     import pandas as pd
 
     columns = as_columns(X)
-    group, *ignored = by_name(
-        [group_column, *([ignore] if isinstance(ignore, str) else ignore)], list(columns)
-    )
-    seed, jobs = (
-        whole("random_state", random_state, least=0),
-        n_jobs if n_jobs == -1 else whole("n_jobs", n_jobs),
-    )
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    group, *ignored = by_name([group_column, *ignore], list(columns))
+    seed = whole("random_state", random_state, least=0)
+    jobs = n_jobs if n_jobs == -1 else whole("n_jobs", n_jobs)
     found = scanning.scan(columns, group, ignored, seed, jobs, print_progress if verbose else None)
     if path is not None:
         with whole_file(path) as staged:

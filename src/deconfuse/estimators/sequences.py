@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats
-from deconfuse.estimators.answers import warn
+from deconfuse.estimators.warning import warn
 from deconfuse.model import spells
 from deconfuse.model.arguments import target_table
 from deconfuse.model.fitted import Model

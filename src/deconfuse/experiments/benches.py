@@ -19,9 +19,9 @@ MNIST_EPOCHS = 3  # the solvers' own number for 60,000 images
 FASHION_EPOCHS, CIFAR_EPOCHS, CIFAR_DECAY = 10, 6, 0.003
 # On a backbone's vectors a step costs mostly the optimiser's update, so large steps are nearly free.
 STEP_ROWS = 256
-# For networks that must agree on a split of the labels without groups. With Adam or centred vectors they
-# mostly failed to; plain steps on the vectors as they are learn first what all inputs share.
-PARTING = Training(optimizer="sgd", learning_rate=0.01, standardise=False)
+# For networks that must divide the labels among themselves without groups. With Adam or centred vectors they
+# mostly fail to. Plain SGD on the raw vectors first learns what all inputs share.
+PLAIN_SGD = Training(optimizer="sgd", learning_rate=0.01, standardise=False)
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class Bench:
 
     split: Callable[[int], Split]
     budget: Budget  # of the baselines and the oracles
-    parting: Budget  # of OSL and CSL
+    solver_budget: Budget  # of OSL and CSL
     default_epochs: int | None = None  # where the default solver trains networks
 
     def row(self, label: str, method: Callable[..., Fitted], **options: Any) -> Row:
         return Row(label, self.split, partial(method, **{"budget": self.budget} | options))
 
     def solver(self, label: str, solver: str, shots: int = 0, **changes: Any) -> Row:
-        budget = replace(self.parting, training=replace(self.parting.training, **changes))
+        budget = replace(self.solver_budget, training=replace(self.solver_budget.training, **changes))
         return self.row(label, methods.published, budget=budget, solver=solver, shots=shots)
 
     @property
@@ -53,8 +53,8 @@ def colored_mnist(setup: Setup) -> Bench:
 
 def fashion(setup: Setup) -> Bench:
     budget = Budget(Training(episodes_per_step=STEP_ROWS), setup.size(FASHION_EPOCHS, QUICK_EPOCHS))
-    parting = replace(budget, training=replace(PARTING, episodes_per_step=STEP_ROWS))
-    return Bench(partial(splits.deal_fashion, _vectors(data.FASHION, setup)), budget, parting)
+    solver_budget = replace(budget, training=replace(PLAIN_SGD, episodes_per_step=STEP_ROWS))
+    return Bench(partial(splits.deal_fashion, _vectors(data.FASHION, setup)), budget, solver_budget)
 
 
 def concept_shift(setup: Setup, group_size: int) -> Bench:

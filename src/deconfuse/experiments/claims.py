@@ -12,18 +12,18 @@ NEAR = 3.0
 
 
 def beats(text: str, measure: Measure, label: str, others: Sequence[str], sign: int = 1) -> Claim:
-    """No worse on any domain, and better on some. Less is better, or with `sign=-1` more."""
+    """No worse on any domain, and better on some. Lower is better, or higher with `sign=-1`."""
 
     def test(own: np.ndarray, *rest: np.ndarray) -> bool:
-        leads = sign * (np.array(rest) - own)
-        return bool((leads >= 0).all() and (leads > 0).any(axis=1).all())
+        margins = sign * (np.array(rest) - own)
+        return bool((margins >= 0).all() and (margins > 0).any(axis=1).all())
 
     return Claim(text, measure, [label, *others], test)
 
 
 def near(measure: Measure, label: str, oracle: str, sign: int = 1) -> Claim:
     text = f"{label} comes within {NEAR:g} points of {oracle} on every task"
-    return Claim(text, measure, [label, oracle], lambda own, told: sign * (own - told) <= NEAR)
+    return Claim(text, measure, [label, oracle], lambda own, best: sign * (own - best) <= NEAR)
 
 
 def learns_the_mean(label: str) -> Claim:

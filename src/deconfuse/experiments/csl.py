@@ -62,7 +62,7 @@ def fashion(setup: Setup) -> Experiment:
     found = _images("Fashion Product", bench)
     more = [
         bench.solver(WARMED, "csl", SHOTS),
-        bench.row("CSL, given every label", methods.csl_on_all_labels, budget=bench.parting),
+        bench.row("CSL, given every label", methods.csl_on_all_labels, budget=bench.solver_budget),
         bench.row("Full-L", multilabel.full_labels),
     ]
     return replace(found, rows=[*found.rows, *more])

@@ -178,7 +178,7 @@ def gas(setup: Setup) -> Experiment:
             f"OSL's mean error is at most {GAS_NEAR} times the oracle's",
             ROOT_ERROR,
             ["OSL", "Oracle"],
-            lambda own, told: own[-1] <= GAS_NEAR * told[-1],
+            lambda own, oracle: own[-1] <= GAS_NEAR * oracle[-1],
         ),
     ]
     return Experiment("OSL: dynamic gas mixtures", rows, columns, {ROOT_ERROR.name: TABLE_2}, claims)

@@ -3,13 +3,14 @@
 import numpy as np
 
 from deconfuse.experiments.description import Experiment, Results
+from deconfuse.tables.columns import counted
 
 
 def page(experiment: Experiment, results: Results, quick: bool) -> str:
     runs = results[experiment.rows[0].label]
     split, n = runs[0].split, len(runs)
     facts = (
-        f"{len(split.train.y):,} rows to train and {len(split.test.y):,} to test; {n} seed{'s' * (n > 1)}. "
+        f"{len(split.train.y):,} rows to train and {len(split.test.y):,} to test; {counted(n, 'seed')}. "
         f"Lists are in the order {', '.join(split.tasks)}."
     ) + " The paper's figures are in brackets." * bool(experiment.published)
     claims = []

@@ -30,7 +30,7 @@ class Layout:
 
 
 class Estimator(Protocol):
-    """A `MixtureRegressor` or a `MixtureClassifier`, as the layers below them see it."""
+    """A fitted estimator, as the layers below `estimators` see it."""
 
     model_: Model
 
@@ -49,15 +49,15 @@ def training_table(
     sample_weight: Any,
     known_domains: Any,
     group_column: str | int | None,
-    offset: Any = None,
-    trials: Any = None,
-    role_columns: Mapping[str, Any] | None = None,
+    offset: Any,
+    trials: Any,
+    role_columns: Mapping[str, Any],
 ) -> tuple[Columns, Roles, Layout]:
-    X = _or_empty(X, y)
+    X = _or_no_inputs(X, y)
     inputs = _inputs(X)
     n, table = n_rows(inputs), dict(inputs)
-    given = {role: _plain(column) for role, column in (role_columns or {}).items() if column is not None}
-    layout = Layout([c for c in inputs if c != NO_INPUTS], _is_named(X), _plain(group_column), given)
+    given = {role: _python_int(column) for role, column in role_columns.items() if column is not None}
+    layout = Layout([c for c in inputs if c != NO_INPUTS], _is_named(X), _python_int(group_column), given)
     named: dict[str, Any] = {role: _column_of(column, layout) for role, column in given.items()}
 
     def add(name: str, values: np.ndarray) -> str:
@@ -66,15 +66,16 @@ def training_table(
         return name
 
     def add_given(name: str, values: Any) -> str | None:
-        return None if values is None else add(name, _one_column(name, values, n))
+        return None if values is None else add(name, one_column(name, values, n))
 
-    targets = _beside("y", y, n)
+    targets = _aligned("y", y, n)
     names = (
         list(targets) if _is_named(y) else [f"y{i}" if len(targets) > 1 else "y" for i in range(len(targets))]
     )
     target = [
         # A table's copy of the target keeps its name, so that Roles refuses it as a feature.
-        next((c for c in inputs if layout.named and _same(inputs[c], values)), None) or add(name, values)
+        next((c for c in inputs if layout.named and _same_values(inputs[c], values)), None)
+        or add(name, values)
         for name, values in zip(names, targets.values(), strict=True)
     ]
     id_columns = _id_columns(inputs, groups, layout)
@@ -94,7 +95,7 @@ def by_name(value: Any, columns: list[str]) -> Any:
         value = [value]
     if isinstance(value, str) or not isinstance(value, Collection):
         return value
-    return [_at(column, columns) if isinstance(column, int | np.integer) else column for column in value]
+    return [_name_at(column, columns) if isinstance(column, int | np.integer) else column for column in value]
 
 
 def wider_inputs(X: Any, layout: Layout) -> tuple[Columns, Layout]:
@@ -117,20 +118,21 @@ def input_table(
     if groups is None:
         return model.grouped_by(roles.group if _holds_groups(layout, roles) else None), columns
     name = roles.group or free_name("groups", dict(roles.listed()))
-    return model.grouped_by(name), columns | {name: _one_column("groups", groups, n_rows(columns))}
+    return model.grouped_by(name), columns | {name: one_column("groups", groups, n_rows(columns))}
 
 
 def plain_inputs(estimator: Estimator, X: Any) -> np.ndarray | None:
-    """An array that is its own encoding. Column by column, one wide row would take longer than its answer."""
+    """X itself, if it is an array of finite floats that needs no encoding.
+
+    This is the fast path of `predict`: splitting one wide row into columns takes longer than its answer.
+    """
     model = model_of(estimator)
     if type(X) is not np.ndarray or X.dtype.kind != "f" or X.ndim != 2 or model.roles.order:
         return None
-    same = (
-        X.shape[1] == len(model.front["columns"]) == len(model.roles.features) and not model.roles.exposures
-    )
-    if not (same and model.encoder.only_numbers and np.isfinite(X).all()):
+    only_features = X.shape[1] == len(model.front["columns"]) == len(model.roles.features)
+    if not only_features or model.roles.exposures or model.options.gate_only:
         return None
-    return X.astype(float) if not model.options.gate_only else None
+    return X.astype(float) if model.encoder.only_numbers and np.isfinite(X).all() else None
 
 
 def target_table(
@@ -144,7 +146,7 @@ def target_table(
     known_domains: Any = None,
 ) -> tuple[Model, Columns]:
     """As `input_table`, for rows that have targets."""
-    model, columns = input_table(estimator, _or_empty(X, y), groups, offset, trials)
+    model, columns = input_table(estimator, _or_no_inputs(X, y), groups, offset, trials)
     columns |= new_targets(y, model.roles, n_rows(columns))
     given = {"weight": ("sample_weight", sample_weight), "known": ("known_domains", known_domains)}
     for role, (argument, values) in given.items():
@@ -152,7 +154,7 @@ def target_table(
             name = getattr(model.roles, role) or free_name(argument, dict(model.roles.listed()))
             named: dict[str, Any] = {role: name}
             model = replace(model, roles=replace(model.roles, **named))
-            columns[name] = _one_column(argument, values, n_rows(columns))
+            columns[name] = one_column(argument, values, n_rows(columns))
     return model, columns
 
 
@@ -185,7 +187,7 @@ def _new_exposures(X: Any, roles: Roles, n: int, offset: Any, trials: Any) -> Co
         if isinstance(values, str):
             require(inputs := _inputs(X), [values], "X")
             values = inputs[values]
-        columns[roles.exposures[role]] = _one_column(role, _for_each_row(values, n), n)
+        columns[roles.exposures[role]] = one_column(role, _for_each_row(values, n), n)
     return columns
 
 
@@ -194,7 +196,7 @@ def _for_each_row(values: Any, n: int) -> Any:
 
 
 def new_targets(y: Any, roles: Roles, n: int) -> Columns:
-    targets = _beside("y", y, n)
+    targets = _aligned("y", y, n)
     if set(roles.target) <= set(targets) and _is_named(y):
         return {name: targets[name] for name in roles.target}
     if len(targets) != len(roles.target):
@@ -210,8 +212,9 @@ def _holds_groups(layout: Layout, roles: Roles) -> bool:
     return layout.group_column is not None or roles.group in layout.columns
 
 
-def _one_column(argument: str, values: Any, n: int) -> np.ndarray:
-    first, *others = _beside(argument, values, n).values()
+def one_column(argument: str, values: Any, n: int) -> np.ndarray:
+    """An argument with one value for each of the `n` rows of X."""
+    first, *others = _aligned(argument, values, n).values()
     if others:
         raise InputError(f"{argument} has {len(others) + 1} columns. Give one value for each row.")
     return first
@@ -232,7 +235,7 @@ def _inputs(X: Any) -> Columns:
             f"X has 0 feature(s) (shape={np.shape(X)}) while a minimum of 1 is required. Give it a column."
         )
     first, *others = inputs.values()
-    # Texts and images are rows for sure, but a list of numbers may as well be one row.
+    # A flat list of texts or images is a column, but one of numbers may as well be a row.
     if not others and not _is_named(X) and not medium_of(first) and np.asarray(X).ndim == 1:
         raise InputError(
             "X is flat, so it could be one row or one column. Reshape your data: X.reshape(-1, 1) for one "
@@ -241,8 +244,8 @@ def _inputs(X: Any) -> Columns:
     return inputs
 
 
-def _beside(argument: str, values: Any, n: int) -> Columns:
-    """An argument that has an entry for each row of X."""
+def _aligned(argument: str, values: Any, n: int) -> Columns:
+    """The columns of an argument that has an entry for each of the `n` rows of X."""
     if values is None:
         raise InputError(f"This method requires {argument} to be passed, but the target {argument} is None.")
     if np.isscalar(values):
@@ -261,26 +264,28 @@ def _id_columns(inputs: Columns, groups: Any, layout: Layout) -> list[str]:
     if column is not None and groups is not None:
         raise InputError(f"Both groups= and group_column={column!r} are given. Give only one.")
     if groups is not None:
-        ids = _one_column("groups", groups, n_rows(inputs))
-        return [c for c in inputs if (c == _name(groups) or ids.dtype == object) and _same(inputs[c], ids)]
+        ids = one_column("groups", groups, n_rows(inputs))
+        return [
+            c for c in inputs if (c == _name(groups) or ids.dtype == object) and _same_values(inputs[c], ids)
+        ]
     return [] if column is None else [_column_of(column, layout)]
 
 
 def _column_of(column: str | int, layout: Layout) -> str:
-    name = _at(column, layout.columns) if isinstance(column, int) else str(column)
+    name = _name_at(column, layout.columns) if isinstance(column, int) else str(column)
     require(layout.columns, [name], "X")
     return name
 
 
-def _plain(column: Any) -> Any:
+def _python_int(column: Any) -> Any:
     return int(column) if isinstance(column, np.integer) else column
 
 
-def _or_empty(X: Any, y: Any) -> Any:
+def _or_no_inputs(X: Any, y: Any) -> Any:
     return {NO_INPUTS: np.zeros(n_rows(as_columns(y)))} if X is None and y is not None else X
 
 
-def _at(position: int | np.integer, columns: list[str]) -> str:
+def _name_at(position: int | np.integer, columns: list[str]) -> str:
     """The column at a position, unless one is called by that number."""
     placed = str(position) not in columns and -len(columns) <= position < len(columns)
     return columns[position] if placed else str(position)
@@ -292,7 +297,11 @@ def _own_column(role: str, values: Any, inputs: Columns) -> str | None:
         require(inputs, [values], "X")
         return values
     name = _name(values)
-    return name if name in inputs and _same(inputs[name], _one_column(role, values, n_rows(inputs))) else None
+    return (
+        name
+        if name in inputs and _same_values(inputs[name], one_column(role, values, n_rows(inputs)))
+        else None
+    )
 
 
 def _name(values: Any) -> str | None:
@@ -304,6 +313,6 @@ def _is_named(values: Any) -> bool:
     return isinstance(values, Mapping) or hasattr(type(values), "columns") or _name(values) is not None
 
 
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
+def _same_values(a: np.ndarray, b: np.ndarray) -> bool:
     comparable = len(a) > 1 and not isinstance(a[0], np.ndarray)  # a cell may be an image
     return comparable and bool(((a == b) | ((a != a) & (b != b))).all())

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from deconfuse.core.notices import Notice
+from deconfuse.core.notices import Notice, Notices
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.experts.chain.markov import Edge
 from deconfuse.experts.mixture import OUTLYING, Mixture
@@ -23,8 +23,14 @@ class Prediction:
     domain: Ints
     probabilities: Floats  # (rows, K)
     expected: Floats  # (rows, outputs or classes): that domain's answer, or each class's probability
-    notices: tuple[Notice, ...]
+    notices: Notices
     answers: Floats | None = field(default=None, kw_only=True)  # (rows, K, ...) for the rows without a target
+
+    @staticmethod
+    def of(proba: Floats, answers: Floats, domain: Ints | None = None, notices: Notices = ()) -> "Prediction":
+        """Pick the answer of `domain`, or else of the likeliest, from those of all domains."""
+        domain = proba.argmax(axis=1) if domain is None else domain
+        return Prediction(domain, proba, of_domain(answers, domain), notices, answers=answers)
 
     @property
     def averaged(self) -> Floats:
@@ -87,7 +93,7 @@ def _assign_in_order(mixture: Mixture, x: Floats, seen: Observations) -> Assignm
         log_likelihood[kept], score[kept] = found.log_likelihood, found.outlier_score
         unfitted[kept] = found.fits_no_domain
     if not used.all():
-        proba[~used] = track.between(sequences_of(seen)[~used], seen.order[~used]).T
+        proba[~used] = track.interpolate(sequences_of(seen)[~used], seen.order[~used]).T
         if seen.known is not None:
             proba[seen.known >= 0] = np.eye(k)[seen.known[seen.known >= 0]]
         expected[~used] = of_domain(mixture.predict_all(x[~used]), proba[~used].argmax(axis=1))
@@ -97,11 +103,11 @@ def _assign_in_order(mixture: Mixture, x: Floats, seen: Observations) -> Assignm
 
 
 def _assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None) -> Assignment:
-    """A row with a sentinel is placed as one without a target is."""
+    """A row without a target, or with a sentinel, takes its group's probabilities or else the gate's."""
     n, k = len(x), mixture.n_domains
     group = np.arange(n) if seen.group is None else seen.group
     if seen.weight is not None:
-        # Weight 0 keeps a row from swaying others. With no others, its own target can still place it.
+        # A row of weight 0 must not sway its group. If its group has no other evidence, its target counts.
         alone = np.bincount(group, seen.used)[group] == 0
         seen = replace(seen, weight=np.where(alone, 1.0, seen.weight))
     used = seen.used
@@ -110,10 +116,10 @@ def _assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None
         scores = found.log_likelihood, found.outlier_score, found.fits_no_domain
         prediction = found.domain, found.proba, found.expected, seen.notices
         return Assignment(*prediction, used, *scores, seen.group)
-    witness = np.full(n, -1)
-    witness[group[used]] = np.arange(used.sum())
-    witness = witness[group]  # for each row, a used row of its group
-    followers, uninformed = (witness >= 0) & ~used, witness < 0
+    mate = np.full(n, -1)
+    mate[group[used]] = np.arange(used.sum())
+    mate = mate[group]  # for each row, a used row of its group
+    with_mates, without_mates = (mate >= 0) & ~used, mate < 0
 
     width = seen.n_classes or seen.y.shape[1]
     proba, expected, answers = np.empty((n, k)), np.empty((n, width)), np.zeros((n, k, width))
@@ -122,12 +128,12 @@ def _assign(mixture: Mixture, x: Floats, seen: Observations, domain: Ints | None
         found = mixture.posterior(seen.rows(x))
         proba[used], expected[used], unfitted[used] = found.proba, found.expected, found.fits_no_domain
         log_likelihood[used], outlier_score[used] = found.log_likelihood, found.outlier_score
-    if followers.any():
-        proba[followers] = found.proba[witness[followers]]
-        answers[followers] = mixture.predict_all(x[followers], found.offset[witness[followers]])
-    if uninformed.any():
-        proba[uninformed] = mixture.gate_proba(x[uninformed], from_zero(group[uninformed]))
-        answers[uninformed] = mixture.predict_all(x[uninformed])
+    if with_mates.any():
+        proba[with_mates] = found.proba[mate[with_mates]]
+        answers[with_mates] = mixture.predict_all(x[with_mates], found.offset[mate[with_mates]])
+    if without_mates.any():
+        proba[without_mates] = mixture.gate_proba(x[without_mates], from_zero(group[without_mates]))
+        answers[without_mates] = mixture.predict_all(x[without_mates])
     if seen.known is not None:
         proba[seen.known >= 0] = np.eye(k)[seen.known[seen.known >= 0]]
 

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from deconfuse.core.chunks import Chunk, map_chunks
 from deconfuse.core.errors import InputError
-from deconfuse.core.notices import Notice
-from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.notices import Notices
+from deconfuse.core.rows import Floats, Ints, Rows, first_rows
 from deconfuse.experts.mixture import Mixture
 from deconfuse.model.assignment import Prediction
+from deconfuse.model.context import joint_groups, read_context, uninformed_groups
 from deconfuse.model.fitted import Model
 from deconfuse.model.options import Options
 from deconfuse.tables.choices import choice_sets
@@ -38,8 +39,8 @@ def check_ranker(options: Options) -> None:
             "An intercept adds the same to every option, so it cannot change a choice. "
             "Give random_effects 'auto', None, or the columns whose coefficients vary between groups."
         )
-    able = ("gate", "gate_only", "shared", "random_effects", "criterion")
-    options.refuse_statistics("A ranker", "use regression", ("auto",), able)
+    allowed = ("gate", "gate_only", "shared", "random_effects", "criterion")
+    options.refuse_regression_options("A ranker", "use regression", ("auto",), allowed)
 
 
 def rank(
@@ -55,37 +56,32 @@ def rank(
         x, seen = model.read(columns)
         y, weight, notices = np.where(seen.used[:, None], seen.y, 0), seen.weight, seen.notices
     else:
-        (x, notices), weight = model._encode(columns), None
+        (x, notices), weight = model.encode(columns), None
         y = np.zeros((len(x), 1))
     n, (group, item) = len(x), choice_sets(columns, model.roles)
     rows = Rows(x, y, group, None if weight is None else np.where(weight > 0, weight, 1), item=item)
     if context is not None:
         rows, more = _with_context(model, columns, rows, context)
         notices = tuple(dict.fromkeys(notices + more))
-    members, scores, choices = (values[:n] for values in _under_each_domain(model.mixture, rows))
-    chosen: Ints = members.argmax(axis=1) if domain is None else model._domains(domain, n)
-    share = members if domain is None else np.eye(model.n_domains)[chosen]
+    proba, scores, choices = (values[:n] for values in _under_each_domain(model.mixture, rows))
+    chosen: Ints = proba.argmax(axis=1) if domain is None else model.checked_domains(domain, n)
+    share = proba if domain is None else np.eye(model.n_domains)[chosen]
     score, choice = ((share * values).sum(axis=1) for values in (scores, choices))
-    return Ranking(chosen, members, score[:, None], notices, choice, scores, choices)
+    return Ranking(chosen, proba, score[:, None], notices, choice, scores, choices)
 
 
-def _with_context(
-    model: Model, columns: Columns, rows: Rows, context: Columns
-) -> tuple[Rows, tuple[Notice, ...]]:
-    """The context's rows follow the table's. Its items are other ones, whatever their ids."""
-    require(context, model.roles.features, "the context")
-    x, seen = model.grouped_by(model.roles.group if model.roles.group in context else None).read(context)
-    n, told = len(rows.x), seen.rows(x)
-    assert told.item is not None
-    group = model.joint_groups(columns, context, n + len(x))
-    item = np.r_[rows.item, n + told.item]
+def _with_context(model: Model, columns: Columns, rows: Rows, context: Columns) -> tuple[Rows, Notices]:
+    """Append the context's rows. Its items count as other items, even where their ids are the same."""
+    x, seen = read_context(model, context)
+    n, earlier = len(rows.x), seen.rows(x)
+    assert earlier.item is not None
+    group = joint_groups(model.roles.group, columns, context, n + len(x))
+    item = np.r_[rows.item, n + earlier.item]
     group = np.r_[group[:n], group[n:][seen.used]]
-    group = group[np.unique(item, return_index=True)[1]][np.unique(item, return_inverse=True)[1]]
-    weight = None if told.weight is None else np.r_[np.ones(n), told.weight]
-    both = Rows(np.vstack([rows.x, told.x]), np.vstack([rows.y, told.y]), group, weight, item=item)
-    uninformed = int((~np.isin(group[:n], group[n:])).sum())
-    lacking = Notice("The context has no choice for the group of {count} row{s}.", count=uninformed)
-    return both, seen.notices + (lacking,) * bool(uninformed)
+    group = group[first_rows(item)][np.unique(item, return_inverse=True)[1]]
+    weight = None if earlier.weight is None else np.r_[np.ones(n), earlier.weight]
+    both = Rows(np.vstack([rows.x, earlier.x]), np.vstack([rows.y, earlier.y]), group, weight, item=item)
+    return both, seen.notices + uninformed_groups("choice", group[:n], group[n:])
 
 
 def _under_each_domain(mixture: Mixture[Any], rows: Rows) -> list[Floats]:

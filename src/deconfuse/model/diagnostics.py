@@ -30,10 +30,10 @@ class Diagnostics:
     n_iter: int
     selection: list[dict[str, Any]]
     duplicates: list[list[int]]
-    notices: list[str] = field(default_factory=list)  # the solver's, on the finding
+    notices: list[str] = field(default_factory=list)  # from the solver, about the fit
     group_shares: list[float] = field(default_factory=list)  # without groups, the same as `shares`
     ranges: list[Ranges] = field(default_factory=list)  # on each domain's rows
-    starts: list[int] = field(default_factory=lambda: [0, 0])  # how many agreed, and how many were made
+    starts: list[int] = field(default_factory=lambda: [0, 0])  # that reached the fit, and in all
     switching_column: str | None = None
     continued: bool = False  # whether the domains came from an earlier model
     interrupted: bool = False

@@ -13,7 +13,7 @@ from deconfuse.tables.encoding import as_numbers
 from deconfuse.tables.observations import Observations, refuse
 from deconfuse.tables.roles import Roles
 
-# What stands in where only a prediction is wanted.
+# The values that are assumed where a table lacks the column, which is allowed only for predictions.
 NEUTRAL = {"offset": 0.0, "trials": 1.0, "censored": 0.0}
 
 
@@ -74,7 +74,7 @@ def exposures(columns: Columns, roles: Roles) -> tuple[Columns, list[Notice]]:
 
 
 def divisor(family: str, roles: Roles, given: Columns) -> Floats | None:
-    """(rows, 1) what turns targets into rates that compare: per trial, or at an offset of 0."""
+    """(rows, 1) what to divide targets by to get rates: per trial, or at an offset of 0."""
     if family == "binomial":
         return None if roles.trials is None else given[roles.trials][:, None]
     return None if roles.offset is None else np.exp(given[roles.offset])[:, None]
@@ -114,12 +114,12 @@ def check_targets(family: str, columns: Columns, roles: Roles, seen: Observation
         )
     if family not in FAMILIES:
         return
-    law, rule, trials = FAMILIES[family], FAMILIES[family].support, np.ones(1)
+    distribution, rule, trials = FAMILIES[family], FAMILIES[family].support, np.ones(1)
     if roles.trials is not None:
         trials, rule = exposures(columns, roles)[0][roles.trials], f"{rule} ({roles.trials!r})"
-    elif law.has_trials:
+    elif distribution.has_trials:
         rule = "0 or 1, unless the trials are given"
     for name, y in zip(roles.target, seen.y.T, strict=True):
-        bad = ~law.allows(y, trials) & ~np.isnan(y)
+        bad = ~distribution.allows(y, trials) & ~np.isnan(y)
         way_out = "Correct it, or choose another family."
         refuse(name, columns[name], bad & seen.used, f"With family={family!r} it takes {rule}. {way_out}")

@@ -9,16 +9,18 @@ from numpy.typing import ArrayLike
 
 from deconfuse.core.checks import probability
 from deconfuse.core.errors import InputError
-from deconfuse.core.notices import Notice
+from deconfuse.core.notices import Notice, Notices
 from deconfuse.core.rows import Floats, Ints
+from deconfuse.core.settings import Settings
 from deconfuse.experts.mixture import Mixture
 from deconfuse.model import serving
-from deconfuse.model.assignment import Assignment, Prediction, assign, of_domain
+from deconfuse.model.assignment import Assignment, Prediction, assign
+from deconfuse.model.context import forecast, predict_in_context
 from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.exposure import check_targets
-from deconfuse.model.forecast import forecast
 from deconfuse.model.options import Options
 from deconfuse.model.reading import encode, read, read_to_fit
+from deconfuse.model.solving import settings_of
 from deconfuse.model.storage import Location, read_tree, write_tree
 from deconfuse.tables.classes import Classes
 from deconfuse.tables.columns import Columns, require
@@ -27,8 +29,6 @@ from deconfuse.tables.observations import Mask, Observations, group_codes, obser
 from deconfuse.tables.roles import Roles
 from deconfuse.tables.wide_choices import WideChoices
 from deconfuse.training import Factory
-
-Notices = tuple[Notice, ...]
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,17 @@ class Model:
         return self.mixture.n_domains
 
     @property
+    def kind(self) -> str:
+        """As `options.kind`, with "auto" resolved."""
+        return self.options.resolved_kind(self.classes is not None)
+
+    @property
     def expert_inputs(self) -> tuple[str, ...]:
         return tuple(name for name in self.roles.features if name not in self.options.gate_only)
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.options, self.encoder, self.roles)
 
     def grouped_by(self, column: str | None) -> "Model":
         """The same model, reading its groups from another column, or from none."""
@@ -71,11 +80,11 @@ class Model:
         return assign(self.mixture, *self.read(columns))
 
     def read(self, columns: Columns) -> tuple[Floats, Observations]:
-        """A table with targets as the encoded inputs and the rest, which holds the notices of both."""
+        """The encoded inputs of a table with targets, and its observations with all notices."""
         return read(self.encoder, self.roles, columns, self._observe_in_groups(columns))[1:]
 
     def read_to_fit(self, columns: Columns) -> tuple["Model", Floats, Observations]:
-        """As `read`, after the model with the sentinels and ranges of these rows too."""
+        """As `read`, and first a model whose encoder has learned the sentinels and ranges of these rows."""
         encoder, x, seen = read_to_fit(self.encoder, self.roles, columns, self._observe_in_groups(columns))
         return replace(self, encoder=encoder), x, seen
 
@@ -92,20 +101,35 @@ class Model:
         seen = observe(columns, self.roles, self.classes)
         check_targets(self.options.family, columns, self.roles, seen)
         if seen.known is not None:
-            self._domains(seen.known.clip(0), len(seen.known))
+            self.checked_domains(seen.known.clip(0), len(seen.known))
         return seen
+
+    def encode(self, columns: Columns) -> tuple[Floats, Notices]:
+        return encode(self.encoder, self.roles, columns)
+
+    def checked_domains(self, domain: ArrayLike, n: int) -> Ints:
+        """(n,) from one domain for all rows or one for each. A number that the model lacks is an error."""
+        given = np.asarray(domain)
+        if given.shape not in {(), (n,)}:
+            raise InputError(f"domain has shape {given.shape} for {n} rows. Give one number, or one per row.")
+        wrong = given[~np.isin(given, np.arange(self.n_domains))]
+        if wrong.size:
+            raise InputError(
+                f"There is no domain {wrong.tolist()[0]!r}. Give a number from 0 to {self.n_domains - 1}."
+            )
+        return np.broadcast_to(given, n).astype(np.intp)
 
     def numbers(self, x: Floats) -> dict[str, Floats]:
         return numbers_of(self.encoder, x, self.roles.features)
 
     def gate_proba(self, columns: Columns) -> tuple[Floats, Notices]:
         """(rows, K): each domain's probability before the target is seen."""
-        x, notices = self._encode(columns)
+        x, notices = self.encode(columns)
         return self.mixture.gate_proba(x, self._groups(columns)), notices
 
     def predict_all(self, columns: Columns) -> tuple[Floats, Notices]:
         """(rows, K, outputs or classes): every domain's answer, or each class's probability."""
-        x, notices = self._encode(columns)
+        x, notices = self.encode(columns)
         return self.mixture.predict_all(x), notices
 
     def predict(
@@ -116,28 +140,25 @@ class Model:
         The rows of `context` have targets, and tell the domain and the level of the rows in their group.
         Where neither table has groups, all rows are one group. The target of `columns` is never read.
         """
-        x, notices = self._encode(columns)
-        chosen = None if domain is None else self._domains(domain, len(x))
-        if context is not None and self.mixture.chain is None:
-            served = serving.is_table_of_raters(context)
-            found = (self._serve if served else self._predict_in_context)(columns, x, chosen, context)
-            return replace(found, notices=tuple(dict.fromkeys(notices + found.notices)))
-        proba, told = forecast(self, columns, context, self.mixture.gate_proba(x, self._groups(columns)))
-        notices += tuple(notice for notice in told if notice not in notices)
-        notices += self.idle_groups(columns) if self.classes and chosen is None and context is None else ()
-        chosen = proba.argmax(axis=1) if chosen is None else chosen
-        answers = self.mixture.predict_all(x)
-        return Prediction(chosen, proba, of_domain(answers, chosen), notices, answers=answers)
+        x, notices = self.encode(columns)
+        chosen = None if domain is None else self.checked_domains(domain, len(x))
+        if context is None or self.mixture.chain is not None:
+            proba, more = forecast(self, columns, context, self.mixture.gate_proba(x, self._groups(columns)))
+            if self.classes and chosen is None and context is None:
+                more += self.unused_groups(columns)
+            found = Prediction.of(proba, self.mixture.predict_all(x), chosen, more)
+        elif serving.is_table_of_raters(context):
+            found = self._serve(columns, x, chosen, context)
+        else:
+            found = predict_in_context(self, columns, x, chosen, context)
+        return replace(found, notices=tuple(dict.fromkeys(notices + found.notices)))
 
     def predict_encoded(self, x: Floats) -> Prediction:
-        """As `predict`, for rows that stand alone."""
-        proba, answers = self.mixture.gate_proba(x), self.mixture.predict_all(x)
-        return Prediction(
-            chosen := proba.argmax(axis=1), proba, of_domain(answers, chosen), (), answers=answers
-        )
+        """As `predict`, for rows that are already encoded and have no groups."""
+        return Prediction.of(self.mixture.gate_proba(x), self.mixture.predict_all(x))
 
-    def idle_groups(self, columns: Columns) -> Notices:
-        """For a prediction without context: the notice that its groups change nothing, if they might have."""
+    def unused_groups(self, columns: Columns) -> Notices:
+        """The notice that groups have no effect without a context, where a user might expect one."""
         differ = self.n_domains > 1 or getattr(self.mixture.experts, "leaning", None) is not None
         kind = (
             "The groups ({!r}) have no effect: the model remembers no ids, and there is no context. "
@@ -153,9 +174,9 @@ class Model:
                 "This model has no intervals: they come with a finished fit of a regressor. "
                 "Use fit, with expert='smooth' or 'linear'."
             )
-        x, level = self._encode(columns)[0], probability("level", level)
+        x, level = self.encode(columns)[0], probability("level", level)
         ends = np.tile([[-np.inf], [np.inf]], (self.n_domains, 1, x.shape[1]))
-        if self.options.expert != "linear":  # a line is asked for, and holds everywhere
+        if self.options.expert != "linear":  # the intervals of curves widen beyond the training range
             for k, own in enumerate(self.diagnostics.ranges):
                 for name, pair in (self.encoder.screen.ends | own).items():
                     if name in self.encoder.places:
@@ -165,7 +186,7 @@ class Model:
     def outside_range(self, columns: Columns, domain: Ints) -> Mask:
         """The rows with an input beyond all those that their domain had in training."""
         outside = np.zeros(len(domain), bool)
-        for name, values in self.numbers(self._encode(columns)[0]).items():
+        for name, values in self.numbers(self.encode(columns)[0]).items():
             ends = np.array([own.get(name, [np.inf, -np.inf]) for own in self.diagnostics.ranges])[domain]
             outside |= (values < ends[:, 0]) | (values > ends[:, 1])
         return outside
@@ -192,22 +213,8 @@ class Model:
         }
         write_tree(path, state)
 
-    def _encode(self, columns: Columns) -> tuple[Floats, Notices]:
-        return encode(self.encoder, self.roles, columns)
-
     def _groups(self, columns: Columns) -> Ints | None:
         return group_codes(columns[self.roles.group]) if self.roles.group in columns else None
-
-    def _domains(self, domain: ArrayLike, n: int) -> Ints:
-        given = np.asarray(domain)
-        if given.shape not in {(), (n,)}:
-            raise InputError(f"domain has shape {given.shape} for {n} rows. Give one number, or one per row.")
-        wrong = given[~np.isin(given, np.arange(self.n_domains))]
-        if wrong.size:
-            raise InputError(
-                f"There is no domain {wrong.tolist()[0]!r}. Give a number from 0 to {self.n_domains - 1}."
-            )
-        return np.broadcast_to(given, n).astype(np.intp)
 
     def _serve(self, columns: Columns, x: Floats, domain: Ints | None, raters: Columns) -> Prediction:
         if self.roles.group is None or self.roles.group not in columns:
@@ -217,48 +224,9 @@ class Model:
         prior = self.mixture.gate_proba(x, self._groups(columns))
         return serving.serve(self.mixture, x, columns[self.roles.group], prior, domain, raters)
 
-    def _predict_in_context(
-        self, columns: Columns, x: Floats, domain: Ints | None, context: Columns
-    ) -> Prediction:
-        require(context, self.roles.features, "the context")
-        _, context_x, seen = read(self.encoder, self.roles, context, self.observe(context, "the context"))
-        n = len(x)
-        group = self.joint_groups(columns, context, n + len(context_x))
-        both = Observations(
-            y=np.concatenate([np.full((n, seen.y.shape[1]), np.nan), seen.y]),
-            group=group,
-            weight=None if seen.weight is None else np.concatenate([np.ones(n), seen.weight]),
-            n_classes=seen.n_classes,
-            stray=None if seen.stray is None else np.pad(seen.stray, (n, 0)),
-        )
-        if domain is not None:
-            domain = np.pad(domain, (0, len(context_x)))
-        found = assign(self.mixture, np.concatenate([x, context_x]), both, domain)
-        notices = seen.notices
-        if uninformed := int((~np.isin(group[:n], group[both.has_target])).sum()):
-            kind = "The context has no target for the group of {count} row{s}."
-            notices += (Notice(kind, count=uninformed),)
-        answers = None if found.answers is None else found.answers[:n]
-        return Prediction(
-            found.domain[:n], found.probabilities[:n], found.expected[:n], notices, answers=answers
-        )
-
-    def joint_groups(self, columns: Columns, context: Columns, n: int) -> Ints:
-        name = self.roles.group
-        if name is None or (name not in columns and name not in context):
-            return np.zeros(n, dtype=np.intp)
-        if name not in columns or name not in context:
-            raise InputError(
-                f"The groups ({name!r}) are in only one of the data and the context. Give both or neither."
-            )
-        ids = columns[name], context[name]
-        return group_codes(
-            np.concatenate(ids, dtype=None if ids[0].dtype.kind == ids[1].dtype.kind else object)
-        )
-
 
 def numbers_of(encoder: Encoder, x: Floats, names: Iterable[str]) -> dict[str, Floats]:
-    """Those of the named inputs that are numbers, with their gaps back."""
+    """The encoded values of the named inputs that are numbers, with NaN where they were missing."""
     found, wanted = {}, set(names)
     for item in encoder.inputs:
         if item.kind == "number" and item.coder.name in wanted:
@@ -275,7 +243,7 @@ def load(path: Location, expert: Factory | None = None, device: str = "auto") ->
     if options.uses_networks:
         for part in filter(None, (mixture["experts"], mixture["assigner"])):
             part["state"] |= {"factory": expert, "device": options.device}
-    # The files of version 1 say so only in words.
+    # Format version 1 records an interruption only as a notice.
     stopped = state.get("interrupted", any(text.startswith("Interrupted") for text in diagnostics["notices"]))
     return Model(
         roles=Roles(**state["roles"]),

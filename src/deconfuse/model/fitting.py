@@ -10,20 +10,21 @@ import numpy as np
 
 from deconfuse.core.chunks import Source
 from deconfuse.core.errors import InputError
-from deconfuse.core.notices import Notice
+from deconfuse.core.notices import Notice, Notices
 from deconfuse.core.rows import Floats, Rows
 from deconfuse.core.settings import Progress
 from deconfuse.experts.mixture import Solution
 from deconfuse.model.assignment import Assignment, assign
 from deconfuse.model.diagnostics import diagnose
 from deconfuse.model.exposure import check_bounds, check_family, check_targets, divisor, exposures
-from deconfuse.model.fitted import Model, Notices, numbers_of
+from deconfuse.model.fitted import Model, numbers_of
 from deconfuse.model.options import Options
 from deconfuse.model.rare_labels import rare_labels
 from deconfuse.model.reading import Reading, read, read_to_fit
 from deconfuse.model.solving import check_columns, ends_on_all_rows, solve
+from deconfuse.model.sources import with_mean_weight_one
 from deconfuse.model.support import support_of
-from deconfuse.model.targets import Reweighted, mean_weight, with_group_weights, with_targets
+from deconfuse.model.targets import with_group_weights, with_targets
 from deconfuse.tables.classes import Classes
 from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
@@ -55,7 +56,8 @@ def fit(
 ) -> Fit:
     """Fit on the rows that have a target and some weight, and assign every row.
 
-    Where `columns` are a sample, `everything` gives all rows, from a way to encode them and the sample's own.
+    Where `columns` are a sample of a large table, `everything` makes the source of all its rows. It is called
+    with a function that encodes columns, and with the sample's encoded rows.
     """
     require(columns, [name for name, _ in roles.listed()], "the data")
     if len(roles.target) > MAX_TARGETS:
@@ -69,7 +71,7 @@ def fit(
     if options.uses_networks:
         import_module("deconfuse.experts.networks")  # a missing extra is reported before any work
     classes = _classes(columns, roles, options)
-    if penalised := ends_on_all_rows(options, classes is not None or options.kind == "ranking"):
+    if penalised := ends_on_all_rows(options, classes is not None):
         roles, options = with_targets(columns, roles, options)
     check_family(options, roles, penalised)
     roles = with_group_weights(columns, roles)
@@ -83,17 +85,14 @@ def fit(
     encoder, x, seen = _read_first(encoder, roles, inputs, columns, seen)
     if seen.stray is not None:
         check_fittable(seen, roles, classes)
-    if (
-        roles.censored in inputs
-        and inputs[roles.censored][seen.used].all()
-        and np.ptp(inputs[roles.censored]) == 0
-    ):
+    marks = inputs.get(roles.censored or "")
+    if marks is not None and marks[seen.used].all() and np.ptp(marks) == 0:
         raise InputError(f"Column {roles.censored!r} marks every row as censored. Give 0 where y was seen.")
     rows, source = seen.rows(x), None
     if everything is not None and penalised:
         source = everything(partial(_rows, encoder, roles, options), rows)
         if seen.group_weight is not None and roles.order is None and (roles.group or not roles.weight):
-            source = Reweighted(source, unit := mean_weight(source))
+            source, unit = with_mean_weight_one(source)
             roles = replace(roles, weight_unit=roles.weight_unit * unit)
             seen = replace(seen, group_weight=seen.group_weight / unit)
             rows = seen.rows(x)
@@ -104,13 +103,16 @@ def fit(
 def _read_first(
     encoder: Encoder, roles: Roles, inputs: Columns, columns: Columns, seen: Observations
 ) -> Reading:
-    """Sentinels have no part in the averages. Where many rows have one in an input, they are marked gaps."""
+    """Read the training rows, and take the encoder's averages without those that hold a sentinel.
+
+    If many rows have a sentinel in an input, they are kept, and the sentinel is read as a missing value.
+    """
     encoder, _, screened = first = read_to_fit(encoder, roles, columns, seen)
     if not (strays := encoder.screen.strays):
         return first
     given = encoder.as_given(columns, strays)
-    holding = np.any([np.isin(values, strays[name]) for name, values in given.items()], axis=0)
-    if (seen.fit_weight * holding).sum() > RARE * seen.fit_weight.sum():
+    has_sentinel = np.any([np.isin(values, strays[name]) for name, values in given.items()], axis=0)
+    if (seen.fit_weight * has_sentinel).sum() > RARE * seen.fit_weight.sum():
         strays = {name: values for name, values in strays.items() if name not in given}
         encoder = replace(encoder, screen=replace(encoder.screen, strays=strays))
         screened = read(encoder, roles, columns, seen).seen
@@ -126,12 +128,13 @@ def conclude(
     x: Floats,
     seen: Observations,
 ) -> Fit:
+    """From a solver's solution to a model: assign the rows, bound the answers, and keep the totals."""
     remarks, mixture = tuple(map(str, encoder.remarks())), solution.mixture
-    told = solution.notices + remarks * (seen.stray is not None and bool(seen.stray.any()))
-    notices = (*seen.notices, *map(Notice.plain, told), *left_out(seen))
+    texts = solution.notices + remarks * (seen.stray is not None and bool(seen.stray.any()))
+    notices = (*seen.notices, *map(Notice.plain, texts), *left_out(seen))
     assignment = assign(mixture, x, replace(seen, notices=notices))
-    numbers = classes is None and options.kind != "ranking"
-    if mixture.support is None and numbers and (options.family, options.solver) == ("auto", "search"):
+    regression = options.resolved_kind(classes is not None) == "regression"
+    if mixture.support is None and regression and (options.family, options.solver) == ("auto", "search"):
         used = slice(None) if seen.used.all() else seen.used
         support = support_of(mixture, seen.y[used], assignment.expected[used], seen.fit_weight[used])
         mixture = replace(mixture, support=support)
@@ -140,11 +143,11 @@ def conclude(
         mixture = replace(mixture, rare=(rare := rare_labels(assignment, seen)))
         assignment = assign(mixture, x, replace(seen, notices=notices)) if rare.any() else assignment
     solution = replace(solution, notices=solution.notices + remarks)
-    per = divisor(options.family, roles, numbers_of(encoder, x, roles.exposures.values()))
-    rates = assignment if per is None else replace(assignment, expected=assignment.expected / per)
+    exposure = divisor(options.family, roles, numbers_of(encoder, x, roles.exposures.values()))
+    rates = assignment if exposure is None else replace(assignment, expected=assignment.expected / exposure)
     diagnostics = diagnose(solution, seen, rates, numbers_of(encoder, x, roles.features))
-    second = solution.runner_up and solution.runner_up.mixture
-    return Fit(Model(roles, options, encoder, mixture, diagnostics, classes, runner_up=second), assignment)
+    runner_up = solution.runner_up and solution.runner_up.mixture
+    return Fit(Model(roles, options, encoder, mixture, diagnostics, classes, runner_up=runner_up), assignment)
 
 
 def left_out(seen: Observations) -> Notices:
@@ -185,9 +188,11 @@ def _classes(columns: Columns, roles: Roles, options: Options) -> Classes | None
             f"A classifier has one target, and {len(roles.target)} are given. Where an input has several "
             "labels, give it one row for each."
         )
-    able = ("gate", "gate_only", "criterion") + ("random_effects",) * (options.random_effects == "intercept")
-    options.refuse_statistics(
-        "A classifier", "use regression", ("auto",), able if options.estimator is None else ()
+    allowed = ("gate", "gate_only", "criterion") + ("random_effects",) * (
+        options.random_effects == "intercept"
+    )
+    options.refuse_regression_options(
+        "A classifier", "use regression", ("auto",), allowed if options.estimator is None else ()
     )
     return Classes.fit(name, columns[name])
 

@@ -1,4 +1,4 @@
-"""How badly a row with a missing input fits: as it does with the value of that input that suits it best."""
+"""Outlier scores of rows with a missing input: the least score over the values that it could have."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from deconfuse.tables.encoding.encoder import Gap
 
 # Rows with a lower score are far from being listed, and not worth the search.
 SUSPECT = 2.5
-# A number is sought on a grid of this many points, which closes in on the best one so many times.
+# A number is sought on a grid of POINTS values, which is narrowed around the best one ROUNDS times.
 POINTS, ROUNDS = 9, 6
 # Cells of the inputs that are tried at once, which bounds the memory.
 CELLS = 4_000_000

@@ -67,7 +67,7 @@ class Options:
         for name, choices in CHOICES.items():
             if name not in NAMING and (name != "expert" or (self.factory is None and self.estimator is None)):
                 check_choice(name, getattr(self, name), choices)
-        plain = {
+        checked = {
             **{name: _choice_or_columns(name, getattr(self, name)) for name in NAMING},
             "n_domains": _n_domains(self.n_domains),
             "n_init": None if self.n_init is None else whole("n_init", self.n_init),
@@ -79,7 +79,7 @@ class Options:
             "bounds": _bounds(self.bounds),
             "kind": "regression" if (self.kind, self.family) == ("auto", "ordinal") else self.kind,
         }
-        for name, value in plain.items():
+        for name, value in checked.items():
             object.__setattr__(self, name, value)
         if self.gate_only and self.gate == "constant":
             raise InputError(
@@ -113,12 +113,16 @@ class Options:
             return None
         return (self.n_domains,) if isinstance(self.n_domains, int) else tuple(self.n_domains)
 
+    def resolved_kind(self, labelled: bool) -> str:
+        """`kind` with "auto" resolved, given whether the targets are labels."""
+        return "classification" if labelled else "ranking" if self.kind == "ranking" else "regression"
+
     def settings(self, highest_known: int = -1) -> Settings:
         """What the search takes, less the named columns, which `solving.settings_of` adds.
 
-        Beside networks, the limits on starts and iterations are theirs alone.
+        With networks, `n_init`, `max_iter` and `tol` go to the `recipe` instead.
         """
-        n_domains = self._with_room(highest_known)
+        n_domains = self._candidates_above(highest_known)
         choices: dict[str, Any] = {
             name: getattr(self, name) for name in ("gate", "random_effects") if name not in self.columns
         }
@@ -141,7 +145,7 @@ class Options:
 
     def recipe(self, highest_known: int, n_classes: int | None, image_shape: Sequence[int] | None) -> Recipe:
         """How networks are trained. The search puts in each number of domains that it tries."""
-        n_domains, *_ = self._with_room(highest_known) or (1,)
+        n_domains, *_ = self._candidates_above(highest_known) or (1,)
         training = self.training or Training()
         return Recipe(
             n_domains=n_domains,
@@ -176,21 +180,28 @@ class Options:
         given: dict[str, Any] = {"expert": factory or state["expert"], "training": training, "device": device}
         return cls(**state | given)
 
-    def refuse_statistics(
-        self, beside: str, way_out: str, noise: Sequence[str] = ("auto", "gaussian"), but: Sequence[str] = ()
+    def refuse_regression_options(
+        self,
+        what: str,
+        way_out: str,
+        families: Sequence[str] = ("auto", "gaussian"),
+        allowed: Sequence[str] = (),
     ) -> None:
-        """Refuse what only linear and smooth regressors can do, `but` for some options."""
-        plain: dict[str, Any] = {
+        """Refuse the options that only linear and smooth regressors have, except those in `allowed`.
+
+        The message names `what` cannot fit them, and the `way_out`.
+        """
+        neutral: dict[str, Any] = {
             name: [getattr(Settings, name)] for name in ("criterion", "noise", "covariance")
         }
-        plain |= {"family": noise, "random_effects": ("auto", None), "bounds": ("auto", None)}
-        for name in [*self.columns, *(name for name in plain if getattr(self, name) not in plain[name])]:
-            if name not in but:
+        neutral |= {"family": families, "random_effects": ("auto", None), "bounds": ("auto", None)}
+        for name in [*self.columns, *(name for name in neutral if getattr(self, name) not in neutral[name])]:
+            if name not in allowed:
                 raise InputError(
-                    f"{beside} cannot fit {name}={getattr(self, name)!r}. Leave it out, or {way_out}."
+                    f"{what} cannot fit {name}={getattr(self, name)!r}. Leave it out, or {way_out}."
                 )
 
-    def _with_room(self, highest_known: int) -> tuple[int, ...] | None:
+    def _candidates_above(self, highest_known: int) -> tuple[int, ...] | None:
         """The candidates that hold every known domain."""
         candidates = self.candidates and tuple(k for k in self.candidates if k > highest_known)
         if candidates == ():
@@ -224,7 +235,7 @@ class Options:
         way_out = "use solver='search' with expert='smooth'"
         if self.expert == "smooth":
             raise InputError(f"{networks} cannot fit expert='smooth'. Leave it out, or {way_out}.")
-        self.refuse_statistics(networks, way_out)
+        self.refuse_regression_options(networks, way_out)
 
 
 def _choice_or_columns(name: str, value: Any) -> str | tuple[str, ...] | None:
@@ -239,7 +250,7 @@ def _choice_or_columns(name: str, value: Any) -> str | tuple[str, ...] | None:
     if not isinstance(value, Collection) or not all(isinstance(column, str) for column in value):
         way_out = "".join(f"{choice!r}, " for choice in choices) + "or " * bool(choices)
         raise InputError(f"{name} cannot be {value!r}. Give {way_out}a list of columns.")
-    # No columns leave the gate its constant, and the groups their intercept.
+    # An empty list means a constant gate, or a random intercept without slopes.
     return tuple(dict.fromkeys(map(str, value))) or (choices[1] if choices else ())
 
 

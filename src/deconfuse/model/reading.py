@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deconfuse.core.notices import Notice
+from deconfuse.core.notices import Notices
 from deconfuse.core.rows import Floats
 from deconfuse.model.exposure import exposures
 from deconfuse.tables.columns import Columns
@@ -21,17 +21,17 @@ class Reading(NamedTuple):
     seen: Observations  # with the notices of the inputs too
 
 
-def encode(encoder: Encoder, roles: Roles, columns: Columns) -> tuple[Floats, tuple[Notice, ...]]:
+def encode(encoder: Encoder, roles: Roles, columns: Columns) -> tuple[Floats, Notices]:
     given, gaps = exposures(columns, roles)
     x, notices = encoder.transform(columns | given)
     return x, (*notices, *gaps)
 
 
 def read(encoder: Encoder, roles: Roles, columns: Columns, seen: Observations) -> Reading:
-    """By the sentinels that the encoder knows, so that no row's answer depends on the others."""
-    given, unexposed = exposures(columns, roles)
+    """Set aside only the sentinels that the encoder already knows, so that no row depends on the others."""
+    given, exposure_notices = exposures(columns, roles)
     x, notices, gaps = encoder.read(columns | given)
-    seen = replace(seen, notices=(*notices, *unexposed, *seen.notices), gaps=gaps)
+    seen = replace(seen, notices=(*notices, *exposure_notices, *seen.notices), gaps=gaps)
     if strays := encoder.screen.strays:
         numbers = encoder.as_given(columns, strays) | dict(zip(roles.target, seen.y.T, strict=True))
         stray = np.any([np.isin(numbers[name], values) for name, values in strays.items()], axis=0)
@@ -52,10 +52,10 @@ def read_to_fit(encoder: Encoder, roles: Roles, columns: Columns, seen: Observat
     values, weight = {name: own[used] for name, own in values.items()}, first.fit_weight[used]
     dates = {item.coder.name for item in encoder.inputs if item.kind == "date"}
     found = {
-        name: wild
+        name: odd
         for name, own in values.items()
         if name not in dates
-        and (wild := sentinels(own, weight, name in roles.target, encoder.screen.ends.get(name, ())))
+        and (odd := sentinels(own, weight, name in roles.target, encoder.screen.ends.get(name, ())))
     }
     encoder = replace(encoder, screen=encoder.screen.after(values, found))
     if found:

@@ -1,4 +1,4 @@
-"""Rows along time under a fitted chain: looking both ways, or only back."""
+"""Smoothing, filtering and forecasting of the domains along time, under a fitted chain."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,12 +15,15 @@ from deconfuse.tables.observations import Observations
 
 
 class Borders(NamedTuple):
-    """What is known from beyond some rows. Edges have an entry for each group, by its code."""
+    """What is known from before and after some rows, such as a shard or a batch.
+
+    Each edge has an entry for each group, by its code.
+    """
 
     before: Edge | None = None
     after: Edge | None = None  # the next row with a target, and its domain given all rows
     last: Floats | None = None  # (domains,) the likelihood of all later rows, given the last domain here
-    causal: bool = False  # whether a row is placed by the rows up to it alone
+    causal: bool = False  # whether to filter, using no later row, instead of smoothing
 
 
 class Track:
@@ -43,47 +46,47 @@ class Track:
     def posterior(self) -> Posterior:
         proba = self.lattice.smoothed
         if self.borders.causal:
-            proba = self.lattice.filtered[:, self._before(self.sequence, self.time, "right")]
+            proba = self.lattice.filtered[:, self._last_row_before(self.sequence, self.time, "right")]
         return self.mixture.placed(
             self.rows, self.order, proba, self.lattice.log_likelihood / self.line.weight
         )
 
     def ends(self) -> tuple[Ints, Edge]:
-        """The sequences that have rows, and where each is left."""
+        """The sequences that have rows, and the filtered state at the last row of each."""
         last = np.flatnonzero(np.diff(self.sequence, append=-1))
         residual = last_residuals(self.chain, self.mixture.experts, self.line.take(last))
         return self.sequence[last], Edge(self.time[last], self.lattice.filtered[:, last], residual)
 
-    def foreseen(self, sequence: Ints, time: Floats, side: str = "left") -> Floats:
-        """(domains, rows) for other rows, from the targets before them, or with "right", up to their time."""
+    def forecast(self, sequence: Ints, time: Floats, side: str = "left") -> Floats:
+        """(domains, rows) for other rows, given the targets before them; with "right", at their time too."""
         shares = self.mixture.gate_proba(np.empty((1, 0))).T
         known = Edge(np.full(len(time), np.nan), shares.repeat(len(time), axis=1))
         if self.borders.before is not None:
             edge = self.borders.before.take(sequence)
             known = _where(edge.time < time if side == "left" else edge.time <= time, edge, known)
         if len(self.line):
-            row = self._before(sequence, time, side)
+            row = self._last_row_before(sequence, time, side)
             edge = Edge(self.time[row], self.lattice.filtered[:, row])
             known = _where((row >= 0) & (self.sequence[row] == sequence), edge, known)
         return self.chain.carried(known.proba, np.nan_to_num(time - known.time))
 
-    def between(self, sequence: Ints, time: Floats) -> Floats:
-        """(domains, rows) for rows without a target."""
-        proba = self.foreseen(sequence, time, "right")
+    def interpolate(self, sequence: Ints, time: Floats) -> Floats:
+        """(domains, rows) for rows without a target, given the targets before and after them."""
+        proba = self.forecast(sequence, time, "right")
         if self.borders.causal:
             return proba
         after = self.borders.after
         later = Edge(np.full(len(time), np.nan), proba) if after is None else after.take(sequence)
         if len(self.line):
-            row = self._before(sequence, time, "right") + 1
+            row = self._last_row_before(sequence, time, "right") + 1
             there, row = row < len(self.line), row.clip(max=len(self.line) - 1)
             edge = Edge(self.time[row], self.lattice.smoothed[:, row])
             later = _where(there & (self.sequence[row] == sequence), edge, later)
         waits = np.nan_to_num(later.time - time)
-        news = later.proba / (self.chain.carried(proba, waits) + 1e-300)
-        return scan.scaled(proba * self.chain.carried(news, waits, back=True))
+        ratio = later.proba / (self.chain.carried(proba, waits) + 1e-300)
+        return scan.scaled(proba * self.chain.carried(ratio, waits, back=True))
 
-    def _before(self, sequence: Ints, time: Floats, side: str) -> Ints:
+    def _last_row_before(self, sequence: Ints, time: Floats, side: str) -> Ints:
         # Complex numbers sort by their real part, and then by the other.
         keys, asked = self.sequence + 1j * self.time, sequence + 1j * time
         return keys.searchsorted(asked, "left" if side == "left" else "right") - 1

@@ -1,4 +1,4 @@
-"""Known groups without their rows: what their targets told, as a cell of text that the user may keep."""
+"""Predictions for known raters from a table, whose `state` column holds each rater's posterior as text."""
 
 import hashlib
 from base64 import b64decode, b64encode
@@ -11,7 +11,7 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.experts.mixture import Mixture
-from deconfuse.model.assignment import Prediction, of_domain
+from deconfuse.model.assignment import Prediction
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.encoding.cells import as_text
 
@@ -24,8 +24,8 @@ def is_table_of_raters(names: Collection[str]) -> bool:
 
 def packed(mixture: Mixture[Any], proba: Floats, effects: Floats) -> np.ndarray:
     """(groups,) from the probabilities (groups, domains) and the effects (groups, domains, effects)."""
-    numbers, mark = np.concatenate([proba[..., None], effects], axis=2).astype("<f4"), _mark(mixture)
-    return np.array([mark + b64encode(own.tobytes()).decode() for own in numbers], object)
+    numbers, prefix = np.concatenate([proba[..., None], effects], axis=2).astype("<f4"), _fingerprint(mixture)
+    return np.array([prefix + b64encode(own.tobytes()).decode() for own in numbers], object)
 
 
 def serve(
@@ -33,7 +33,7 @@ def serve(
 ) -> Prediction:
     """For rows of the groups `ids`. Those that the table lacks have the `prior`, and no effects."""
     keys = [as_text(cell) for cell in table[GROUP].tolist()]
-    # The command reads ids in one case.
+    # The command folds the case of ids, so a folded id matches too.
     place = {key.casefold(): i for i, key in enumerate(keys)} | {key: i for i, key in enumerate(keys)}
     rows = np.array([place.get(key, -1) if (key := as_text(cell)) else -1 for cell in ids.tolist()], np.intp)
     known, proba, answers = rows >= 0, prior.copy(), mixture.predict_all(x)
@@ -42,18 +42,15 @@ def serve(
         states = np.array([_unpacked(mixture, cell) for cell in table[STATE][wanted]], float)[back]
         proba[known] = states[..., 0] / states[..., 0].sum(axis=1, keepdims=True)
         answers[known] = mixture.predict_all(x[known], states[..., 1:])
-    domain = proba.argmax(axis=1) if domain is None else domain
     missing = Notice("The table of raters lacks the group of {count} row{s}.", count=int((~known).sum()))
-    return Prediction(
-        domain, proba, of_domain(answers, domain), (missing,) * bool(missing.count), answers=answers
-    )
+    return Prediction.of(proba, answers, domain, (missing,) if missing.count else ())
 
 
 def _unpacked(mixture: Mixture[Any], cell: object) -> Floats:
-    text, mark = as_text(cell), _mark(mixture)
+    text, prefix = as_text(cell), _fingerprint(mixture)
     try:
-        if text.startswith(mark):
-            return np.frombuffer(b64decode(text[len(mark) :], validate=True), "<f4").reshape(
+        if text.startswith(prefix):
+            return np.frombuffer(b64decode(text[len(prefix) :], validate=True), "<f4").reshape(
                 mixture.n_domains, -1
             )
     except ValueError:
@@ -64,7 +61,7 @@ def _unpacked(mixture: Mixture[Any], cell: object) -> Floats:
     )
 
 
-def _mark(mixture: Mixture[Any]) -> str:
-    """It tells one fit from another. Its first letter keeps a spreadsheet from seeing a formula."""
+def _fingerprint(mixture: Mixture[Any]) -> str:
+    """A hash that tells one fit from another. It starts with a letter, so no spreadsheet sees a formula."""
     parts = mixture.gate.coef, getattr(mixture.experts, "intercepts", mixture.gate.coef)
     return f"m{hashlib.sha256(b''.join(part.tobytes() for part in parts)).hexdigest()[:8]}:"

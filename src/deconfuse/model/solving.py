@@ -1,6 +1,6 @@
 """From options that name columns to the solver that they ask for."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.core.chunks import Chunk, Source, T
+from deconfuse.core.chunks import Source
 from deconfuse.core.errors import InputError
 from deconfuse.core.items import expert_sources, with_items
 from deconfuse.core.rows import Ints, Rows
@@ -18,10 +18,17 @@ from deconfuse.core.timelines import timeline, unit_of, usual_step
 from deconfuse.experts.chain.markov import Chain
 from deconfuse.experts.mixture import Solution
 from deconfuse.model.options import Options
+from deconfuse.model.sources import Mapped
 from deconfuse.tables.columns import require
 from deconfuse.tables.encoding import Encoder
 from deconfuse.tables.roles import Roles
 from deconfuse.training import Recipe
+
+NETWORK_SEARCHES = {
+    "regression": "search.networks.regression",
+    "classification": "search.networks.classification",
+    "ranking": "search.networks.choices",
+}
 
 
 def solver(name: str) -> Any:
@@ -55,89 +62,69 @@ def solve(
     )
     if n_classes:
         rows = with_items(rows, expert_sources(encoder.sources, settings.gate_only))
-    way = _search if rows.order is None else _search_in_order
-    search = partial(way, encoder.sources, options, settings, recipe, n_classes, progress)
+    searches = _Searches(encoder.sources, options, recipe, progress)
+    search = partial(searches.unordered if rows.order is None else searches.ordered, settings)
     numbers = np.setdiff1d([] if rows.known is None else rows.known, -1).astype(np.intp)
     if len(numbers) > highest_known:
         return search(rows, everything)
     # The search takes the known domains to be the first ones.
-    found = search(_compact(numbers, rows), everything and _Compact(everything, numbers))
+    found = search(_compact(numbers, rows), everything and Mapped(everything, partial(_compact, numbers)))
     others = np.setdiff1d(np.arange(found.mixture.n_domains), numbers)
     return found.numbered(np.concatenate([numbers, others]).argsort())
 
 
 def _compact(numbers: Ints, data: Any) -> Any:
+    """Renumber the known domains of rows or a chunk from 0, without gaps."""
     return replace(data, known=np.where(data.known < 0, -1, numbers.searchsorted(data.known)))
 
 
 @dataclass(frozen=True)
-class _Compact:
-    source: Source
-    numbers: Ints
+class _Searches:
+    """The searches for each kind of target and experts, with the arguments that they share."""
 
-    def map_sum(self, function: Callable[[Chunk], T]) -> T:
-        numbers = self.numbers  # the source itself must not travel to the workers
-        return self.source.map_sum(lambda chunk: function(_compact(numbers, chunk)))
+    sources: Ints
+    options: Options
+    recipe: Recipe
+    progress: Progress | None
 
+    def unordered(self, settings: Settings, rows: Rows, everything: Source | None = None) -> Solution:
+        options, n_classes = self.options, self.recipe.n_classes
+        if options.estimator is not None:
+            return _fit(
+                "search.scikit", rows, options.estimator, settings, self.progress, n_classes, self.sources
+            )
+        kind, given = options.resolved_kind(bool(n_classes)), (rows, self.sources, settings, self.progress)
+        if options.uses_networks:
+            return _fit(NETWORK_SEARCHES[kind], *given, recipe=self.recipe)
+        if kind == "ranking":
+            return _fit("search.choices", *given)
+        if kind == "classification":
+            return _fit("search.labels.learner", *given, n_classes=n_classes)
+        return solver("search.penalised.learner").fit(*given, everything)
 
-def _search_in_order(
-    sources: Ints,
-    options: Options,
-    settings: Settings,
-    recipe: Recipe,
-    n_classes: int | None,
-    progress: Progress | None,
-    rows: Rows,
-    everything: Source | None,
-) -> Solution:
-    def plain(settings: Settings, rows: Rows) -> Solution:
-        return _search(sources, options, settings, recipe, n_classes, progress, rows, None)
-
-    if n_classes:
-        found = solver("search.sequences.others").fit_labels(rows, settings, plain)
-    elif recipe.image_shape:
-        raise InputError(
-            "A network on pixels cannot fit numbers along an order. Give a backbone, or no order."
-        )
-    else:
-        found = solver("search.sequences.learner").fit(rows, sources, settings, progress, everything)
-        if not ends_on_all_rows(options, labelled=False):
-            found = solver("search.sequences.others").fit_numbers(rows, settings, plain, found)
-    chain = replace(found.mixture.chain or Chain(usual_step(timeline(rows))), unit=unit_of(rows))
-    return replace(found, mixture=replace(found.mixture, chain=chain))
-
-
-def _search(
-    sources: Ints,
-    options: Options,
-    settings: Settings,
-    recipe: Recipe,
-    n_classes: int | None,
-    progress: Progress | None,
-    rows: Rows,
-    everything: Source | None,
-) -> Solution:
-    if options.estimator is not None:
-        return _fit("search.scikit", rows, options.estimator, settings, progress, n_classes, sources)
-    given = rows, sources, settings, progress
-    if options.kind == "ranking" and options.uses_networks:
-        return _fit("search.networks.choices", *given, recipe=recipe)
-    if options.kind == "ranking":
-        return _fit("search.choices", *given)
-    if options.uses_networks:
-        return _fit(
-            "search.networks.classification" if n_classes else "search.networks.regression",
-            *given,
-            recipe=recipe,
-        )
-    if n_classes:
-        return _fit("search.labels.learner", *given, n_classes=n_classes)
-    return solver("search.penalised.learner").fit(*given, everything)
+    def ordered(self, settings: Settings, rows: Rows, everything: Source | None) -> Solution:
+        if self.recipe.n_classes:
+            found = solver("search.sequences.any_experts").fit_labels(rows, settings, self.unordered)
+        elif self.recipe.image_shape:
+            raise InputError(
+                "A network on pixels cannot fit numbers along an order. Give a backbone, or no order."
+            )
+        else:
+            found = solver("search.sequences.learner").fit(
+                rows, self.sources, settings, self.progress, everything
+            )
+            if not ends_on_all_rows(self.options, labelled=False):
+                found = solver("search.sequences.any_experts").fit_numbers(
+                    rows, settings, self.unordered, found
+                )
+        chain = replace(found.mixture.chain or Chain(usual_step(timeline(rows))), unit=unit_of(rows))
+        return replace(found, mixture=replace(found.mixture, chain=chain))
 
 
 def ends_on_all_rows(options: Options, labelled: bool) -> bool:
-    """Whether the solver's statistics add up, so that it can take a `Source`."""
-    return not (labelled or options.uses_networks or options.estimator is not None)
+    """Whether the experts are linear or smooth regressors, whose statistics add up over a `Source`."""
+    regression = options.resolved_kind(labelled) == "regression"
+    return regression and not options.uses_networks and options.estimator is None
 
 
 def check_columns(options: Options, roles: Roles) -> None:

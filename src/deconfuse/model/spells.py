@@ -20,15 +20,22 @@ SURE = 0.975
 
 
 def stretches(roles: Roles, columns: Columns, found: Assignment) -> Columns:
-    """Runs of rows with one domain that are all sure of it, or all not. Those of shards can be stacked."""
+    """Runs of consecutive rows with one domain, cut where its probability crosses `SURE`.
+
+    The runs of several shards can be stacked, and `spells` joins them.
+    """
     time = times_of(roles, columns)
     ids = columns[roles.group] if roles.group in columns else np.zeros(len(time), np.int8)
     sequence = group_codes(ids)
     order = np.lexsort((found.domain, time, sequence))
-    time, domain, chance = time[order], found.domain[order], found.domain_probability[order]
-    first = _changes(sequence[order], domain, chance >= SURE)
+    time, domain, proba = time[order], found.domain[order], found.domain_probability[order]
+    first = _changes(sequence[order], domain, proba >= SURE)
     last = np.append(first[1:], len(time)) - 1
-    own = {"domain": domain[first], "sure": chance[first] >= SURE, "chance": np.add.reduceat(chance, first)}
+    own = {
+        "domain": domain[first],
+        "sure": proba[first] >= SURE,
+        "total_probability": np.add.reduceat(proba, first),
+    }
     return {
         "id": ids[order[first]],
         "start": time[first],
@@ -39,28 +46,28 @@ def stretches(roles: Roles, columns: Columns, found: Assignment) -> Columns:
 
 
 def spells(parts: Sequence[Columns], group: str | None, dated: bool) -> Columns:
-    """From `stretches`, by sequence and time. The start of each is known to within 95%."""
+    """Join `stretches` into spells, sorted by sequence and time, with a 95% interval for each start."""
     runs = stacked(list(parts))
     sequence = group_codes(runs["id"])
     runs, sequence = taken(runs, order := np.lexsort((runs["start"], sequence))), sequence[order]
     first, place = _changes(sequence, runs["domain"]), np.arange(len(sequence))
     last = np.append(first[1:], len(place)) - 1
-    # The doubt about a start reaches no further than the spells on either side of it.
+    # The interval of a start reaches no further than the spells on either side of it.
     sure_before = np.maximum.accumulate(np.where(runs["sure"], place, -1))[first - 1]
     sure_after = np.minimum.accumulate(np.where(runs["sure"], place, len(place))[::-1])[::-1][first]
     earliest = np.maximum(sure_before + 1, np.roll(first, 1))
     latest = np.where(sure_after > last, runs["end"][last], runs["start"][sure_after.clip(max=last)])
     opens, start = np.isin(first, _changes(sequence)), runs["start"][first]
     times = {"start": start, "end": runs["end"][last]}
-    doubt = {"earliest_start": runs["start"][earliest.clip(max=first)], "latest_start": latest}
+    interval = {"earliest_start": runs["start"][earliest.clip(max=first)], "latest_start": latest}
     rows = np.add.reduceat(runs["n_rows"], first)
     return {
         **({} if group is None else {group: runs["id"][first]}),
         **{name: as_times(values, dated) for name, values in times.items()},
         "domain": runs["domain"][first],
         "n_rows": rows,
-        "domain_probability": np.add.reduceat(runs["chance"], first) / rows,
-        **{name: as_times(np.where(opens, start, values), dated) for name, values in doubt.items()},
+        "domain_probability": np.add.reduceat(runs["total_probability"], first) / rows,
+        **{name: as_times(np.where(opens, start, values), dated) for name, values in interval.items()},
     }
 
 
@@ -91,14 +98,14 @@ def as_times(values: Floats, dated: bool) -> np.ndarray:
 
 def history(table: Columns) -> dict[str, Any]:
     """What a model remembers of its spells: how many, and the change point if there is just one."""
-    told: dict[str, Any] = {"dated": table["start"].dtype.kind == "M", "n_spells": len(table["start"])}
+    facts: dict[str, Any] = {"dated": table["start"].dtype.kind == "M", "n_spells": len(table["start"])}
     if len(table["start"]) == 2 and table["end"][0] < table["start"][1] and next(iter(table)) == "start":
         places = {"after": ("end", 0), "start": ("start", 1)}
         places |= {name: (name, 1) for name in ("earliest_start", "latest_start")}
         change = {key: table[name][row] for key, (name, row) in places.items()}
-        told["change"] = {key: str(own) if told["dated"] else own.item() for key, own in change.items()}
-        told["change"]["domains"] = table["domain"].tolist()
-    return told
+        facts["change"] = {key: str(own) if facts["dated"] else own.item() for key, own in change.items()}
+        facts["change"]["domains"] = table["domain"].tolist()
+    return facts
 
 
 def transitions(mixture: Mixture, shares: Sequence[float]) -> Floats:
@@ -108,7 +115,7 @@ def transitions(mixture: Mixture, shares: Sequence[float]) -> Floats:
 
 
 def durations(mixture: Mixture, shares: Sequence[float]) -> Floats:
-    """(domains,) the mean length of a spell, in the order's units. One that never ended counts as seen."""
+    """(domains,) the mean length of a spell in the order's units, and at most the time seen in the domain."""
     chain = mixture.chain
     assert chain is not None
     steps = 1 / (1 - transitions(mixture, shares).diagonal()).clip(1e-12)

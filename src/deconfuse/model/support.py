@@ -10,9 +10,9 @@ from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
 
 CAPS = (1.0, 100.0)
-# With this many rows' answers within the noise of a bound, several targets would have crossed it by chance.
-PRESSING = 10
-# Whole numbers with less noise than this are a formula's, and no counts.
+# If this many rows' answers lie within the noise of a bound and no target crosses it, the bound is real.
+ROWS_NEAR_BOUND = 10
+# Whole numbers with less noise than this come from an exact formula, and are not counts.
 LEAST_COUNT_NOISE = 0.25
 
 
@@ -27,10 +27,10 @@ def support_of(mixture: Mixture[Any], y: Floats, expected: Floats, weights: Floa
         # The mean size of the residuals, which for Gaussian noise is 0.8 deviations.
         noise = np.average(np.abs(own - answers), weights=weight) / 0.8
         counts = noise > LEAST_COUNT_NOISE and bool((np.floor(own) == own).all())
-        if counts or (form and form.scale != "identity") or weight @ (answers < noise) >= PRESSING:
+        if counts or (form and form.scale != "identity") or weight @ (answers < noise) >= ROWS_NEAR_BOUND:
             support[0, i] = 0
         cap = next((cap for cap in CAPS if own.max() <= cap), np.inf)
-        if weight @ (answers > cap - noise) >= PRESSING:
+        if weight @ (answers > cap - noise) >= ROWS_NEAR_BOUND:
             support[1, i] = cap
     return support
 
@@ -40,7 +40,7 @@ def unbounded(outputs: int) -> Floats:
 
 
 def keeping_support(mixture: Mixture[Any], before: Floats | None, y: Floats) -> Mixture[Any]:
-    """With an earlier support, less the bounds that these targets cross."""
+    """The mixture with the support from `before`, less the bounds that these targets cross."""
     wide = unbounded(y.shape[1])
     if before is None:
         return replace(mixture, support=wide)

@@ -1,12 +1,11 @@
 """What a fit learns of its targets and weights before it reads them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from deconfuse.core.chunks import Chunk, Source, T
 from deconfuse.core.errors import InputError
+from deconfuse.core.rows import first_rows
 from deconfuse.experts.families.ordinal import MOST_LEVELS
 from deconfuse.model.options import Options
 from deconfuse.tables.columns import Columns, hint
@@ -17,7 +16,7 @@ from deconfuse.tables.scales import ordered_levels
 
 
 def with_targets(columns: Columns, roles: Roles, options: Options) -> tuple[Roles, Options]:
-    """For linear and smooth regressors, which alone take ordered text and rows that lack some targets."""
+    """Roles and options for linear and smooth regressors, which take ordinal and partly missing targets."""
     roles, name = replace(roles, partial=len(roles.target) > 1), roles.target[0]
     if options.family == "auto" and all(hint(columns[own], "levels") for own in roles.target):
         options = replace(options, family="ordinal")
@@ -50,21 +49,5 @@ def with_group_weights(columns: Columns, roles: Roles) -> Roles:
         if not varies_by_group(weight, group):
             return roles
         roles = replace(roles, weight=None, group_weight=roles.weight)
-    weight = weight if group is None else weight[np.unique(group, return_index=True)[1]]
+    weight = weight if group is None else weight[first_rows(group)]
     return replace(roles, weight_unit=float(weight[weight > 0].mean())) if weight.any() else roles
-
-
-def mean_weight(source: Source) -> float:
-    """Of all the groups of a large table, of which the sample gives only an estimate."""
-    total, count = np.sum(source.map_sum(lambda chunk: [(chunk.weight.sum(), len(chunk.weight))]), axis=0)
-    return float(total / count)
-
-
-@dataclass(frozen=True)
-class Reweighted:
-    source: Source
-    unit: float
-
-    def map_sum(self, function: Callable[[Chunk], T]) -> T:
-        unit = self.unit  # the source itself must not travel to the workers
-        return self.source.map_sum(lambda chunk: function(replace(chunk, weight=chunk.weight / unit)))

@@ -1,25 +1,21 @@
-"""Going on from a fitted model, whose domains keep their numbers: on other rows, columns, or a stream."""
+"""Refits of a model on other rows, or of its gate on other columns. The domains keep their numbers."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-import numpy as np
-
 from deconfuse.core.errors import InputError
 from deconfuse.core.numbering import matching
 from deconfuse.core.rows import Floats, Rows
-from deconfuse.core.settings import Progress, Settings
+from deconfuse.core.settings import Progress
 from deconfuse.experts.mixture import Solution
 from deconfuse.experts.penalised.experts import Experts
-from deconfuse.model import following, spells
-from deconfuse.model.assignment import assign
+from deconfuse.model import spells
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import Fit, check_fittable, conclude
 from deconfuse.model.options import Options
 from deconfuse.model.sequences import with_end
-from deconfuse.model.solving import encoded, settings_of, solve, solver
-from deconfuse.model.support import keeping_support
+from deconfuse.model.solving import encoded, solve, solver
 from deconfuse.tables.columns import Columns, require
 from deconfuse.tables.encoding import Encoder
 from deconfuse.tables.encoding.dates import read_days
@@ -30,7 +26,7 @@ EFFORT = ("n_init", "max_iter", "tol", "random_state", "device")
 
 
 def with_effort(model: Model, asked: dict[str, Any]) -> Model:
-    """The model with these options, if they do not make it another model."""
+    """The model with the `EFFORT` options of `asked`. A change to any other option is an error."""
     options = replace(model.options, **asked)
     for name in (field.name for field in fields(Options) if field.name not in EFFORT):
         old, new = getattr(model.options, name), getattr(options, name)
@@ -58,9 +54,9 @@ def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> S
         )
     if isinstance(model.mixture.experts, Experts):
         if model.mixture.persistent:
-            return solver("search.sequences.finish").refit(rows, model.mixture, _settings(model))
+            return solver("search.sequences.finish").refit(rows, model.mixture, model.settings)
         rows = replace(rows, group=None) if chain else rows
-        found = solver("solvers.refit").refit(rows, model.mixture, _settings(model))
+        found = solver("solvers.refit").refit(rows, model.mixture, model.settings)
         return replace(found, mixture=replace(found.mixture, chain=chain))
     options = replace(model.options, n_domains=model.n_domains)
     found = solve(rows, model.encoder, model.roles, options, model.classes and len(model.classes), progress)
@@ -70,7 +66,11 @@ def solve_again(model: Model, rows: Rows, progress: Progress | None = None) -> S
 
 def fit_gate(model: Model, columns: Columns, names: Sequence[str]) -> Fit:
     """A new gate on these columns, with the experts frozen. Those that are new become inputs of the gate."""
-    _require_curves(model, "A gate on chosen columns")
+    if not isinstance(model.mixture.experts, Experts):
+        raise InputError(
+            "A gate on chosen columns needs a regressor with linear or smooth experts, and this model has "
+            f"{'labels' if model.classes else f'expert={model.options.expert!r}'}. Use fit."
+        )
     if model.roles.order is not None:
         raise InputError("A gate on chosen columns cannot go with an order. Fit again without the order.")
     names = Options(gate=list(names)).gate
@@ -85,52 +85,22 @@ def fit_gate(model: Model, columns: Columns, names: Sequence[str]) -> Fit:
     model = replace(model, roles=roles, options=options, encoder=encoder)
     model, x, seen = _read(model, columns)
     encoder = model.encoder
-    settings = replace(_settings(model), gate=encoded(encoder, names))
+    settings = replace(model.settings, gate=encoded(encoder, names))
     solution = solver("solvers.refit").fit_gate(seen.rows(x), encoder.sources, model.mixture, settings)
     return _continued(conclude(roles, options, encoder, None, solution, x, seen))
 
 
-def begin_stream(model: Model, columns: Columns) -> Any:
-    """The state of a stream whose first rows are those that the model was fitted on."""
-    _require_curves(model, "partial_fit")
-    if model.mixture.chain:
-        return following.begin(model, columns, begin_stream)
-    x, seen = model.read(columns)
-    solution = Solution(model.mixture, model.diagnostics.converged, model.diagnostics.n_iter)
-    return solver("solvers.stream").begin(seen.rows(x), solution, _settings(model))
-
-
-def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
-    """The model after one more batch, and the stream's new state. With no state, it starts from the model."""
-    _require_curves(model, "partial_fit")
-    if model.mixture.chain:
-        return following.update(model, stream, columns, update)
-    before = model.diagnostics
-    if stream is None:
-        stream = solver("solvers.stream").resume(
-            model.mixture, np.array(before.shares), before.n_rows, _settings(model)
-        )
-    model, x, seen = model.read_to_fit(columns)
-    if not seen.used.any():
-        remarks = model.encoder.remarks() if seen.weighed.any() else ()
-        return Fit(model, assign(model.mixture, x, replace(seen, notices=(*seen.notices, *remarks)))), stream
-    stream = stream.update(rows := seen.rows(x))
-    solution = replace(
-        stream.solution, mixture=keeping_support(stream.solution.mixture, model.mixture.support, rows.y)
-    )
-    after, found = conclude(model.roles, model.options, model.encoder, None, solution, x, seen)
-    return Fit(replace(after, diagnostics=before.followed_by(after.diagnostics)), found), stream
-
-
 def with_history(fit: Fit, columns: Columns) -> Fit:
-    """With what a model remembers of time, where its rows have an order."""
+    """Record the spells and the state at the last row, where the rows have an order."""
     model, found = fit
     if (name := model.roles.order) is None:
         return fit
-    told = spells.history(spells.spells_of(model.roles, columns, found))
-    shown = read_days(name, columns[name])[1] if told["dated"] and not model.roles.date_order else None
-    roles = replace(model.roles, date_order=model.roles.date_order or shown)
-    mixture, diagnostics = with_end(model.mixture, found.end), replace(model.diagnostics, history=told)
+    history = spells.history(spells.spells_of(model.roles, columns, found))
+    date_order = (
+        read_days(name, columns[name])[1] if history["dated"] and not model.roles.date_order else None
+    )
+    roles = replace(model.roles, date_order=model.roles.date_order or date_order)
+    mixture, diagnostics = with_end(model.mixture, found.end), replace(model.diagnostics, history=history)
     return Fit(replace(model, roles=roles, mixture=mixture, diagnostics=diagnostics), found)
 
 
@@ -140,18 +110,6 @@ def _read(model: Model, columns: Columns) -> tuple[Model, Floats, Observations]:
     return model, x, seen
 
 
-def _settings(model: Model) -> Settings:
-    return settings_of(model.options, model.encoder, model.roles)
-
-
 def _continued(fit: Fit) -> Fit:
     diagnostics = replace(fit.model.diagnostics, continued=True)
     return fit._replace(model=replace(fit.model, diagnostics=diagnostics))
-
-
-def _require_curves(model: Model, what: str) -> None:
-    if not isinstance(model.mixture.experts, Experts):
-        raise InputError(
-            f"{what} needs a regressor with linear or smooth experts, and this model has "
-            f"{'labels' if model.classes else f'expert={model.options.expert!r}'}. Use fit."
-        )

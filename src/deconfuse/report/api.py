@@ -46,9 +46,9 @@ def plot_domains(
         `offset` and `trials`, if the fit had them.
     """
     study, ax = _study(model, X, y, groups, **exposure), ax or plot.new_axes()
-    if study.model.classes is not None:
+    if study.model.kind == "classification":
         plot.labels(ax, study)
-    elif study.model.options.kind == "ranking":
+    elif study.model.kind == "ranking":
         tastes.worths(ax, tastes.along(study.model, along))
     else:
         index = _target(study, along, target)
@@ -197,8 +197,8 @@ def _study(
 
 
 def _target(study: Study, along: str | None, target: str | None) -> int:
-    """The target's place, once the names are known to be good."""
-    if study.model.classes is not None or study.model.options.kind == "ranking":
+    """Check the names of the input and the target, and return the target's index."""
+    if study.model.kind != "regression":
         raise InputError("This plot is for regressors. For a classifier or a ranker, use plot_domains.")
     targets = study.model.roles.target
     require(study.sample.axes, [] if along is None else [along], "the inputs that can be drawn")

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deconfuse.analysis.subsample import sample_of
 from deconfuse.core.rows import Floats, Ints
-from deconfuse.report.study import Axis, Study, some
+from deconfuse.report.study import Axis, Study
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.observations import Mask
 
@@ -61,7 +62,7 @@ def blend(study: Study, axis: Axis, target: int) -> tuple[Floats, Floats]:
         table = _table(study, axis, grid)
         shares, answers = model.gate_proba(table)[0], model.predict_all(table)[0]
         return grid, (shares * answers[:, :, target]).sum(axis=1)
-    rows = _usable(axis, np.isin(sample.rows, study.fair_rows))
+    rows = _usable(axis, np.isin(sample.rows, study.random_rows))
     near = _kernel(grid, axis.x[rows], axis, detailed=True)
     return grid, _local_line(near, axis.x[rows] - grid[:, None], sample.expected[rows, target])
 
@@ -89,7 +90,7 @@ def _table(study: Study, axis: Axis, grid: Floats) -> Columns:
 
 
 def _usable(axis: Axis, wanted: Mask) -> Ints:
-    return some(np.flatnonzero(wanted & ~np.isnan(axis.x)), SMOOTHED_ROWS)
+    return sample_of(np.flatnonzero(wanted & ~np.isnan(axis.x)), SMOOTHED_ROWS)
 
 
 def _kernel(grid: Floats, x: Floats, axis: Axis, detailed: bool) -> Floats:

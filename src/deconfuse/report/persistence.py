@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfuse.model.fitted import Model
 from deconfuse.model.spells import durations, transitions
-from deconfuse.report.wording import numbers
+from deconfuse.report.text import numbers
 
 # In days. A length is given in the largest of these of which it has two.
 _UNITS = {"years": 365.2425, "days": 1, "hours": 1 / 24, "minutes": 1 / 1440, "seconds": 1 / 86400}

@@ -33,7 +33,7 @@ MAX_TICKS = 8
 MAX_LEGEND = 8  # domains
 MAX_LETTERS = 48
 MAX_TICK_LETTERS = 24  # a range of dates fits
-# Points are spread sideways where this many rows share a value, over this part of the way to the next.
+# Points are jittered where on average TIED_ROWS share a value, by the share JITTER of the gap to the next.
 TIED_ROWS, JITTER = 20, 0.3
 # The scores by which K may have been chosen, the likeliest first.
 SCORES = ("evidence", "held_out_log_likelihood", "bic", "log_likelihood")
@@ -78,7 +78,7 @@ def groups(ax: Axes, study: Study, name: str | None = None, target: int = 0) -> 
             "There is no trajectory to draw. Give groups of 3 rows or more, and a varying input."
         )
     group = study.found.group[traces.rows]
-    axis = traces.axes[name or course(study, target)]
+    axis = traces.axes[name or within_group_input(study, target)]
     order = np.lexsort((axis.x, group))
     starts = np.flatnonzero(np.diff(group[order])) + 1
     lines = np.split(np.column_stack([axis.x, traces.y[:, target]])[order], starts)
@@ -92,8 +92,8 @@ def groups(ax: Axes, study: Study, name: str | None = None, target: int = 0) -> 
     frame(ax, study, axis, target, data=False)
 
 
-def course(study: Study, target: int) -> str:
-    """The input along which groups move. A subject's age or sex may matter most, yet it has no course."""
+def within_group_input(study: Study, target: int) -> str:
+    """The first input that varies within groups. A subject's sex may matter more, but gives no trajectory."""
     traces, inputs = study.traces, [axis.name for axis in study.inputs(target)]
     if traces is None or study.found.group is None:
         return inputs[0]
@@ -216,6 +216,9 @@ def finish(ax: Axes, x_name: str, y_name: str) -> None:
 
 
 def shortened(text: Any, most: int) -> str:
-    """Short, and only text: a dollar sign would start a formula, and a control character breaks an SVG."""
+    """Cut a label to `most` letters, and escape it for matplotlib.
+
+    A dollar sign would start a formula, and a control character breaks an SVG.
+    """
     text = "".join(letter if letter.isprintable() else " " for letter in str(text))
     return (text if len(text) <= most else f"{text[: most - 1]}\N{HORIZONTAL ELLIPSIS}").replace("$", r"\$")

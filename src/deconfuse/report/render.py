@@ -19,13 +19,11 @@ from deconfuse.report.curves import BAND
 from deconfuse.report.sections import sections
 from deconfuse.report.study import SURE, Study
 from deconfuse.report.summary import summarise
-from deconfuse.report.tables import data_url, examples, row_table, value_text
+from deconfuse.report.tables import MAX_ROWS, data_url, examples, row_table, value_text
 from deconfuse.report.timeline import WIDE, timeline
 from deconfuse.tables.columns import Columns
 
 MAX_INPUTS = 4  # drawn beyond the first
-# The page's lists are for a glance. The files have the rest.
-MAX_ROWS = 12
 MAX_EXPLANATIONS = 6
 SMALL = (5.0, 2.9)  # inches
 DOTS_PER_INCH = 130  # of the points alone: the rest is vectors
@@ -40,15 +38,13 @@ def render(
     model, found, summary = study.model, study.found, replace(summarise(study.model), advice="")
     tried, best = model.diagnostics.selection, next((e for e in explanations if e.telling), None)
     misfits, unsure = study.worst(MAX_ROWS), study.least_sure(MAX_ROWS)
-    ranks = model.options.kind == "ranking"
+    of_kind = {"regression": _regression, "classification": _classification, "ranking": _ranking}
     page = template("page.html").render(
         summary=summary,
         domain_table=summary.domain_table(),
         colours=plot.COLOURS,
-        regression=None if model.classes or ranks else _regression(study),
-        tastes=ranks and _tastes(study),
-        tasks=model.classes and examples(study),
-        labels_plot=model.classes and picture(plot.labels, study),
+        kind=model.kind,
+        shown=of_kind[model.kind](study),
         timeline=model.roles.order in study.columns and picture(timeline, study, size=WIDE),
         explanations=explanations[:MAX_EXPLANATIONS],
         best=best,
@@ -58,7 +54,7 @@ def render(
         sections=[
             (part, [(picture(draw), text) for text, draw in part.figures]) for part in sections(study, tables)
         ],
-        runner_up=not ranks and model.runner_up and _runner_up(study),
+        runner_up=model.kind == "regression" and model.runner_up and _runner_up(study),
         sure=SURE,
         n_rows=int(study.counts.sum()),
         sampled=study.places is not None,
@@ -93,14 +89,18 @@ def _regression(study: Study) -> dict[str, Any]:
     }
 
 
-def _tastes(study: Study) -> dict[str, Any]:
+def _classification(study: Study) -> dict[str, Any]:
+    return {"tasks": examples(study), "labels_plot": picture(plot.labels, study)}
+
+
+def _ranking(study: Study) -> dict[str, Any]:
     worths = part_worths(study.model)[: tastes.MAX_PANELS]
     panels = [(own.name, picture(tastes.worths, own, size=SMALL)) for own in worths]
     return {"panels": panels, "disputed": study.model.n_domains > 1 and tastes.disputed(study)}
 
 
 def _runner_up(study: Study) -> str:
-    """Along the same input as the fit that was chosen."""
+    """The picture of the other plausible fit, along the same input as the chosen one."""
     model, name = study.model, plot.main_axis(study).name
     assert model.runner_up is not None
     parts = model.roles, model.options, model.encoder, None, Solution(model.runner_up, True, 0)

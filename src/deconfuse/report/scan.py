@@ -61,20 +61,20 @@ def headline(scan: Scan) -> str:
     if not scan.findings:
         return f"Nothing hidden was found: none of the {tried} follows several functions."
     explained = sum(finding.explanation is not None for finding in scan.findings)
-    told = f" A recorded column already explains {'it' if len(scan.findings) == 1 else explained}." * bool(
-        explained
-    )
-    return f"{counted(len(scan.findings), 'finding')} among the {tried}.{told}"
+    found = f"{counted(len(scan.findings), 'finding')} among the {tried}."
+    if not explained:
+        return found
+    return f"{found} A recorded column already explains {'it' if len(scan.findings) == 1 else explained}."
 
 
 def in_words(finding: Finding) -> str:
     inputs, model = ", ".join(finding.lead.inputs), finding.model
     what = f"follows {model.n_domains} functions of {inputs}"
-    if finding.lead.beside or not inputs:
+    if finding.lead.other_targets or not inputs:
         what = f"falls into {model.n_domains} clusters" + f" once {inputs} is allowed for" * bool(inputs)
     shares = ", ".join(f"{share:.0%}" for share in model.diagnostics.shares)
     sentences = [f"{finding.target} {what}, with shares of {shares} (confidence {finding.confidence:.0%})."]
-    if beside := finding.lead.beside:
+    if beside := finding.lead.other_targets:
         sentences.append(f"It is fitted together with {', '.join(beside)}.")
     if alike := [name for name in finding.alike if name not in beside]:
         sentences.append(f"The rows split alike for {', '.join(alike)}.")
@@ -115,14 +115,14 @@ def _picture(scan: Scan, finding: Finding) -> str:
     study = Study(finding.model, scan.sample, finding.found)
     if finding.model.classes is not None:
         return picture(plot.labels, study, size=SMALL)
-    if finding.lead.beside or not finding.lead.inputs:
+    if finding.lead.other_targets or not finding.lead.inputs:
         return picture(_clusters, study, finding, size=SMALL)
     return picture(plot.domains, study, plot.main_axis(study), size=SMALL)
 
 
 def _clusters(ax: Axes, study: Study, finding: Finding) -> None:
     """The two targets that part the domains best, or a histogram of a lone one."""
-    sample, names = study.sample, [finding.target, *finding.lead.beside[:1]]
+    sample, names = study.sample, [finding.target, *finding.lead.other_targets[:1]]
     x, *y = (sample.y[:, study.model.roles.target.index(name)] for name in names)
     for k in np.flatnonzero(study.counts):
         own, style = sample.domain == k, dict[str, Any](color=plot.COLOURS[k], label=f"domain {k}", alpha=0.6)

@@ -11,11 +11,10 @@ from deconfuse.analysis.coefficients import coefficients
 from deconfuse.analysis.significance import gate_lines
 from deconfuse.report import plot, raters, trajectories
 from deconfuse.report.study import Study
-from deconfuse.report.tables import Table, listed_rows, plain_table
+from deconfuse.report.tables import MAX_ROWS, Table, listed_rows, plain_table
 from deconfuse.tables.columns import Columns, n_rows
 from deconfuse.tables.reading.table import taken
 
-MAX_ROWS = 12  # of a list that is for a glance; the files have the rest
 MAX_ESTIMATES = 80
 _ESTIMATE = ("estimate", "std_error", "lower", "upper", "p_value")
 
@@ -75,9 +74,8 @@ def _estimates(study: Study) -> Iterator[Section]:
     if model.mixture.gate.basis.size > 1 and model.n_domains > 1 and (gate := gate_lines(model)):
         gate = taken(gate, gate["term"] != "gate: intercept")
         with np.errstate(over="ignore"):
-            ratios = {"odds ratio": np.exp(gate["estimate"])} | {
-                end: np.exp(gate[end]) for end in ("lower", "upper")
-            }
+            ratios = {"odds ratio": gate["estimate"], "lower": gate["lower"], "upper": gate["upper"]}
+            ratios = {name: np.exp(values) for name, values in ratios.items()}
         gate |= ratios | {"term": np.array([term.removeprefix("gate: ") for term in gate["term"]], object)}
         text = "By what factor one more unit of a column multiplies the odds of a domain against domain 0."
         yield Section(

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from deconfuse.analysis.explain import spread_rows
-from deconfuse.core.rows import Floats, Ints
+from deconfuse.analysis.subsample import sample_of
+from deconfuse.core.rows import Floats, Ints, first_rows
 from deconfuse.model.assignment import Assignment
 from deconfuse.model.exposure import divisor, exposures
 from deconfuse.model.fitted import Model
@@ -72,14 +72,14 @@ class Study:
         return self.found.domain_probability
 
     @cached_property
-    def fair_rows(self) -> Ints:
-        return some(np.flatnonzero(self.found.has_target), SAMPLE_ROWS)
+    def random_rows(self) -> Ints:
+        return sample_of(np.flatnonzero(self.found.has_target), SAMPLE_ROWS)
 
     @cached_property
     def sample(self) -> Sample:
-        found, parts = self.found, [self.fair_rows]
+        found, parts = self.found, [self.random_rows]
         for k in np.flatnonzero(self.counts * SAMPLE_ROWS < ROWS_OF_A_DOMAIN * self.counts.sum()):
-            parts.append(some(np.flatnonzero(found.has_target & (found.domain == k)), ROWS_OF_A_DOMAIN))
+            parts.append(sample_of(np.flatnonzero(found.has_target & (found.domain == k)), ROWS_OF_A_DOMAIN))
         return self._take(np.unique(np.concatenate(parts)))
 
     @cached_property
@@ -94,10 +94,12 @@ class Study:
         domains = np.unique(found.domain[rows])
         each = TRACED_GROUPS // len(domains)
         chosen = np.concatenate(
-            [some(np.unique(group[rows[found.domain[rows] == k]]), each) for k in domains]
+            [sample_of(np.unique(group[rows[found.domain[rows] == k]]), each) for k in domains]
         )
         rows = np.flatnonzero(np.isin(group, chosen) & found.has_target)
-        return self._take(np.concatenate([some(rows[group[rows] == g], ROWS_OF_A_TRACE) for g in chosen]))
+        return self._take(
+            np.concatenate([sample_of(rows[group[rows] == g], ROWS_OF_A_TRACE) for g in chosen])
+        )
 
     def inputs(self, target: int = 0) -> list[Axis]:
         """The inputs that vary, first those along which the domains' answers move most."""
@@ -105,29 +107,29 @@ class Study:
         varied = [axis for axis in sample.axes.values() if len(np.unique(axis.x[~np.isnan(axis.x)])) > 1]
         answer = sample.expected[:, target]
 
-        def moved(axis: Axis) -> tuple[bool, float]:
+        def importance(axis: Axis) -> tuple[bool, float]:
             edges = np.unique(np.nanquantile(axis.x, np.linspace(0, 1, RANKING_BINS + 1)))
             cell = np.searchsorted(edges, axis.x) * self.model.n_domains + sample.domain
             between = np.bincount(cell, answer - answer.mean()) ** 2 / np.bincount(cell).clip(1)
             # A curve needs more than a few places to show its shape.
             return axis.levels is None and len(edges) > RANKING_BINS / 2, between.sum()
 
-        return sorted(varied, key=moved, reverse=True)
+        return sorted(varied, key=importance, reverse=True)
 
     @cached_property
     def unsure(self) -> Mask:
         return self.found.has_target & (self.certainty < SURE)
 
     def worst(self, most: int) -> Ints:
-        """Of the rows that no domain explains."""
+        """The rows that fit no domain, the worst first."""
         rows = np.flatnonzero(self.found.fits_no_domain)
         return rows[np.argsort(-self.found.outlier_score[rows], kind="stable")[:most]]
 
     def least_sure(self, most: int) -> Ints:
-        """The most uncertain rows. Those of a group are equally so, and its first stands for all."""
+        """The most uncertain rows. All rows of a group are equally uncertain, so only its first is listed."""
         rows = np.flatnonzero(self.unsure)
         if self.found.group is not None:
-            rows = rows[np.unique(self.found.group[rows], return_index=True)[1]]
+            rows = rows[first_rows(self.found.group[rows])]
         if len(rows) > most:
             rows = np.sort(rows[np.argpartition(self.certainty[rows], most)[:most]])
         return rows[np.argsort(self.certainty[rows], kind="stable")]
@@ -148,7 +150,3 @@ class Study:
         if self.exposure is not None:
             y, expected = y / self.exposure[rows], expected / self.exposure[rows]
         return Sample(rows, y, expected, found.domain[rows], found.fits_no_domain[rows], axes)
-
-
-def some(values: np.ndarray, most: int) -> np.ndarray:
-    return values[spread_rows(len(values), most)]

@@ -1,6 +1,5 @@
 """The finding of a fit and its tables, for a terminal, a notebook and summary.json."""
 
-import math
 from dataclasses import asdict, dataclass
 from html import escape
 from textwrap import fill
@@ -8,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from deconfuse.analysis.significance import errors_apart, idle_gate_inputs, shown_inputs
-from deconfuse.analysis.tastes import preferences
+from deconfuse.analysis.significance import errors_apart
 from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.fitted import Model
-from deconfuse.model.solving import origins
-from deconfuse.report import wording
+from deconfuse.report import verdict, wording
 from deconfuse.report.advice import advice
-from deconfuse.report.label_wording import raters_form
-from deconfuse.report.persistence import time_form, time_remarks
-from deconfuse.report.wording import Domain
+from deconfuse.report.facts import Domain, domains_of, form_of
+from deconfuse.report.persistence import time_remarks
+from deconfuse.report.text import numbers
 from deconfuse.tables.columns import listing
 from deconfuse.tables.roles import Roles
 
@@ -34,7 +31,7 @@ _HEADINGS = {
     "probability": "chance",
     "smallest_share": "smallest",
     "mean_probabilities": "mean probabilities",
-    **wording.CRITERIA,
+    **verdict.CRITERIA,
 }
 
 
@@ -95,41 +92,15 @@ class Summary:
         ]
 
     def domain_table(self) -> Table:
-        labelled = self.domains[0].classes is not None
-        header = ["labels"] if labelled else ["mean", "noise", "depends on"]
-        header = header if self.domains[0].prefers is None else ["prefers"]
-
-        def details(d: Domain) -> list[str]:
-            if not d.n_rows:
-                return [""] * len(header)
-            if d.prefers is not None:
-                return [", ".join(d.prefers)]
-            return (
-                [listing(d.classes or [])]
-                if labelled
-                else [wording.mean(d), wording.numbers(d.spread or []), ", ".join(d.inputs)]
-            )
-
-        grouped = self.domains[0].share_of_groups is not None
-        return [
-            ["domain", *(["of groups", "of rows"] if grouped else ["share"]), "rows", "shape", *header]
-        ] + [
-            [
-                str(d.domain),
-                *(f"{share:.1%}" for share in (d.share_of_groups, d.share) if share is not None),
-                f"{d.n_rows:,}",
-                d.shape,
-                *details(d),
-            ]
-            for d in self.domains
-        ]
+        shares = ["share"] if self.domains[0].share_of_groups is None else ["of groups", "of rows"]
+        return [["domain", *shares, "rows", "shape", *_details(self.domains[0])], *map(_row, self.domains)]
 
     def selection_table(self) -> Table:
         rows, hidden = self.diagnostics.selection, {"doubt", "least_mean_probability"}
         if self.diagnostics.n_groups is None:
             hidden.add("bic_groups")
         if not any(row.get("n_parameters", 1) for row in rows):  # held-out rows need no penalty
-            hidden |= {"evidence", "n_parameters", *wording.CRITERIA}
+            hidden |= {"evidence", "n_parameters", *verdict.CRITERIA}
         tried = [{key: row[key] for key in row if key not in hidden} for row in rows]
         return [[*(_HEADINGS.get(key, key.replace("_", " ")) for key in tried[0]), ""]] + [
             [
@@ -141,60 +112,34 @@ class Summary:
 
 
 def summarise(model: Model, criteria: bool = False) -> Summary:
-    roles, options, encoder, mixture = model.roles, model.options, model.encoder, model.mixture
-    diagnostics, classes = model.diagnostics, model.classes
-    sources, experts, gate = origins(encoder), mixture.experts.describe(), mixture.gate.basis
-    read = {i for term in gate.terms for source, _ in term for i in gate.inputs.columns[source]}
-    form: dict[str, Any] = {
-        "gate": not mixture.gate.constant,
-        "gate_inputs": list(dict.fromkeys(sources[i] for i in sorted(read))),
-        "shared": [*options.shared],
-    }
-    idle, inputs = idle_gate_inputs(model), shown_inputs(model, experts.inputs)
-    form |= {"idle_gate_inputs": idle} if idle else {}
-    details: list[dict[str, Any]]
-    if noise := experts.noise:
-        form |= {
-            "scale": noise.scale,
-            "noise": noise.family,
-            "varying_spread": noise.varying_spread,
-            "random_intercept": noise.group_spread is not None,
-            "random_slopes": [encoder.names[i] for i in noise.random_slopes],
-        } | ({"group_spread": noise.group_spread} if noise.group_spread else {})
-        if (bounds := getattr(mixture.experts, "bounds", None)) is not None:
-            form["bounds"] = [
-                [end if abs(end) < math.inf else None for end in own] for own in bounds.T.tolist()
-            ]
-        details = [{"mean": m, "spread": s} for m, s in zip(diagnostics.means, noise.spread, strict=True)]
-    elif classes and experts.classes:
-        form |= raters_form(model)
-        details = [{"classes": [classes.labels[code] for code in codes]} for codes in experts.classes]
-    else:
-        form["random_factors"] = experts.random_factors
-        details = [{"prefers": own} for own in preferences(model)]
-    domains = [
-        Domain(
-            domain=k,
-            share=diagnostics.shares[k],
-            n_rows=count,
-            share_of_groups=diagnostics.group_shares[k]
-            if wording.counts_groups(roles, diagnostics)
-            else None,
-            shape=("line" if inputs[k] and experts.shape[k] == "constant" else experts.shape[k])
-            if count
-            else "empty",
-            inputs=list(dict.fromkeys(sources[i] for i in inputs[k])),
-            ranges=diagnostics.ranges[k],
-            **details[k],
-        )
-        for k, count in enumerate(diagnostics.counts)
-    ]
+    roles, options, diagnostics = model.roles, model.options, model.diagnostics
+    form, domains = form_of(model), domains_of(model)
     apart = [errors_apart(model, a, b) for a, b in diagnostics.duplicates]
-    form |= time_form(model)
-    remarks = wording.remarks(domains, form, roles, options, diagnostics, apart)
-    remarks[:0] = time_remarks(form, diagnostics.history)
-    finding, reason = wording.finding(roles, options, diagnostics), wording.reason(options, diagnostics)
+    remarks = [
+        *time_remarks(form, diagnostics.history),
+        *wording.remarks(domains, form, roles, options, diagnostics, apart),
+    ]
+    finding, reason = verdict.finding(roles, options, diagnostics), verdict.reason(options, diagnostics)
     return Summary(finding, remarks, reason, domains, form, roles, diagnostics, advice(model), criteria)
+
+
+def _row(domain: Domain) -> list[str]:
+    shares = (f"{share:.1%}" for share in (domain.share_of_groups, domain.share) if share is not None)
+    details = (text if domain.n_rows else "" for text in _details(domain).values())
+    return [str(domain.domain), *shares, f"{domain.n_rows:,}", domain.shape, *details]
+
+
+def _details(domain: Domain) -> dict[str, str]:
+    """The cells that depend on the kind of model, by their headings."""
+    if domain.prefers is not None:
+        return {"prefers": ", ".join(domain.prefers)}
+    if domain.classes is not None:
+        return {"labels": listing(domain.classes)}
+    return {
+        "mean": wording.mean(domain),
+        "noise": numbers(domain.spread or []),
+        "depends on": ", ".join(domain.inputs),
+    }
 
 
 def _cell(key: str, value: Any, n_domains: int) -> str:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from deconfuse.core.rows import Ints
+from deconfuse.report.facts import domains_of
 from deconfuse.report.study import Study
-from deconfuse.report.summary import summarise
 from deconfuse.tables.columns import Columns, hint
 from deconfuse.tables.encoding import images
 from deconfuse.tables.encoding.cells import as_text
 
+MAX_ROWS = 12  # the page's lists are for a glance, and the files have the rest
 MAX_INPUTS = 5  # beside each listed row; more would not fit across a page
 MAX_LETTERS = 200  # of a cell: a few lines
 # With these the pictures of a page stay under a megabyte.
@@ -60,7 +61,7 @@ def row_table(study: Study, rows: Ints, score: str, scores: list[str]) -> Table:
 
 
 def plain_table(columns: Columns, *names: str) -> Table:
-    cells = [[_figure(name, value) for value in columns[name].tolist()] for name in names]
+    cells = [[_number_cell(name, value) for value in columns[name].tolist()] for name in names]
     return Table([name.replace("_", " ") for name in names], [list(row) for row in zip(*cells, strict=True)])
 
 
@@ -76,13 +77,13 @@ def listed_rows(study: Study, columns: Columns, *names: str) -> Table:
     return Table(["row", *shown, *own.header], rows)
 
 
-def _figure(name: str, value: Any) -> Cell:
+def _number_cell(name: str, value: Any) -> Cell:
     if name == "domain":
         return Cell(domain=value)
     if isinstance(value, float) and value == value and name not in ("group", "label"):
-        return Cell(
-            "<0.001" if name == "p_value" and value < 0.001 else f"{value:.{2 if name == 'p_value' else 4}g}"
-        )
+        if name == "p_value":
+            return Cell("<0.001" if value < 0.001 else f"{value:.2g}")
+        return Cell(f"{value:.4g}")
     return Cell(("yes" if value else "") if name == "spammer" else value_text(value))
 
 
@@ -93,7 +94,7 @@ def examples(study: Study) -> list[tuple[int, list[tuple[str, list[Cell]]], int]
     codes = sample.y[:, 0].astype(int)
     fit = sample.expected[np.arange(len(codes)), codes]
     tasks = []
-    for task in (d for d in summarise(study.model).domains if d.n_rows):
+    for task in (d for d in domains_of(study.model) if d.n_rows):
         own = [classes.labels.index(label) for label in task.classes or []]
         counts = np.bincount(codes[sample.domain == task.domain], minlength=len(classes))
         shown = sorted(own, key=lambda code: -counts[code])[: max(MAX_LABELS // study.model.n_domains, 1)]

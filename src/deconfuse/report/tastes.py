@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 
 from deconfuse.analysis.tastes import PartWorths, part_worths
 from deconfuse.core.errors import InputError
+from deconfuse.core.rows import first_rows
 from deconfuse.model.choices import rank
 from deconfuse.model.fitted import Model
 from deconfuse.report import plot
@@ -49,7 +50,7 @@ def disputed(study: Study) -> Table:
     choices = rank(model, {name: values[rows] for name, values in study.columns.items()}).choices
     doubt = np.bincount(item[rows], np.ptp(choices, axis=1)).round(9)
     # Items of equal doubt are mostly one question put to several people.
-    worst = np.unique(-doubt, return_index=True)[1][:MAX_OPTIONS]
+    worst = first_rows(-doubt)[:MAX_OPTIONS]
     worst = worst[: max(np.searchsorted(np.bincount(item)[worst].cumsum(), MAX_OPTIONS, "right"), 1)]
     listed = np.concatenate([np.flatnonzero(item[rows] == one) for one in worst])[:MAX_OPTIONS]
     names = [roles.item or "", *model.expert_inputs[:MAX_INPUTS]]

@@ -5,10 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from deconfuse.analysis.subsample import sample_of
 from deconfuse.core.errors import InputError
 from deconfuse.model.spells import is_dated
 from deconfuse.report import plot
-from deconfuse.report.study import Study, some
+from deconfuse.report.study import Study
 from deconfuse.tables.observations import group_codes, times_of
 
 WIDE = (10.0, 3.4)  # inches
@@ -25,7 +26,7 @@ def timeline(ax: Axes, study: Study, target: int = 0) -> None:
         raise InputError("There is no order to draw along. Fit with order_column, and give that column.")
     time = times_of(roles, columns)
     sequence = group_codes(columns[roles.group]) if roles.group in columns else np.zeros(len(time), np.intp)
-    lanes, low, high = some(np.unique(sequence), LANES), time.min(), time.max() + (np.ptp(time) == 0)
+    lanes, low, high = sample_of(np.unique(sequence), LANES), time.min(), time.max() + (np.ptp(time) == 0)
     cells = np.linspace(low, high, CELLS)
     strip = [_lane(time[own], found.domain[own], cells) for own in (sequence == lane for lane in lanes)]
     alone = len(lanes) == 1 and study.model.classes is None

@@ -1,8 +1,7 @@
-"""The sentences in which a fit is told."""
+"""The sentences on a fit's form, and the remarks on its domains."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,60 +9,19 @@ import numpy as np
 from deconfuse.analysis.significance import CLEARLY
 from deconfuse.analysis.switches import switch_in_words
 from deconfuse.core.settings import MAX_DOMAINS
-from deconfuse.model.diagnostics import Diagnostics, Ranges
+from deconfuse.model.diagnostics import Diagnostics
 from deconfuse.model.exposure import rate_in_words
 from deconfuse.model.options import Options
 from deconfuse.report import label_wording
+from deconfuse.report.facts import Domain
+from deconfuse.report.text import listed, numbers
+from deconfuse.report.verdict import CRITERIA, runner_up
 from deconfuse.tables.columns import counted
 from deconfuse.tables.roles import Roles
 
-CRITERIA = {
-    "aic": "AIC",
-    "bic": "BIC",
-    "icl": "ICL",
-    "bic_groups": "BIC by groups",
-    "adjusted_bic": "adjusted BIC",
-}
 _NEGLIGIBLE = 0.01  # of the noise: a smaller mean is rounding error, and is shown as 0
-_SURENESS = ((0.9, "clearly"), (0.7, "probably"), (0.0, "perhaps"))
-# Each of the verdict's doubts: what it means, and the data that would dispel it.
-_DOUBTS = {
-    "small gain": (
-        "the fit gains too little for how close two of the domains lie",
-        "More rows, or groups of rows that share a domain,",
-    ),
-    "small effect": ("the labels are predicted hardly better", "More labels for each group"),
-    "no gap": (
-        "the data do not thin out between two of the domains",
-        "Longer groups of rows that share a domain, or inputs that explain more of the noise,",
-    ),
-    "inputs tell": (
-        "two of the domains seldom give different answers for the same inputs",
-        "Rows of both domains at the same inputs, where their answers differ,",
-    ),
-    "only detail": ("two of the domains differ only in detail", "A recorded column that tells the two apart"),
-    "no conflict": (
-        "two of the domains give nearly the same answers",
-        "More labels for the inputs on which they disagree",
-    ),
-}
 _SCALES = {"identity": "", "root": "the root of ", "log": "the log of "}
 _NOISES = {"gaussian": "Gaussian", "student": "heavy-tailed (Student)"}
-
-
-@dataclass(frozen=True)
-class Domain:
-    domain: int
-    share: float
-    n_rows: int
-    shape: str  # "constant", "line", "curve", "network", or "empty" if it has no rows
-    inputs: list[str]
-    ranges: Ranges
-    mean: list[float] | None = None  # for each target of a regressor
-    spread: list[float] | None = None
-    classes: list[Any] | None = None  # the labels that a classifier's domain uses
-    share_of_groups: float | None = None
-    prefers: list[str] | None = None  # a ranker's best values of the inputs that matter most
 
 
 def remarks(
@@ -87,7 +45,7 @@ def remarks(
 
 
 def form_in_words(form: dict[str, Any], roles: Roles, diagnostics: Diagnostics) -> str:
-    sentences, target = [], _listed(roles.target)
+    sentences, target = [], listed(roles.target)
     if form.get("noise") in _NOISES:
         sentences.append(f"The noise on {_SCALES[form['scale']]}{target} is {_NOISES[form['noise']]}.")
     elif "noise" in form:
@@ -105,16 +63,16 @@ def form_in_words(form: dict[str, Any], roles: Roles, diagnostics: Diagnostics) 
             for kind, end in zip(("floor", "cap"), ends, strict=True)
             if end is not None
         ]:
-            sentences.append(f"{name} is censored at {_listed(found)}.")
+            sentences.append(f"{name} is censored at {listed(found)}.")
     if form.get("shared"):
-        sentences.append(f"All domains share the effect of {_listed(form['shared'])}.")
+        sentences.append(f"All domains share the effect of {listed(form['shared'])}.")
     if form.get("varying_spread"):
         sentences.append("Its spread varies with the inputs.")
     idle = form.get("idle_gate_inputs", {})
     if shown := [name for name in form["gate_inputs"] if name not in idle]:
-        sentences.append(f"The shares depend on {_listed(shown)}.")
+        sentences.append(f"The shares depend on {listed(shown)}.")
     if idle:
-        tested = _listed(f"{name} (p = {p:.2g})" for name, p in idle.items())
+        tested = listed(f"{name} (p = {p:.2g})" for name, p in idle.items())
         sentences.append(f"The gate finds no clear effect of {tested}.")
     return " ".join([*sentences, f"The log-likelihood is {diagnostics.log_likelihood:,.2f}."])
 
@@ -129,91 +87,8 @@ def _continuum(form: dict[str, Any]) -> Iterator[str]:
         effects = ["level", *(f"the slope of {name}" for name in form["random_slopes"])]
         spreads = zip(effects, np.transpose(form["group_spread"]).tolist(), strict=True)
         scale = "" if form["scale"] == "identity" else f", on the {form['scale']} scale"
-        ways = _listed(f"in {effect} (standard deviation {numbers(s, 2)})" for effect, s in spreads)
+        ways = listed(f"in {effect} (standard deviation {numbers(s, 2)})" for effect, s in spreads)
         yield f"Within a domain the groups are a continuum, not classes: they vary {ways}{scale}."
-
-
-def reason(options: Options, diagnostics: Diagnostics) -> str:
-    k, (agreed, made) = len(diagnostics.shares), diagnostics.starts
-    if diagnostics.continued:
-        return "The domains and their numbers continue those of an earlier fit."
-    if options.candidates == (k,):
-        why = "The number of domains was asked for, not found."
-    elif diagnostics.interrupted:
-        why = "The search stopped early, so the number of domains is not final."
-    elif options.criterion != "conflict":
-        why = f"K = {k} has the lowest {CRITERIA[options.criterion]} of the numbers tried."
-    else:
-        why = _verdict(options, diagnostics)
-    if k == 1 or not made:
-        return why
-    if made == 1:
-        return f"{why} The search made one start; another seed would show whether others agree."
-    if not agreed:
-        return f"{why} The fit came from merging and splitting the domains of {counted(made, 'start')}."
-    return f"{why} {agreed} of {counted(made, 'start')} agreed on the best fit with {k} domains."
-
-
-def _verdict(options: Options, diagnostics: Diagnostics) -> str:
-    k, tried = len(diagnostics.shares), diagnostics.selection
-    why = (
-        f"K = {k}{_with_probability(diagnostics.confidence)}: domains count as different only if they "
-        "conflict, giving clearly different answers for the same inputs. "
-    ) + _conflict(diagnostics)
-    if (more := next((row for row in tried if row["n_domains"] > k), None)) and more.get("doubt"):
-        why += f" With {more['n_domains']}, {_DOUBTS[more['doubt']][0]}."
-    # Only over a range is each K fitted as it would be under the criterion.
-    scored = [row for row in tried if options.candidates and options.expert in ("auto", "linear", "smooth")]
-    if (
-        scored
-        and scored[0].get("n_parameters")
-        and (best := min(scored, key=lambda row: row["bic"])["n_domains"]) != k
-    ):
-        why += f" BIC alone would take {best}; criterion='bic' follows it."
-    return why
-
-
-def _conflict(diagnostics: Diagnostics) -> str:
-    k = len(diagnostics.shares)
-    if _allowed(diagnostics) < 0.5:
-        return "A number that was not allowed is likelier: n_domains='auto' finds it."
-    if k == 1:
-        return "No two were found that do."
-    if _all_known(diagnostics):
-        return f"These {k} were named as known and are not tested, and no further one was found."
-    return f"These {k} {'do' if _chosen(diagnostics).get('conflicting', True) else 'may'}."
-
-
-def _chosen(diagnostics: Diagnostics) -> dict[str, Any]:
-    return next((row for row in diagnostics.selection if row["n_domains"] == len(diagnostics.shares)), {})
-
-
-def _all_known(diagnostics: Diagnostics) -> bool:
-    """Whether the user named all of several domains, so that the verdict had no pair to doubt."""
-    return len(diagnostics.shares) > 1 and _chosen(diagnostics).get("doubt") == ""
-
-
-def _allowed(diagnostics: Diagnostics) -> float:
-    """The probability of all the numbers of domains that are listed."""
-    return sum(row.get("probability", 1) for row in diagnostics.selection or [{}])
-
-
-def _with_probability(value: float) -> str:
-    return "" if np.isnan(value) else f", with a probability of {value:.0%}"
-
-
-def runner_up(diagnostics: Diagnostics) -> str:
-    """The other number of domains that is plausible, and what would settle the matter; or nothing."""
-    rows = {row["n_domains"]: row for row in diagnostics.selection}
-    k, other = len(diagnostics.shares), len(diagnostics.runner_up)
-    if other not in rows:
-        return ""
-    shares = f", with shares near {_listed(f'{s:.0%}' for s in diagnostics.runner_up)}," if other > 1 else ""
-    return (
-        f"{counted(other, 'function').capitalize()}{shares} {'are' if other > 1 else 'is'} also plausible, "
-        f"with a probability of {rows[other]['probability']:.0%}: n_domains={other} (--n-domains {other}) "
-        f"fits that many. {_DOUBTS[rows[max(k, other)]['doubt']][1]} would settle it."
-    )
 
 
 def _relations(diagnostics: Diagnostics) -> Iterator[str]:
@@ -231,34 +106,6 @@ def _relations(diagnostics: Diagnostics) -> Iterator[str]:
         yield f"Domain {k} {how} domain 0."
 
 
-def counts_groups(roles: Roles, diagnostics: Diagnostics) -> bool:
-    """Whether each group has one domain, so that readers will take a share to be of the groups."""
-    return diagnostics.n_groups is not None and roles.order is None and bool(diagnostics.group_shares)
-
-
-def finding(roles: Roles, options: Options, diagnostics: Diagnostics) -> str:
-    k, target = len(diagnostics.shares), _listed(roles.target)
-    rows = counted(diagnostics.n_rows, "row")
-    noun = "item" if options.kind == "ranking" and not roles.group else "group"
-    if diagnostics.n_groups is not None:
-        rows += f" in {counted(diagnostics.n_groups, noun)}"
-    grouped = counts_groups(roles, diagnostics)
-    parts = _listed(f"{share:.0%}" for share in (diagnostics.group_shares if grouped else diagnostics.shares))
-    shares = f", with shares of {parts}{f' of the {noun}s' * grouped}" if k > 1 else ""
-    if diagnostics.continued:
-        return f"The {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
-    if options.candidates == (k,):
-        return f"As asked, the {rows} were fitted with {counted(k, 'function')} for {target}{shares}."
-    sure = next((f" {word}" for least, word in _SURENESS if diagnostics.confidence >= least), "")
-    rows += sure * (options.criterion == "conflict" and not _all_known(diagnostics))
-    if k == 1:
-        why = ": no conflicting domains were found" * (
-            options.criterion == "conflict" and _allowed(diagnostics) >= 0.5
-        )
-        return f"The {rows} follow one function for {target}{why}."
-    return f"The {rows} follow {k} different functions for {target}{shares}."
-
-
 def _domain_remarks(
     domains: list[Domain], roles: Roles, options: Options, diagnostics: Diagnostics
 ) -> Iterator[str]:
@@ -268,7 +115,7 @@ def _domain_remarks(
         elif d.shape == "constant" and d.mean:
             yield (
                 f"Domain {d.domain} is constant: it gives about {mean(d)} for "
-                f"{_listed(roles.target)}{rate_in_words(options.family, roles)}, whatever the inputs."
+                f"{listed(roles.target)}{rate_in_words(options.family, roles)}, whatever the inputs."
             )
     if diagnostics.switching_column is not None:
         yield switch_in_words(diagnostics.switching_column)
@@ -317,17 +164,6 @@ def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:
     yield from (sentence.format(counted(n, "row")) for sentence, n in counts.items() if n)
 
 
-def _listed(words: Iterable[str]) -> str:
-    *others, last = words
-    return f"{', '.join(others)} and {last}" if others else last
-
-
 def mean(domain: Domain) -> str:
     pairs = zip(domain.mean or [], domain.spread or [], strict=True)
     return numbers([0 if abs(value) < _NEGLIGIBLE * spread else value for value, spread in pairs])
-
-
-def numbers(values: list[float], digits: int = 4) -> str:
-    return ", ".join(
-        f"{v:,.0f}" if 10 ** (digits - 1) <= abs(v) < 1e15 else f"{v:.{digits}g}" for v in values
-    )

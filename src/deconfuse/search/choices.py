@@ -1,4 +1,8 @@
-"""Tastes: split where groups' choices stray together from their domain's, with a continuum for a rival."""
+"""The search for latent classes of a conditional logit.
+
+A domain is split along the directions in which its groups' choices deviate together. Random coefficients
+compete with the split, so that a continuum of tastes is not taken for classes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,7 +14,7 @@ from scipy.special import expit
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.errors import InputError
-from deconfuse.core.rows import Floats, Ints, Rows
+from deconfuse.core.rows import Floats, Ints, Rows, first_rows
 from deconfuse.core.sampling import weight_unit
 from deconfuse.core.settings import Progress, Settings
 from deconfuse.experts.choices.axes import WIDE, Axes
@@ -56,11 +60,9 @@ def fit(rows: Rows, sources: Ints, settings: Settings, progress: Progress | None
 class ChoiceLearner(Learner[Trial]):
     def __init__(self, rows: Rows, sources: Ints, settings: Settings) -> None:
         super().__init__(rows.take(rows.y[:, 0] == 1), settings)  # criteria count choices
-        self.table, self.rng, self.sources = (
-            _table(rows),
-            np.random.default_rng(settings.seed),
-            sources,
-        )
+        self.table = _table(rows)
+        self.rng = np.random.default_rng(settings.seed)
+        self.sources = sources
         self.sample = _sample(self.table, max(SEARCH_ROWS, ROWS_PER_COLUMN * len(sources)), self.rng)
         self.data, self.tabulates = _choices(self.sample), self.compares
         axes = Axes.fit(self.sample, sources, settings)
@@ -84,13 +86,13 @@ class ChoiceLearner(Learner[Trial]):
         return self._candidate(self._settled(self.fitter.start(responsibilities)))
 
     def split(self, candidate: Candidate[Trial]) -> Candidate[Trial]:
-        starts = (self.fitter.start(members) for members in self._splits(candidate.fit.plain))
+        starts = (self.fitter.start(resp) for resp in self._splits(candidate.fit.plain))
         steps = min(ROUND * (4 if self.textbook else 1), self.settings.max_iter)
         tried = (self.fitter.fit(tastes, steps, SEARCH_TOLERANCE) for tastes in starts)
-        return self._candidate(self._settled(max(tried, key=self.fitter.merit).tastes))
+        return self._candidate(self._settled(max(tried, key=self.fitter.objective).tastes))
 
     def gain(self, more: Candidate[Trial], fewer: Candidate[Trial]) -> Statistics:
-        """In the terms of the conditions for labels, such that the log odds are the evidence's own."""
+        """As the verdict's statistic for labels, scaled so that its log odds are the evidence gained."""
         weights = verdict.LABELS["small gain"]
         log_odds = more.evidence - fewer.evidence - NEEDED - ROUGHNESS * np.sqrt(more.n_parameters)
         return verdict.AMPLE | {"deviations": (log_odds - weights["constant"]) / weights["deviations"]}
@@ -107,11 +109,11 @@ class ChoiceLearner(Learner[Trial]):
         mixture = replace(_mixture(fitter, fitted.tastes), uncertainty=uncertainty(fitter, fitted))
         notices = (ALONE,) * (not self.grouped and max(self.allowed) > 1)
         # By the finer integrals of the fitted model, so that the criteria agree with its log-likelihood.
-        heights = (
+        logliks = (
             bayes(mixture.experts.evaluate(c).log_likelihood + mixture.log_prior(c), c)[1][0] @ c.weight
             for c in map(replace, self.table.split())
         )
-        totals = float(sum(heights)), fitted.n_parameters
+        totals = float(sum(logliks)), fitted.n_parameters
         return Final(mixture, _counts(fitted, self.table), fitted.converged, fitted.n_iter, notices, totals)
 
     def so_far(self, candidate: Candidate[Trial] | None) -> Final | None:
@@ -134,35 +136,36 @@ class ChoiceLearner(Learner[Trial]):
             if b >= self.n_known
         ]
         return Candidate(
-            Trial(best, plain), best.members, best.log_likelihood, best.evidence, best.n_parameters, pairs
+            Trial(best, plain), best.resp, best.log_likelihood, best.evidence, best.n_parameters, pairs
         )
 
     def _splits(self, fitted: Fitted) -> Iterator[Floats]:
-        """Responsibilities with one more domain: along the directions in which groups stray, or by lot."""
-        members, axes = fitted.members, self.fitter.axes
+        """Responsibilities with one more domain: from the score test's directions, or at random."""
+        resp, axes = fitted.resp, self.fitter.axes
         cuts = []
-        for k in range(len(members)):
-            strength, _, places = _strays(fitted, [k], np.flatnonzero(~axes.shared))
+        for k in range(len(resp)):
+            strength, _, places = _score_test(fitted, [k], np.flatnonzero(~axes.shared))
             cuts += [(size, k, place) for size, place in zip(strength[:2], places, strict=False) if size > 0]
         cuts.sort(key=lambda cut: -cut[0])
         count = self.settings.n_init if self.compares else max(self.settings.n_init // 2, 1)
         for _, k, place in cuts[:count]:
-            side = expit(4 * place / (np.sqrt(members[k] @ place**2 / members[k].sum()) + 1e-30))
-            more = np.vstack([members, members[k] * side])
+            side = expit(4 * place / (np.sqrt(resp[k] @ place**2 / resp[k].sum()) + 1e-30))
+            more = np.vstack([resp, resp[k] * side])
             more[k] -= more[-1]
             yield self._pinned(more)
         for _ in range(count if self.compares or not cuts else 0):
-            yield self._pinned(self.rng.dirichlet(np.full(len(members) + 1, 0.3), members.shape[1]).T)
+            yield self._pinned(self.rng.dirichlet(np.full(len(resp) + 1, 0.3), resp.shape[1]).T)
 
-    def _pinned(self, members: Floats) -> Floats:
-        members = np.exp(pinned(np.log(members.clip(1e-9)), self.data))
-        return members / members.sum(axis=0)
+    def _pinned(self, resp: Floats) -> Floats:
+        resp = np.exp(pinned(np.log(resp.clip(1e-9)), self.data))
+        return resp / resp.sum(axis=0)
 
     def _with_factors(self, plain: Fitted) -> Tastes | None:
-        """With a random factor for each direction in which groups stray by more than chance."""
+        """Add a random factor for each direction in which groups vary by more than chance."""
         tastes, random = plain.tastes, self.fitter.axes.random
-        strength, directions, _ = _strays(plain, range(tastes.n_domains), np.flatnonzero(random))
-        # By chance, groups stray too little about as often as too much.
+        strength, directions, _ = _score_test(plain, range(tastes.n_domains), np.flatnonzero(random))
+        # Under the null the statistics are about symmetric, so the most negative one shows the size of
+        # chance.
         clear = self.fitter.keeps_factors | (strength > max(-strength.min(initial=0), 1))
         loadings = directions[clear][: len(PRIMES)]
         variance = np.vstack([tastes.variance, *[FIRST_VARIANCE * random] * len(loadings)])
@@ -192,26 +195,26 @@ class ChoiceLearner(Learner[Trial]):
         return self.fitter.gate, tastes
 
 
-def _strays(fitted: Fitted, domains: range | list[int], axes: Ints) -> tuple[Floats, Floats, Floats]:
-    """The directions in which a group's choices pull the same way: the score test for random coefficients.
+def _score_test(fitted: Fitted, domains: range | list[int], axes: Ints) -> tuple[Floats, Floats, Floats]:
+    """The score test for random coefficients: the directions in which a group's choices deviate together.
 
-    The strongest first: their sizes in deviations, their loadings (directions, all axes), and each group's
-    place (directions, groups) along the first two.
+    Returns, the strongest first, their z statistics, their loadings (directions, all axes), and each group's
+    score (2, groups) along the first two.
     """
-    together, parts = np.zeros((len(axes), len(axes))), []
+    products, parts = np.zeros((len(axes), len(axes))), []
     for found in fitted.found:
         pairs = found.piece.pairs
         for k in domains:
             of_items, own = found.item_scores(k)[:, axes], found.copies[:, k].astype(np.float32)
             of_groups = pairs.by_group(of_items)
-            together += (of_groups.T * own) @ of_groups - (of_items.T * (own @ pairs.to_groups**2)) @ of_items
+            products += (of_groups.T * own) @ of_groups - (of_items.T * (own @ pairs.to_groups**2)) @ of_items
             parts.append((of_groups, found.information(k)[:, axes], own))
     scores, information, weight = (np.concatenate(own, dtype=float) for own in zip(*parts, strict=True))
     # Axes that the choices hardly show are not whitened in full, since they hold mostly noise.
     total = weight @ information
     unit = 1 / np.sqrt(total + total.sum() / max(len(axes), 1) + 1e-9)
-    excess, turn = np.linalg.eigh(together * np.outer(unit, unit))
-    excess, directions = excess[::-1], turn.T[::-1] * unit
+    excess, rotation = np.linalg.eigh(products * np.outer(unit, unit))
+    excess, directions = excess[::-1], rotation.T[::-1] * unit
     squares = weight @ (information @ directions.T**2) ** 2 + 1e-30
     loadings = np.zeros((len(axes), fitted.tastes.theta.shape[1]))
     loadings[:, axes] = directions * np.sqrt(np.abs(excess) / squares)[:, None]
@@ -233,16 +236,16 @@ def _disagreements(fitter: Fitter, tastes: Tastes) -> dict[tuple[int, int], floa
 
 def _mixture(fitter: Fitter, tastes: Tastes) -> Mixture[ChoiceExperts]:
     axes, shape = fitter.axes, (1, tastes.n_domains)
-    mean = replace(Surface.zeros(axes.basis, shape), coef=(tastes.coef @ axes.turn.T)[None])
-    used = np.count_nonzero(axes.turn[:, tastes.variance.any(axis=0)], axis=1) > 0
+    mean = replace(Surface.zeros(axes.basis, shape), coef=(tastes.coef @ axes.rotation.T)[None])
+    used = np.count_nonzero(axes.rotation[:, tastes.variance.any(axis=0)], axis=1) > 0
     gate = replace(Surface.zeros(fitter.gate, shape), coef=tastes.gate[None])
-    experts = ChoiceExperts(mean, tastes.loadings @ axes.turn.T, used)
+    experts = ChoiceExperts(mean, tastes.loadings @ axes.rotation.T, used)
     return Mixture(experts, gate)
 
 
 def _counts(fitted: Fitted, data: Chunk) -> Floats:
     """(domains,) choices."""
-    return fitted.members @ (data.total(data.y[0]) * data.weight)
+    return fitted.resp @ (data.total(data.y[0]) * data.weight)
 
 
 def _table(rows: Rows) -> Chunk:
@@ -255,11 +258,11 @@ def canonical_order(rows: Rows) -> Ints:
     """Groups, items and options in an order that follows from their content, and not from the table's."""
     assert rows.group is not None
     assert rows.item is not None
-    mark = np.sin(np.einsum("ij,j->i", rows.x, np.sqrt(np.arange(2.0, rows.x.shape[1] + 2))) + rows.y[:, 0])
+    key = np.sin(np.einsum("ij,j->i", rows.x, np.sqrt(np.arange(2.0, rows.x.shape[1] + 2))) + rows.y[:, 0])
     # Whole numbers add up to the same in any order.
-    mark = (mark * 2**30).round()
-    of_item, of_group = (np.bincount(codes, mark)[codes] for codes in (rows.item, rows.group))
-    return np.lexsort((mark, rows.item, of_item, rows.group, of_group))
+    key = (key * 2**30).round()
+    of_item, of_group = (np.bincount(codes, key)[codes] for codes in (rows.item, rows.group))
+    return np.lexsort((key, rows.item, of_item, rows.group, of_group))
 
 
 def _sample(table: Chunk, size: int, rng: np.random.Generator) -> Chunk:
@@ -268,7 +271,7 @@ def _sample(table: Chunk, size: int, rng: np.random.Generator) -> Chunk:
         return table
     order = rng.permutation(len(table.weight))
     if table.known is not None:
-        first = order[np.unique(table.known[order], return_index=True)[1]]
+        first = order[first_rows(table.known[order])]
         order = np.r_[first, order[~np.isin(order, first)]]
     return table.take(np.sort(order[: max(np.searchsorted(table.sizes[order].cumsum(), size), LEAST_GROUPS)]))
 

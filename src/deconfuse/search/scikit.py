@@ -101,9 +101,10 @@ class ClassifierLearner(LabelLearner):
         return replace(final, notices=found.notices)
 
     def so_far(self, candidate: Candidate[Trial] | None) -> Final | None:
-        return self.latest or (
-            (smooth := super().so_far(candidate)) and replace(smooth, notices=(UNTRAINED,))
-        )
+        if self.latest:
+            return self.latest
+        smooth = super().so_far(candidate)
+        return smooth and replace(smooth, notices=(UNTRAINED,))
 
 
 def _tempered(

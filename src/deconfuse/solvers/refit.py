@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from deconfuse.core.chunks import Source
 from deconfuse.core.rows import Ints, Rows
 from deconfuse.core.settings import Settings
 from deconfuse.core.threads import one_blas_thread
@@ -12,9 +11,9 @@ from deconfuse.experts.mixture import Mixture, Solution
 from deconfuse.experts.penalised.surface import Surface
 
 
-def refit(rows: Rows, mixture: Mixture, settings: Settings, everything: Source | None = None) -> Solution:
+def refit(rows: Rows, mixture: Mixture, settings: Settings) -> Solution:
     """The same terms and noise model, fitted to other rows."""
-    return _continue(Data.of(rows, settings, everything), mixture, settings, ())
+    return _continue(Data.of(rows, settings), mixture, settings, ())
 
 
 def fit_gate(rows: Rows, sources: Ints, mixture: Mixture, settings: Settings) -> Solution:

@@ -15,7 +15,7 @@ FEW_VALUES = 10
 KNOTS = (0.03, 0.2, 0.4, 0.6, 0.8, 0.93, 0.985)
 MOST_INPUTS = 6  # a search takes much longer with each, and the weakest change little
 # What an input must add to the log-likelihood for each of its coefficients, besides the log of their number.
-ENTRY = 2.0
+ENTRY_COST = 2.0
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Column:
     name: str
     values: Floats  # numbers, days or codes, with NaN gaps
     kind: str  # "number", "date", "levels" of a number, or "category"
-    spread_out: Floats  # without gaps or ties, and at most about 1 in size
+    jittered: Floats  # without gaps or ties, and at most about 1 in size
     basis: Floats  # (rows, size) orthonormal and centred; a number's straight line comes first
 
     @classmethod
@@ -35,16 +35,11 @@ class Column:
         else:
             filled = np.where(np.isnan(values), np.median(present), values) / (np.abs(present).max() or 1)
             raw = np.maximum(filled[:, None], np.r_[-np.inf, np.quantile(filled, KNOTS)])
-        turned, sizes = np.linalg.qr(raw := raw - raw.mean(axis=0))
+        basis, triangle = np.linalg.qr(raw := raw - raw.mean(axis=0))
         step = np.median(np.diff(np.unique(present))) * np.random.default_rng(0).uniform(size=len(values))
-        spread_out = (np.where(np.isnan(values), np.median(present), values) + step) / np.abs(present).max()
-        return cls(
-            profile.name,
-            values,
-            kind,
-            spread_out,
-            turned[:, np.abs(sizes.diagonal()) > 1e-7 * np.abs(raw).max()].astype(np.float32),
-        )
+        jittered = (np.where(np.isnan(values), np.median(present), values) + step) / np.abs(present).max()
+        independent = np.abs(triangle.diagonal()) > 1e-7 * np.abs(raw).max()
+        return cls(profile.name, values, kind, jittered, basis[:, independent].astype(np.float32))
 
     @property
     def discrete(self) -> bool:
@@ -60,15 +55,15 @@ def inputs_of(target: Column, others: list[Column]) -> list[Column]:
         y = target.values[rows] / np.nanmax(np.abs(target.values))
         response = y.clip(*np.quantile(y, [0.01, 0.99]))[:, None]
     chosen, residual = _forward(response, others, rows)
-    if given_away := _giving_away(target, chosen):
-        return inputs_of(target, [column for column in others if column.name not in given_away])
+    if leaking := _leaking(target, chosen):
+        return inputs_of(target, [column for column in others if column.name not in leaking])
     spread = _forward(np.abs(residual), others, rows)[0] if target.kind != "category" else []
     names = {column.name for column in chosen}
     more = [column for column in spread if column.name not in names]
     return (chosen[: max(MOST_INPUTS - len(more), MOST_INPUTS // 2)] + more)[:MOST_INPUTS]
 
 
-def _giving_away(target: Column, chosen: list[Column]) -> list[str]:
+def _leaking(target: Column, chosen: list[Column]) -> list[str]:
     if target.kind == "category":
         return renamings({column.name: column.values for column in chosen}, target.values)
     copies, summands = leaks(
@@ -94,13 +89,12 @@ def _forward(response: Floats, others: list[Column], rows: np.ndarray) -> tuple[
 
 
 def _gain(column: Column, parts: Floats) -> float:
-    """Of the whole curve, or of its straight line if that costs less."""
-    costs = parts.sum(axis=1) - (ENTRY + parts.shape[1] - 1)
+    """The penalised log-likelihood that a column adds: as a curve, or as a line if that gains more."""
+    costs = parts.sum(axis=1) - (ENTRY_COST + parts.shape[1] - 1)
     return float(costs.sum() if column.discrete else max(costs.sum(), costs[:1].sum()))
 
 
 def residuals(design: Floats, response: Floats) -> Floats:
     gram = design.T @ design
-    return response - design @ np.linalg.solve(
-        gram + 1e-9 * (gram.max(initial=0) + 1) * np.eye(len(gram)), design.T @ response
-    )
+    ridge = 1e-9 * (gram.max(initial=0) + 1) * np.eye(len(gram))
+    return response - design @ np.linalg.solve(gram + ridge, design.T @ response)

@@ -26,8 +26,8 @@ SAMPLE_ROWS = 3_000  # a domain of 1% then has 30
 ROWS_OF_A_GROUP = 50  # in a sample, so that it has many groups
 LEAST_ROWS = 30
 LEAST_LABELS = 4  # two tasks need two labels each, where no groups tell them apart
-# Splits are searched so many at a time, the most promising first, while half of them hold.
-# A small table gets more, since its searches are short and its promises rough.
+# Splits are searched in rounds of this many, the most promising first, until fewer than half of a round are
+# confirmed. A small table gets larger rounds, since its searches are short and its screen is noisy.
 ROUND = 5
 TRIES = 3  # of the leads that split the rows alike
 # With fewer columns than this, the screen takes less time than starting other processes would.
@@ -55,22 +55,7 @@ def scan(
     """Ignored columns are neither targets nor inputs, but may explain a finding."""
     require(columns, [*filter(None, [group]), *ignore], "the data")
     report = progress or (lambda stage, done: None)
-    rows = _sample(
-        n_rows(columns), group_codes(columns[group]) if group else None, np.random.default_rng(seed)
-    )
-    sample = {
-        name: values[rows] for name, values in columns.items() if name == group or not medium_of(values[rows])
-    }
-    left_out = {name: "images or free text" for name in columns if name not in sample} | dict.fromkeys(
-        ignore, "ignored"
-    )
-    sample |= {name: _parsed(name, values) for name, values in sample.items() if name != group}
-    profiles = [
-        readable(name, values) for name, values in sample.items() if name != group and name not in ignore
-    ]
-    left_out |= {p.name: why for p in profiles if (why := says_nothing(p) or _scarce(p))}
-    usable = [Column.of(p) for p in profiles if p.name not in left_out]
-    left_out |= {p.name: why for p in profiles if p.name not in left_out and (why := _no_target(p))}
+    sample, usable, left_out = _sampled_columns(columns, group, ignore, seed)
     if not (targets := [column for column in usable if column.name not in left_out]):
         reasons = listing(f"{name}: {why}" for name, why in left_out.items())
         raise InputError(
@@ -79,13 +64,12 @@ def scan(
 
     codes, found = group_codes(sample[group]) if group else None, list[Lead]()
     screens = (delayed(leads)(t, [c for c in usable if c is not t], codes) for t in targets)
-    for done, own in enumerate(
-        Parallel(n_jobs if len(usable) >= MANY_COLUMNS else 1, return_as="generator")(screens)
-    ):
+    parallel = Parallel(n_jobs if len(usable) >= MANY_COLUMNS else 1, return_as="generator")
+    for done, own in enumerate(parallel(screens)):
         report("Screening the columns", SHARES[0] * (done + 1) / len(targets))
         found += own
-    # Two peaks in a column that has inputs are mostly their doing, and count only as a hint.
-    likely = [lead for lead in found if lead.chance(len(targets)) > 0.5 and (lead.inputs or not lead.hidden)]
+    # Two modes in a column that has inputs mostly come from those inputs, so they count only as a hint.
+    likely = [lead for lead in found if lead.chance(len(targets)) > 0.5 and (lead.inputs or not lead.omitted)]
     search = partial(_follow_all, sample, group, seed, len(targets), n_jobs)
     queues = [right_way_round(queue, list(columns)) for queue in _by_split(likely)]
     findings = search(
@@ -98,6 +82,27 @@ def scan(
         queues, lambda done: report("Fitting several together", np.interp(done, [0, 1], [SHARES[1], 1]))
     )
     return Scan(ranked(findings, sample), [t.name for t in targets], left_out, sample, n_rows(columns))
+
+
+def _sampled_columns(
+    columns: Columns, group: str | None, ignore: Sequence[str], seed: int
+) -> tuple[Columns, list[Column], dict[str, str]]:
+    """A sample of the table, its columns that can be inputs, and why each that cannot be a target is not."""
+    codes = group_codes(columns[group]) if group else None
+    rows = _sample(n_rows(columns), codes, np.random.default_rng(seed))
+    sample = {
+        name: values[rows] for name, values in columns.items() if name == group or not medium_of(values[rows])
+    }
+    left_out = {name: "images or free text" for name in columns if name not in sample}
+    left_out |= dict.fromkeys(ignore, "ignored")
+    sample |= {name: _parsed(name, values) for name, values in sample.items() if name != group}
+    profiles = [
+        readable(name, values) for name, values in sample.items() if name != group and name not in ignore
+    ]
+    left_out |= {p.name: why for p in profiles if (why := says_nothing(p) or _unusable(p))}
+    usable = [Column.of(p) for p in profiles if p.name not in left_out]
+    left_out |= {p.name: why for p in profiles if p.name not in left_out and (why := _no_target(p))}
+    return sample, usable, left_out
 
 
 def _follow_all(
@@ -128,19 +133,19 @@ def _first_found(
 ) -> Finding | None:
     for lead in queue[:TRIES]:
         if finding := follow(lead, sample, group, seed, n_tried):
-            return finding.like([other.target for other in queue if not other.beside])
+            return finding.like([other.target for other in queue if not other.other_targets])
     return None
 
 
 def _by_split(found: list[Lead]) -> list[list[Lead]]:
     """Leads that split the rows alike, the most promising first. Those of labels come last."""
     queues: list[list[Lead]] = []
-    for lead in sorted(found, key=lambda lead: -lead.promise):
+    for lead in sorted(found, key=lambda lead: -lead.screen_gain):
         if same := next((queue for queue in queues if are_alike(queue[0], lead)), None):
             same.append(lead)
         else:
             queues.append([lead])
-    return sorted(queues, key=lambda queue: np.isinf(queue[0].promise))
+    return sorted(queues, key=lambda queue: np.isinf(queue[0].screen_gain))
 
 
 def _sample(n: int, group: Ints | None, rng: np.random.Generator) -> Ints:
@@ -162,19 +167,17 @@ def _parsed(name: str, values: np.ndarray) -> np.ndarray:
         return readable(name, values).values
 
 
-def _scarce(profile: Profile) -> str | None:
+def _unusable(profile: Profile) -> str | None:
+    """Why a column can be neither a target nor an input, if so."""
     if profile.n_distinct == 1:
         return "constant"
-    return (
-        "row number or id"
-        if profile.is_serial
-        else "too few values"
-        if len(profile.present) < LEAST_ROWS
-        else None
-    )
+    if profile.is_serial:
+        return "row number or id"
+    return "too few values" if len(profile.present) < LEAST_ROWS else None
 
 
 def _no_target(profile: Profile) -> str | None:
+    """Why a column can be an input but not a target, if so."""
     if profile.kind == "date":
         return "dates"
     counts = np.unique(profile.present, return_counts=True)[1]
@@ -183,8 +186,5 @@ def _no_target(profile: Profile) -> str | None:
     even |= counts.max() < FEW_VALUES and profile.present.max() == len(counts)
     if profile.kind == "number" and profile.n_distinct >= FEW_VALUES and profile.is_whole and even:
         return "a numbering or a calendar"  # set by a calendar or a design, and not measured
-    return (
-        "few distinct values"
-        if profile.n_distinct < (FEW_VALUES if profile.kind == "number" else LEAST_LABELS)
-        else None
-    )
+    least = FEW_VALUES if profile.kind == "number" else LEAST_LABELS
+    return "few distinct values" if profile.n_distinct < least else None

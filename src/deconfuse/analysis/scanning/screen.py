@@ -15,35 +15,39 @@ SCREEN_ROWS = 1_500
 EM_STEPS = 25
 # The degrees of freedom of a mixture's noise: all but Gaussian, or with room for the rows that curves miss.
 LIGHT_TAILS, HEAVY_TAILS = 100, 4
-# The doubt about the rows' domains counts this much against a mixture. It is great where one cloud is cut.
-DOUBT = 0.25
+# The weight of the assignments' entropy against a mixture, as in ICL. It is high where one cloud is cut in
+# two.
+ENTROPY_PENALTY = 0.25
 # This share of the rows at each end is left out, so that a few wild values do not pass for a domain.
 TRIMMED = 0.002
-# The log-likelihoods are of quick fits, and count for this many times less than they would if exact.
+# The fits are rough, so their log-likelihoods are divided by this.
 ROUGHNESS = 3.0
 LEAST_SPREAD = 0.2  # of its mean: a fitted spread may come out negative
-# Where both ways round are this close for each row, the later column is the target, as is the custom.
+# If either of two columns is about as good a target, to within this log-likelihood per row, the later one is
+# taken, as is the custom.
 TIE = 0.03
 MOST_TOGETHER = 6  # targets in one fit: more add time, and seldom a class
 
 
 @dataclass(frozen=True, eq=False)
 class Lead:
+    """A target and inputs that passed the screen, and may be worth a full search."""
+
     target: str
     inputs: tuple[str, ...]
-    promise: float  # a log-likelihood that a mixture gains
-    hidden: tuple[str, ...]  # the target's other inputs, which were left out
+    screen_gain: float  # in log-likelihood, of a mixture over one function
+    omitted: tuple[str, ...]  # the target's other inputs, which were left out
     split: Ints  # a rough domain for each of the first rows, or -1
-    both: float = -np.inf  # the log-likelihood of a row's target and lone input together
-    beside: tuple[str, ...] = ()  # further targets, that are fitted together with it
+    joint: float = -np.inf  # the log-likelihood of a row's target and lone input together
+    other_targets: tuple[str, ...] = ()  # that are fitted together with it
 
     def chance(self, n_tried: int) -> float:
-        """That the promise is not luck, where one of the columns tried is expected to hold a mixture."""
-        return float(expit(self.promise / ROUGHNESS - np.log(n_tried)))
+        """The probability that the gain is real, with a prior of one mixture among the columns tried."""
+        return float(expit(self.screen_gain / ROUGHNESS - np.log(n_tried)))
 
 
 def leads(target: Column, others: list[Column], group: Ints | None) -> list[Lead]:
-    """For several sets of inputs. The rows must be in random order, but for those of a group."""
+    """Screen a target with several sets of inputs. Rows must be in random order, with groups together."""
     inputs = inputs_of(target, others)
     if target.kind == "category":
         # Labels have no quick measure, so the search alone judges them.
@@ -59,12 +63,12 @@ def leads(target: Column, others: list[Column], group: Ints | None) -> list[Lead
     starts = None if group is None else np.flatnonzero(np.diff(group[rows], prepend=-1))
     found = []
     for names, own in {tuple(c.name for c in own): own for own in sets}.items():
-        single, split = _single(target, own, rows), np.full(len(target.values), -1)
-        mixed, split[rows] = _mixed(single, own, rows, starts)
-        hidden = tuple(c.name for c in inputs if c.name not in names)
-        both = (mixed + _single(own[0], [], rows).height) / len(rows) if len(own) == 1 else -np.inf
-        lead = Lead(target.name, names, mixed - single.height, hidden, split[:SCREEN_ROWS], both)
-        if lead.promise > 0 and not _inverts(target, own, rows, (single.height + mixed) / 2):
+        single, split = _fit_one(target, own, rows), np.full(len(target.values), -1)
+        mixed, split[rows] = _fit_mixture(single, own, rows, starts)
+        omitted = tuple(c.name for c in inputs if c.name not in names)
+        joint = (mixed + _fit_one(own[0], [], rows).log_likelihood) / len(rows) if len(own) == 1 else -np.inf
+        lead = Lead(target.name, names, mixed - single.log_likelihood, omitted, split[:SCREEN_ROWS], joint)
+        if lead.screen_gain > 0 and not _inverts(target, own, rows, (single.log_likelihood + mixed) / 2):
             found.append(lead)
     return found
 
@@ -73,9 +77,13 @@ def right_way_round(queue: list[Lead], names: list[str]) -> list[Lead]:
     """Two crossing lines are a mixture with either column as the target. The likelier way comes first."""
     pairs = {(lead.target, *lead.inputs): lead for lead in queue if len(lead.inputs) == 1}
     for (target, other), own in pairs.items():
-        if target == queue[0].target and own.promise > queue[0].promise / 2 and (other, target) in pairs:
+        if (
+            target == queue[0].target
+            and own.screen_gain > queue[0].screen_gain / 2
+            and (other, target) in pairs
+        ):
             back = pairs[other, target]
-            if back.both - own.both > (-TIE if names.index(other) > names.index(target) else TIE):
+            if back.joint - own.joint > (-TIE if names.index(other) > names.index(target) else TIE):
                 return [back, *(lead for lead in queue if lead is not back)]
     return queue
 
@@ -86,17 +94,19 @@ def joint_leads(found: list[Lead], columns: list[Column]) -> list[Lead]:
     Their inputs are one of the flags or categories that they depend on, or nothing.
     """
     discrete = {column.name for column in columns if column.discrete}
-    hints = sorted((lead for lead in found if lead.hidden), key=lambda lead: -lead.promise)
-    kin = [{lead.target, *lead.inputs, *lead.hidden} - discrete for lead in hints]
-    hints = [lead for lead, own in zip(hints, kin, strict=True) if own & kin[0]]
+    hints = sorted((lead for lead in found if lead.omitted), key=lambda lead: -lead.screen_gain)
+    related = [{lead.target, *lead.inputs, *lead.omitted} - discrete for lead in hints]
+    hints = [lead for lead, own in zip(hints, related, strict=True) if own & related[0]]
     targets = list(dict.fromkeys(lead.target for lead in hints))[:MOST_TOGETHER]
     if len(targets) < 2:
         return []
     read = {
-        (lead.target, name) for lead in hints for name in (*lead.inputs, *lead.hidden) if name in discrete
+        (lead.target, name) for lead in hints for name in (*lead.inputs, *lead.omitted) if name in discrete
     }
     flags = [(name,) for name, _ in Counter(name for _, name in sorted(read)).most_common(2)]
-    return [replace(hints[0], inputs=own, hidden=(), beside=tuple(targets[1:])) for own in (*flags, ())]
+    return [
+        replace(hints[0], inputs=own, omitted=(), other_targets=tuple(targets[1:])) for own in (*flags, ())
+    ]
 
 
 def _inverts(target: Column, inputs: list[Column], rows: Ints, halfway: float) -> bool:
@@ -106,26 +116,26 @@ def _inverts(target: Column, inputs: list[Column], rows: Ints, halfway: float) -
     """
 
     def chain(effects: list[Column], causes: list[Column]) -> float:
-        return sum(_single(own, causes + effects[:i], rows).height for i, own in enumerate(effects))
+        return sum(_fit_one(own, causes + effects[:i], rows).log_likelihood for i, own in enumerate(effects))
 
     numbers = [column for column in inputs if column.kind == "number"]
-    for turned in [[column] for column in numbers] + [numbers] * (len(numbers) > 1):
-        rest = [column for column in inputs if not any(column is own for own in turned)]
-        if chain([target, *turned], rest) > halfway + chain(turned, rest):
+    for reversed_inputs in [[column] for column in numbers] + [numbers] * (len(numbers) > 1):
+        rest = [column for column in inputs if not any(column is own for own in reversed_inputs)]
+        if chain([target, *reversed_inputs], rest) > halfway + chain(reversed_inputs, rest):
             return True
     return False
 
 
-class Single(NamedTuple):
-    height: float  # the log-likelihood, less the number of coefficients
+class OneFunction(NamedTuple):
+    log_likelihood: float  # less the number of coefficients
     scales: list[tuple[Floats, Floats, float]]  # the target, its residuals, and the log of the Jacobian
 
 
-def _single(target: Column, inputs: list[Column], rows: Ints) -> Single:
+def _fit_one(target: Column, inputs: list[Column], rows: Ints) -> OneFunction:
     """One function, on the target or its log. Its noise has one mode, and a spread that may vary."""
-    y = target.spread_out[rows]
+    y = target.jittered[rows]
     design = np.hstack([np.ones((len(rows), 1)), *(column.basis[rows] for column in inputs)])
-    scales, heights = [], []
+    scales, log_likelihoods = [], []
     for own, jacobian in [(y, 0.0), *([(np.log(y), -np.log(y).sum())] if y.min() > 0 else [])]:
         unit = own.std() or 1.0
         own, jacobian = (own - own.mean()) / unit, jacobian - len(y) * np.log(unit)
@@ -133,9 +143,9 @@ def _single(target: Column, inputs: list[Column], rows: Ints) -> Single:
         size = np.abs(residual)
         spread = (size - residuals(design, size)).clip(LEAST_SPREAD * size.mean() + 1e-8)
         varying = _noise(residual / spread) - np.log(spread).mean() - design.shape[1] / len(y)
-        heights.append(len(y) * max(_noise(residual), varying) + jacobian - design.shape[1])
+        log_likelihoods.append(len(y) * max(_noise(residual), varying) + jacobian - design.shape[1])
         scales.append((own, residual, jacobian))
-    return Single(max(heights), scales)
+    return OneFunction(max(log_likelihoods), scales)
 
 
 def _noise(residual: Floats) -> float:
@@ -151,8 +161,10 @@ def _one_mode(values: Floats) -> float:
     return float(-np.log(count * np.concatenate(sides)).mean())
 
 
-def _mixed(single: Single, inputs: list[Column], rows: Ints, starts: Ints | None) -> tuple[float, Ints]:
-    """The height of the best mixture of two or three functions that is quickly found, and its domains."""
+def _fit_mixture(
+    single: OneFunction, inputs: list[Column], rows: Ints, starts: Ints | None
+) -> tuple[float, Ints]:
+    """The penalised log-likelihood of a quick fit of two or three functions, and its domains."""
     fits = []
     lines = np.hstack([np.empty((len(rows), 0)), *(c.basis[rows, : 3 if c.discrete else 1] for c in inputs)])
     lines = lines / (lines.std(axis=0) + 1e-12)
@@ -161,25 +173,25 @@ def _mixed(single: Single, inputs: list[Column], rows: Ints, starts: Ints | None
         # Each domain has its own lines, its own factor on the common curve, and a curve along one input.
         bends = [c.basis[rows, 1:] * len(c.basis) ** 0.5 for c in _most_spread(inputs, rows, residual)]
         design = np.column_stack([np.ones(len(y)), y - residual, lines, *bends])
-        for members in _starts(residual, lines):
-            height, split = _climb(design, y, members, starts, LIGHT_TAILS)
-            fits.append((height + jacobian - cost - (members.shape[1] - 1) * design.shape[1], split))
+        for resp in _starts(residual, lines):
+            log_likelihood, split = _em(design, y, resp, starts, LIGHT_TAILS)
+            fits.append((log_likelihood + jacobian - cost - (resp.shape[1] - 1) * design.shape[1], split))
         if len(inputs) > 1:  # then each domain gets all curves of its own
             split = max(fits, key=lambda fit: fit[0])[1]
-            members = (split == np.arange(max(split.max(), 1) + 1)[:, None]).astype(np.float32)
+            resp = (split == np.arange(max(split.max(), 1) + 1)[:, None]).astype(np.float32)
             curves = np.column_stack(
                 [np.ones(len(y)), *(c.basis[rows] * len(c.basis) ** 0.5 for c in inputs)]
             )
-            height, split = _climb(curves, y, members[None], starts, HEAVY_TAILS)
-            fits.append((height + jacobian - len(members) * curves.shape[1], split))
+            log_likelihood, split = _em(curves, y, resp[None], starts, HEAVY_TAILS)
+            fits.append((log_likelihood + jacobian - len(resp) * curves.shape[1], split))
     return max(fits, key=lambda fit: fit[0])
 
 
 def _most_spread(inputs: list[Column], rows: Ints, residual: Floats) -> list[Column]:
+    """The number along which the residuals' size varies most, in a list that is empty if there is none."""
     size = np.abs(residual) - np.abs(residual).mean()
-    return sorted((c for c in inputs if not c.discrete), key=lambda c: -np.linalg.norm(size @ c.basis[rows]))[
-        :1
-    ]
+    numbers = (column for column in inputs if not column.discrete)
+    return sorted(numbers, key=lambda column: -np.linalg.norm(size @ column.basis[rows]))[:1]
 
 
 def _starts(residual: Floats, lines: Floats) -> list[Floats]:
@@ -196,35 +208,34 @@ def _starts(residual: Floats, lines: Floats) -> list[Floats]:
     ]
 
 
-def _climb(design: Floats, y: Floats, members: Floats, starts: Ints | None, tails: int) -> tuple[float, Ints]:
+def _em(design: Floats, y: Floats, resp: Floats, starts: Ints | None, df: int) -> tuple[float, Ints]:
     """EM from all starts at once. The domains share their noise at first, or one would take all tails."""
     size, both = design.shape[1], np.column_stack([design, y]).astype(np.float32)
     products = (both[:, :size, None] * both[:, None]).reshape(len(y), -1)
-    peak = np.float32(-betaln(0.5, tails / 2) - np.log(tails) / 2 - (tails + 1) / 2 * np.log1p(1 / tails))
-    trust: Floats = np.ones_like(members)
+    peak = np.float32(-betaln(0.5, df / 2) - np.log(df) / 2 - (df + 1) / 2 * np.log1p(1 / df))
+    weights: Floats = np.ones_like(resp)
     for step in range(EM_STEPS):
-        sums = ((members * trust).reshape(-1, len(y)) @ products).reshape(*members.shape[:2], size, size + 1)
+        sums = ((resp * weights).reshape(-1, len(y)) @ products).reshape(*resp.shape[:2], size, size + 1)
         coef = np.linalg.solve(sums[..., :size] + 1e-2 * np.eye(size), sums[..., size:])[..., 0]
         squares = (misses := both[:, size] - coef.astype(np.float32) @ both[:, :size].T) ** 2
-        errors, counts = (
-            values.sum(axis=2, keepdims=True) for values in (members * trust * squares, members)
-        )
+        errors, counts = (values.sum(axis=2, keepdims=True) for values in (resp * weights * squares, resp))
         pooled = errors.sum(axis=1, keepdims=True) / len(y) + np.float32(1e-6)
         variance = pooled if step < EM_STEPS // 5 else (errors + size * pooled) / (counts + size)
-        trust = (tails + 1) / (tails + squares / variance)
-        densities = peak + (tails + 1) / 2 * np.log(trust)
+        weights = (df + 1) / (df + squares / variance)
+        densities = peak + (df + 1) / 2 * np.log(weights)
         joint = densities - 0.5 * np.log(variance)
         joint = joint if starts is None else np.add.reduceat(joint, starts, axis=2)
-        joint += np.log(members.mean(axis=2, keepdims=True) + np.float32(1e-6))
+        joint += np.log(resp.mean(axis=2, keepdims=True) + np.float32(1e-6))
         top = joint.max(axis=1, keepdims=True)
         odds = np.exp((joint - top).clip(-30))
         total = odds.sum(axis=1, keepdims=True)
         shares = odds / total
-        members = shares if starts is None else shares.repeat(np.diff(starts, append=len(y)), axis=2)
-    heights = (top + np.log(total)).sum(axis=(1, 2)) - DOUBT * entr(shares).sum(axis=(1, 2))
-    best = heights.argmax()
-    # The noise may have any shape, as one function's may. Domains are drawn by lot, which cuts off no tail.
-    drawn = (members[best, :-1].cumsum(axis=0) < np.random.default_rng(0).random(len(y))).sum(axis=0)
+        resp = shares if starts is None else shares.repeat(np.diff(starts, append=len(y)), axis=2)
+    log_likelihoods = (top + np.log(total)).sum(axis=(1, 2)) - ENTROPY_PENALTY * entr(shares).sum(axis=(1, 2))
+    best = log_likelihoods.argmax()
+    # Allow the noise any unimodal shape, as for one function. Domains are sampled, since taking the likeliest
+    # would cut off the tails.
+    drawn = (resp[best, :-1].cumsum(axis=0) < np.random.default_rng(0).random(len(y))).sum(axis=0)
     standard = (misses[best] / np.sqrt(variance[best]))[drawn, np.arange(len(y))]
     shape = _noise(standard) - densities[best, drawn, np.arange(len(y))].mean()
-    return float(heights[best] + len(y) * shape), members[best].argmax(axis=0)
+    return float(log_likelihoods[best] + len(y) * shape), resp[best].argmax(axis=0)

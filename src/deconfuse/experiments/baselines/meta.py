@@ -23,7 +23,7 @@ from deconfuse.training import Training
 Weights = dict[str, Tensor]
 
 # From appendix D.3.1 of the OSL paper.
-SUPPORT, EPISODE_ROWS, TOLD_ROWS = 2, 4, 100
+SUPPORT, EPISODE_ROWS, LABELLED_ROWS = 2, 4, 100
 INNER_RATE, INNER_STEPS, ADAPTING_STEPS = 0.015, 2, 50
 MODULES, MODULE_WIDTHS, MODULE_RATE = 5, (16, 16), 0.003
 # Ours. With the published outer rate of 0.05, MAML had ten times the error.
@@ -58,7 +58,7 @@ def maml(split: Split, seed: int, steps: int) -> Fitted:
             nn.utils.clip_grad_norm_(net.parameters(), 1)  # an inner step that overshoots would throw it off
             optimiser.step()
     with torch.no_grad():
-        each = [adapted(first, x, y, ADAPTING_STEPS) for x, y in _told(split)]
+        each = [adapted(first, x, y, ADAPTING_STEPS) for x, y in _labelled_rows(split)]
 
     def answer(test: Part) -> Arrays:
         return {"answers": np.hstack([functional_call(net, own, _column(test.x)).detach() for own in each])}
@@ -88,7 +88,7 @@ def modular(split: Split, seed: int, steps: int) -> Fitted:
             query = (torch.arange(EPISODE_ROWS) >= SUPPORT).tile(MODULES, STEP_EPISODES) / len(x)
             modules.learn(x, partial(_error_of_sum, used, y), query, MODULE_RATE)
 
-    best = [int((sums(x) - y.T).square().sum(dim=1).argmin()) for x, y in _told(split)]
+    best = [int((sums(x) - y.T).square().sum(dim=1).argmin()) for x, y in _labelled_rows(split)]
     return Fitted(lambda test: {"answers": sums(_column(test.x))[best].T.numpy()})
 
 
@@ -107,7 +107,7 @@ def _episodes(train: Part) -> tuple[Tensor, Tensor]:
     return _column(train.x)[rows], _column(train.y)[rows]
 
 
-def _told(split: Split) -> list[tuple[Tensor, Tensor]]:
+def _labelled_rows(split: Split) -> list[tuple[Tensor, Tensor]]:
     train = split.train
-    rows = [np.flatnonzero(train.domains == k)[:TOLD_ROWS] for k in range(len(split.tasks))]
+    rows = [np.flatnonzero(train.domains == k)[:LABELLED_ROWS] for k in range(len(split.tasks))]
     return [(_column(train.x[own]), _column(train.y[own])) for own in rows]

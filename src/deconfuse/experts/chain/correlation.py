@@ -16,7 +16,7 @@ from deconfuse.experts.chain.markov import LENGTHS, Chain, Edge
 from deconfuse.experts.penalised.experts import Experts, Residuals
 from deconfuse.experts.penalised.surface import Surface
 
-# A random walk has a correlation of 1 and no variance of its own, so this stands in for it.
+# The correlation that stands in for a random walk, whose own is 1 and whose variance is infinite.
 HIGHEST = 0.9999
 # A residual of more deviations than this is an error in one row, which the next does not repeat.
 WILD = 6.0
@@ -52,7 +52,7 @@ def following(
 ) -> Following:
     assert chain.correlation is not None
     between = chain.gaps(chunk, before)
-    lag, trust = (np.roll(a[0], 1, axis=-1) for a in _handed_on(experts, chunk, fresh))
+    lag, trust = (np.roll(a[0], 1, axis=-1) for a in _lagged_residuals(experts, chunk, fresh))
     if before is not None:
         starts = np.isnan(gaps(chunk))
         last = (0, 0) if before.residual is None else np.split(before.residual, 2, axis=1)
@@ -70,11 +70,14 @@ def last_residuals(chain: Chain, experts: Experts, chunk: Chunk) -> Floats | Non
     """What an `Edge` keeps of these rows."""
     if chain.correlation is None:
         return None
-    return np.concatenate(_handed_on(experts, chunk, experts.residuals(chunk)), axis=2)[0]
+    return np.concatenate(_lagged_residuals(experts, chunk, experts.residuals(chunk)), axis=2)[0]
 
 
-def _handed_on(experts: Experts, chunk: Chunk, rows: Residuals) -> tuple[Floats, Floats]:
-    """Each row's standardised residual, and how far to trust it. A censored one is partly known."""
+def _lagged_residuals(experts: Experts, chunk: Chunk, rows: Residuals) -> tuple[Floats, Floats]:
+    """Each row's standardised residual, as the next row sees it, and a weight from 0 to 1 for it.
+
+    The weight is 0 for a wild or missing residual, and between 0 and 1 for a censored one.
+    """
     target, residual = experts.target(chunk), rows.residual * np.sqrt(rows.precision)
     trust = (np.abs(residual) < WILD).astype(chunk.dtype)
     trust = trust if target.present is None else trust * target.present

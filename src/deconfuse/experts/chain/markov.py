@@ -16,16 +16,16 @@ from deconfuse.experts.membership import barred
 LENGTHS = np.unique(np.r_[0:9, (2 ** np.arange(3, 32, 0.25)).round()].astype(np.int64))
 # No move is less likely than this against the likeliest, so that a product of two cannot underflow.
 LEAST_LOG_MOVE = -230.0
-# Moves are counted from this many of each kind. A move that was never seen stays possible.
+# The pseudo-count of each transition, so that one which was never seen stays possible.
 PRIOR_MOVES = 0.02
-# The first domains of sequences are counted from this many that follow the shares.
+# The pseudo-count of first domains, which is spread over them by their shares.
 PRIOR_STARTS = 2.0
 # A chain starts by keeping its domain with this probability.
 FIRST_STAY = 0.9
 
 
 class Edge(NamedTuple):
-    """Where some sequences were left."""
+    """The state of some sequences at one of their ends."""
 
     time: Floats  # (sequences,) NaN for one that has no rows yet
     proba: Floats  # (domains, sequences) given the rows up to then
@@ -45,7 +45,7 @@ class Edge(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """The steps that lead to each row."""
+    """The length, in steps, of the gap before each row."""
 
     lengths: Ints  # (kinds,) those that occur
     kind: Ints  # (rows,) among `lengths`; one beyond them where nothing leads to the row
@@ -71,7 +71,7 @@ class Gaps:
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """How the rows of a sequence hang together. Without `moves`, they do not."""
+    """A Markov chain over the domains. Without `moves`, rows are independent."""
 
     step: float = 1.0  # in the units of the order
     moves: Floats | None = None  # (from, to) the expected numbers of moves in one step, with their prior
@@ -130,11 +130,11 @@ class Chain:
         # would only slow EM down, so they fade with the memory.
         fading = self.persistence ** (LENGTHS - 1.0).clip(0) * (LENGTHS > 0)
         used = np.flatnonzero((fading > 1e-4) & seen.any(axis=(1, 2)))
-        pull = fading[used, None, None] * seen[used] / powers(self.transitions, LENGTHS[used])
+        ratio = fading[used, None, None] * seen[used] / powers(self.transitions, LENGTHS[used])
         # The corner of this block matrix's power sums over the steps at which a move can have been made.
         blocks = np.zeros((len(used), 2 * size, 2 * size))
         blocks[:, :size, :size] = blocks[:, size:, size:] = self.transitions.T
-        blocks[:, :size, size:] = pull
+        blocks[:, :size, size:] = ratio
         moves = self.transitions * powers(blocks, LENGTHS[used])[:, :size, size:].sum(axis=0)
         first = scan.scaled(counts[..., -1].sum(axis=0) + PRIOR_STARTS * shares + 1e-9)
         return replace(self, moves=moves + PRIOR_MOVES, first=first)
@@ -159,7 +159,7 @@ def powers(matrices: Floats, exponents: Ints) -> Floats:
 
 
 class Lattice:
-    """The paths of domains through some rows, and how likely each is."""
+    """The trellis of the forward-backward algorithm over some rows."""
 
     def __init__(
         self, chain: Chain, chunk: Chunk, fresh: Floats, staying: Floats | None, before: Edge | None = None
@@ -179,12 +179,12 @@ class Lattice:
         if before is not None:
             starts = np.flatnonzero(np.isnan(gaps(chunk)))
             matrices[..., starts] = np.einsum("in,ijn->jn", before.proba, matrices[..., starts])
-        self.levels, self.even = scan.tree(matrices), np.full(size, 1 / size)
-        self.last: Floats = self.even  # the likelihood of the rows after these, given the last domain
+        self.levels, self.uniform = scan.tree(matrices), np.full(size, 1 / size)
+        self.last: Floats = self.uniform  # the likelihood of the rows after these, given the last domain
 
     @cached_property
     def _previous(self) -> Floats:
-        return scan.forward(self.levels, self.even)
+        return scan.forward(self.levels, self.uniform)
 
     @cached_property
     def _joint(self) -> Floats:

@@ -24,13 +24,13 @@ RANK_TOLERANCE = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Axes:
-    """Terms come in blocks with one prior variance. Each block is turned to its principal axes within items.
+    """Terms come in blocks with one prior variance. Each is rotated to its principal axes within items.
 
     The curvature of the likelihood is then nearly diagonal, so no step needs a matrix of all coefficients.
     """
 
     basis: Basis
-    turn: Floats  # (basis.size, axes)
+    rotation: Floats  # (basis.size, axes)
     block: Ints  # (axes,) rising
     straight: np.ndarray  # (axes,) whether it is of straight lines, which are never switched off
     shared: np.ndarray  # whether all domains have one coefficient
@@ -41,7 +41,7 @@ class Axes:
         pairs, seen = Comparisons.of(data), expert_sources(sources, settings.gate_only)
         curved = settings.expert == "smooth" and (seen >= 0).sum() <= WIDE
         inputs = Inputs.fit(data.x, data.copies, seen, curved)
-        differs = np.count_nonzero(pairs.leads(data.x), axis=0)
+        differs = np.count_nonzero(pairs.diffs(data.x), axis=0)
         own = [source for source, columns in inputs.columns.items() if differs[columns].any()]
         shared = set(sources[list(settings.shared)].tolist())
         named = settings.random_effects if isinstance(settings.random_effects, tuple) else None
@@ -54,20 +54,20 @@ class Axes:
             line, tied = term not in others, any(source in shared for source, _ in term)
             key = () if line else term, tied, line and term[0][0] in random
             blocks.setdefault(key, []).extend(range(start, start + width))
-        leads = pairs.leads(basis.design(Factors(inputs, data.x)))
+        diffs = pairs.diffs(basis.design(Factors(inputs, data.x)))
         weight = pairs.weight * data.weight[pairs.group]
-        turns = [_principal(leads, weight / weight.sum(), columns) for columns in blocks.values()]
-        block = np.repeat(np.arange(len(turns)), [turn.shape[1] for turn in turns])
+        rotations = [_principal(diffs, weight / weight.sum(), columns) for columns in blocks.values()]
+        block = np.repeat(np.arange(len(rotations)), [rotation.shape[1] for rotation in rotations])
         kinds = np.array([(not term, *rest) for term, *rest in blocks], bool).reshape(-1, 3)[block]
-        return cls(basis, np.hstack([np.empty((basis.size, 0)), *turns]), block, *kinds.T)
+        return cls(basis, np.hstack([np.empty((basis.size, 0)), *rotations]), block, *kinds.T)
 
     def __len__(self) -> int:
         return len(self.block)
 
-    def leads(self, chunk: Chunk) -> Floats:
+    def diffs(self, chunk: Chunk) -> Floats:
         """(comparisons, axes)"""
         design = self.basis.design(Factors(self.basis.inputs, chunk.x, chunk.dtype))
-        return Comparisons.of(chunk).leads(design) @ self.turn.astype(chunk.dtype)
+        return Comparisons.of(chunk).diffs(design) @ self.rotation.astype(chunk.dtype)
 
 
 def _curves(inputs: Inputs, own: list[int]) -> list[Term]:
@@ -85,13 +85,13 @@ def _products(inputs: Inputs, own: list[int]) -> list[Term]:
     ]
 
 
-def _principal(leads: Floats, weight: Floats, columns: list[int]) -> Floats:
-    """(size, axes), scaled so that coefficients of variance 1 give leads of variance 1."""
-    own = leads[:, columns] * np.sqrt(weight)[:, None]
+def _principal(diffs: Floats, weight: Floats, columns: list[int]) -> Floats:
+    """(size, axes), scaled so that coefficients of variance 1 give differences of variance 1."""
+    own = diffs[:, columns] * np.sqrt(weight)[:, None]
     unit = np.linalg.norm(own, axis=0)
     scale = np.divide(1, unit, out=np.zeros_like(unit), where=unit > RANK_TOLERANCE)
     strength, axes = np.linalg.eigh(own.T @ own * np.outer(scale, scale))
     axes = axes[:, strength > RANK_TOLERANCE * max(strength[-1], 1)]
-    turn = np.zeros((leads.shape[1], axes.shape[1]))
-    turn[columns] = scale[:, None] * axes / np.sqrt(len(columns))
-    return turn
+    rotation = np.zeros((diffs.shape[1], axes.shape[1]))
+    rotation[columns] = scale[:, None] * axes / np.sqrt(len(columns))
+    return rotation

@@ -9,7 +9,14 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints
-from deconfuse.experts.choices.likelihood import Comparisons, Nodes, adder, groups_of, items_of, normalised
+from deconfuse.experts.choices.likelihood import (
+    Comparisons,
+    Nodes,
+    groups_of,
+    items_of,
+    normalised,
+    sum_matrix,
+)
 from deconfuse.experts.penalised.experts import design
 from deconfuse.experts.penalised.surface import Surface
 from deconfuse.experts.protocol import Description, Scores
@@ -36,7 +43,7 @@ class Scorers(ABC):
         offset = chunk.to_rows(np.einsum("gqkr,gkr->kqg", nodes.values, share))
         scores, pairs = self.predict(chunk, offset)[0, :, 0].T, Comparisons.of(chunk)
         fall = np.zeros_like(scores)
-        np.maximum.at(fall, pairs.chosen, pairs.leads(scores))
+        np.maximum.at(fall, pairs.chosen, pairs.diffs(scores))
         return Scores(log_likelihood.T, fall.T, offset if offset.size else None, by_group=True)
 
     def choice_proba(self, chunk: Chunk) -> Floats:
@@ -53,9 +60,9 @@ class Scorers(ABC):
 
         def integrate() -> tuple[Floats, Nodes, Floats]:
             pairs = Comparisons.of(chunk)
-            leads, loads = map(pairs.leads, self.scores(chunk))
-            nodes = pairs.nodes(leads, loads, POINTS)
-            total, share = normalised(pairs.integrand(leads, loads, nodes)[0])
+            diffs, loads = map(pairs.diffs, self.scores(chunk))
+            nodes = pairs.nodes(diffs, loads, POINTS)
+            total, share = normalised(pairs.integrand(diffs, loads, nodes)[0])
             # The points give 1 for a group without choices only up to rounding, which would break ties.
             return total * (pairs.to_groups.sum(axis=1) > 0)[:, None], nodes, share
 
@@ -112,4 +119,4 @@ def softmax_within(scores: Floats, item: Ints) -> Floats:
     flat, order = scores.reshape(len(scores), -1), np.argsort(item, kind="stable")
     top = np.maximum.reduceat(flat[order], np.flatnonzero(np.diff(item[order], prepend=-1)))
     odds = np.exp(flat - top[item])
-    return (odds / (adder(item, len(top), np.ones(len(item))) @ odds)[item]).reshape(scores.shape)
+    return (odds / (sum_matrix(item, len(top), np.ones(len(item))) @ odds)[item]).reshape(scores.shape)

@@ -17,14 +17,15 @@ from deconfuse.experts.penalised.basis import Basis, Factors
 
 # For the integral over a group's random factors while fitting, for each factor.
 POINTS = 12
-# Iterations between two tunings. The points of the integrals hold only near where they were placed.
+# Iterations of L-BFGS between two updates of the priors. Rounds are short with random factors, whose
+# integration points are valid only near where they were placed.
 ROUND, SHORT_ROUND = 12, 4
 # The integrals are estimates, so a fit with random factors goes on for this many rounds that gain nothing.
 PATIENCE = 2
-# The prior variances to choose from, and the one to start from. The scores' leads have about the same.
+# The prior variances to choose from, and the first one. Differences of scores have about the same variance.
 VARIANCES, FIRST_VARIANCE = np.geomspace(1e-4, 1e3, 29), 4.0
 # The log evidence that a curve, a product or a random factor must bring: many are tried.
-ENTRY = 4.0
+ENTRY_COST = 4.0
 # Of the gate's coefficients, on standardised inputs.
 GATE_VARIANCE = 4.0
 # The prior left in an unpenalised fit. It keeps a coefficient finite where a domain never takes an option.
@@ -33,9 +34,10 @@ VANISHING = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class Tastes:
-    """The rows of `theta` are the domains' mean, orthonormal contrasts between them, and random factors.
+    """The parameters of a latent-class logit.
 
-    Domains thus pay only for how they differ.
+    The rows of `theta` are the mean of the domains, orthonormal contrasts between them, and the loadings of
+    random factors. So the prior penalises domains only for how they differ.
     """
 
     theta: Floats  # (domains + factors, axes)
@@ -59,11 +61,11 @@ class Tastes:
     def loadings(self) -> Floats:
         return self.theta[self.n_domains :]
 
-    def turned(self) -> "Tastes":
+    def rotated(self) -> "Tastes":
         """The same, with orthogonal loadings: a needless factor is then small, and can be dropped."""
-        turn = np.linalg.eigh(self.loadings @ self.loadings.T)[1].T[::-1]
-        turn *= np.where(turn.diagonal() < 0, -1, 1)[:, None]
-        return replace(self, theta=np.vstack([self.theta[: self.n_domains], turn @ self.loadings]))
+        rotation = np.linalg.eigh(self.loadings @ self.loadings.T)[1].T[::-1]
+        rotation *= np.where(rotation.diagonal() < 0, -1, 1)[:, None]
+        return replace(self, theta=np.vstack([self.theta[: self.n_domains], rotation @ self.loadings]))
 
 
 class Piece(NamedTuple):
@@ -71,30 +73,30 @@ class Piece(NamedTuple):
 
     chunk: Chunk
     pairs: Comparisons
-    leads: Floats  # (comparisons, axes)
+    diffs: Floats  # (comparisons, axes)
     gate: Floats  # (groups, gate's columns)
 
     @classmethod
     def of(cls, chunk: Chunk, axes: Axes, gate: Basis) -> "Piece":
         inputs = gate.design(Factors(gate.inputs, chunk.group_x))
-        return cls(chunk, Comparisons.of(chunk), axes.leads(chunk), inputs)
+        return cls(chunk, Comparisons.of(chunk), axes.diffs(chunk), inputs)
 
     def scores(self, tastes: Tastes) -> tuple[Floats, Floats]:
-        both = self.leads @ np.vstack([tastes.coef, tastes.loadings]).T.astype(self.leads.dtype)
+        both = self.diffs @ np.vstack([tastes.coef, tastes.loadings]).T.astype(self.diffs.dtype)
         return both[:, : tastes.n_domains], both[:, tastes.n_domains :]
 
     def expect(self, tastes: Tastes, nodes: Nodes, fixed: Floats | None = None) -> "Expectation":
-        """With `fixed` responsibilities (groups, domains), the height is the expected log-likelihood."""
+        """With `fixed` responsibilities (groups, domains), the log-likelihood is the expected one."""
         at_nodes, proba = self.pairs.integrand(*self.scores(tastes), nodes)
         own, share = normalised(at_nodes)
         logits = self.gate @ tastes.gate.T
         total, prior = normalised(logits)
         joint = own + logits - total[:, None]
         if fixed is None:
-            height, members = normalised(pinned(joint.T, self.chunk).T)
+            loglik, resp = normalised(pinned(joint.T, self.chunk).T)
         else:
-            height, members = (fixed * joint).sum(axis=1), fixed
-        return Expectation(self, nodes, float(height @ self.chunk.weight), prior, members, share, proba)
+            loglik, resp = (fixed * joint).sum(axis=1), fixed
+        return Expectation(self, nodes, float(loglik @ self.chunk.weight), prior, resp, share, proba)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,14 +105,14 @@ class Expectation:
     nodes: Nodes
     log_likelihood: float
     prior: Floats  # (groups, domains)
-    members: Floats  # (groups, domains)
+    resp: Floats  # (groups, domains)
     share: Floats  # (groups, domains, points) of each node in its integral
-    proba: Floats  # (comparisons, domains, points) of the options that were passed over
+    proba: Floats  # (comparisons, domains, points) of the options that were rejected
 
     @cached_property
     def copies(self) -> Floats:
         """(groups, domains)"""
-        return self.members * self.piece.chunk.weight[:, None]
+        return self.resp * self.piece.chunk.weight[:, None]
 
     @cached_property
     def mean_proba(self) -> Floats:
@@ -119,22 +121,22 @@ class Expectation:
 
     def gradient(self, tastes: Tastes) -> Floats:
         """Of the log-likelihood, along `theta` and then the gate."""
-        chunk, pairs, leads, gate = self.piece
-        pull = (self.share * self.copies[..., None]).astype(leads.dtype)[pairs.group] * self.proba
-        pulls = [pull.sum(axis=2) @ tastes.mixing.astype(leads.dtype)]
+        chunk, pairs, diffs, gate = self.piece
+        weighted = (self.share * self.copies[..., None]).astype(diffs.dtype)[pairs.group] * self.proba
+        terms = [weighted.sum(axis=2) @ tastes.mixing.astype(diffs.dtype)]
         if len(tastes.loadings):
-            pulls.append(np.einsum("nkr,nqkr->nq", pull, self.nodes.values[pairs.group]))
-        slopes = -(np.hstack(pulls) * pairs.weight[:, None]).T @ leads
-        return np.r_[slopes.ravel(), (((self.members - self.prior).T * chunk.weight) @ gate).ravel()]
+            terms.append(np.einsum("nkr,nqkr->nq", weighted, self.nodes.values[pairs.group]))
+        slopes = -(np.hstack(terms) * pairs.weight[:, None]).T @ diffs
+        return np.r_[slopes.ravel(), (((self.resp - self.prior).T * chunk.weight) @ gate).ravel()]
 
     def item_scores(self, k: int) -> Floats:
         """(items, axes): the gradient of each choice, were it made in this domain."""
-        return -self.piece.pairs.by_item(self.mean_proba[:, k, None] * self.piece.leads)
+        return -self.piece.pairs.by_item(self.mean_proba[:, k, None] * self.piece.diffs)
 
     def information(self, k: int) -> Floats:
         """(groups, axes): the diagonal of the curvature, likewise."""
         pairs = self.piece.pairs
-        squares = pairs.by_item(self.mean_proba[:, k, None] * self.piece.leads**2)
+        squares = pairs.by_item(self.mean_proba[:, k, None] * self.piece.diffs**2)
         return pairs.by_group(squares - self.item_scores(k) ** 2).clip(0)
 
     def curvature(self, tastes: Tastes) -> Floats:
@@ -142,9 +144,8 @@ class Expectation:
         squares = np.einsum("gqkr,gkr->kqg", self.nodes.values, self.share) ** 2
         total = np.zeros_like(tastes.theta)
         for k, copies in enumerate(self.copies.T):
-            total += np.vstack(
-                [np.outer(tastes.mixing[k] ** 2, copies), squares[k] * copies]
-            ) @ self.information(k)
+            weights = np.vstack([np.outer(tastes.mixing[k] ** 2, copies), squares[k] * copies])
+            total += weights @ self.information(k)
         of_gate = ((self.prior * (1 - self.prior)).T * self.piece.chunk.weight) @ self.piece.gate**2
         return np.r_[total.ravel(), of_gate.ravel()]
 
@@ -161,9 +162,9 @@ class Fitted:
     converged: bool = False
 
     @property
-    def members(self) -> Floats:
+    def resp(self) -> Floats:
         """(domains, groups)"""
-        return np.concatenate([found.members for found in self.found]).T
+        return np.concatenate([found.resp for found in self.found]).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,27 +181,27 @@ class Fitter:
             axes, gate, [Piece.of(chunk, axes, gate) for chunk in data.split()], penalised, keeps_factors
         )
 
-    def start(self, members: Floats) -> Tastes:
+    def start(self, resp: Floats) -> Tastes:
         """Straight lines for these responsibilities (domains, groups)."""
-        count, axes = len(members), self.axes
+        count, axes = len(resp), self.axes
         variance = FIRST_VARIANCE * np.vstack([axes.straight, *[axes.straight & ~axes.shared] * (count - 1)])
         tastes = Tastes(np.zeros_like(variance), variance, np.zeros((count, self.gate.size)))
-        fixed = np.split(members.T, np.cumsum([len(piece.gate) for piece in self.pieces])[:-1])
-        return self._climb(self.measure(tastes, fixed), ROUND, 0, fixed)[0]
+        fixed = np.split(resp.T, np.cumsum([len(piece.gate) for piece in self.pieces])[:-1])
+        return self._maximise(self.evaluate(tastes, fixed), ROUND, 0, fixed)[0]
 
     def fit(self, tastes: Tastes, max_iter: int, tol: float) -> Fitted:
         """Stop when a round gains less than `tol` for each choice."""
-        now, done, idle = self.measure(tastes), 0, 0
+        now, done, stalled = self.evaluate(tastes), 0, 0
         best: Fitted | None = None
-        while done < max_iter and idle <= PATIENCE * bool(len(now.tastes.loadings)):
+        while done < max_iter and stalled <= PATIENCE * bool(len(now.tastes.loadings)):
             steps = SHORT_ROUND if len(now.tastes.loadings) else ROUND if self.penalised else max_iter
-            tastes, steps = self._climb(now, min(steps, max_iter - done), tol / 100)
-            now, done = self._tuned(self.measure(tastes.turned())), done + max(steps, 1)
-            gain = self.merit(now) - self.merit(best) if best else np.inf
-            best, idle = now if gain > 0 else best, (idle + 1) * (gain < tol * self.n_choices)
-        return replace(best or now, n_iter=done, converged=idle > 0)
+            tastes, steps = self._maximise(now, min(steps, max_iter - done), tol / 100)
+            now, done = self._tuned(self.evaluate(tastes.rotated())), done + max(steps, 1)
+            gain = self.objective(now) - self.objective(best) if best else np.inf
+            best, stalled = now if gain > 0 else best, (stalled + 1) * (gain < tol * self.n_choices)
+        return replace(best or now, n_iter=done, converged=stalled > 0)
 
-    def merit(self, fitted: Fitted) -> float:
+    def objective(self, fitted: Fitted) -> float:
         pruned = len(fitted.tastes.loadings) and not self.keeps_factors
         return fitted.evidence if self.penalised or pruned else fitted.log_likelihood
 
@@ -208,7 +209,7 @@ class Fitter:
     def n_choices(self) -> float:
         return sum(piece.pairs.to_groups.sum(axis=1) @ piece.chunk.weight for piece in self.pieces)
 
-    def measure(self, tastes: Tastes, fixed: list[Floats] | None = None) -> Fitted:
+    def evaluate(self, tastes: Tastes, fixed: list[Floats] | None = None) -> Fitted:
         nodes = [piece.pairs.nodes(*piece.scores(tastes), POINTS) for piece in self.pieces]
         found = self._expect(tastes, nodes, fixed)
         return self._scored(tastes, found, np.sum([own.curvature(tastes) for own in found], axis=0))
@@ -220,19 +221,21 @@ class Fitter:
 
     def _scored(self, tastes: Tastes, found: list[Expectation], curvature: Floats) -> Fitted:
         point, variance = _flat(tastes)
-        told, on = curvature * variance, variance > 0
+        ratio, on = curvature * variance, variance > 0
         # Adding the same to every domain's gate changes nothing.
         counts = np.r_[np.ones(tastes.theta.size), np.full(tastes.gate.size, 1 - 1 / tastes.n_domains)]
-        # Nor does turning the factors.
+        # Nor does rotating the factors.
         spare = (len(tastes.loadings) - 1) / 2 / max(self.axes.random.sum(), 1)
         counts[tastes.coef.size : tastes.theta.size] -= spare
-        cost = 0.5 * (point[on] ** 2 @ (1 / variance[on]) + counts @ np.log1p(told))
+        cost = 0.5 * (point[on] ** 2 @ (1 / variance[on]) + counts @ np.log1p(ratio))
         optional = self._by_block(tastes.variance * ~self.axes.straight) > 0
-        height = sum(own.log_likelihood for own in found)
-        free = counts @ (told / (1 + told) if self.penalised else on)
-        return Fitted(tastes, found, height, height - cost - ENTRY * optional.sum(), float(free), curvature)
+        loglik = sum(own.log_likelihood for own in found)
+        free = counts @ (ratio / (1 + ratio) if self.penalised else on)
+        return Fitted(
+            tastes, found, loglik, loglik - cost - ENTRY_COST * optional.sum(), float(free), curvature
+        )
 
-    def _climb(
+    def _maximise(
         self, now: Fitted, steps: int, tol: float, fixed: list[Floats] | None = None
     ) -> tuple[Tastes, int]:
         tastes, nodes, (start, variance) = now.tastes, [own.nodes for own in now.found], _flat(now.tastes)
@@ -259,26 +262,25 @@ class Fitter:
         """Give each block the prior variance with the most evidence, as if the others stayed as they are."""
         tastes, axes, count = now.tastes, self.axes, now.tastes.n_domains
         gradient = np.sum([own.gradient(tastes) for own in now.found], axis=0)
-        slope, told = (
+        slope, curvature = (
             flat[: tastes.theta.size].reshape(tastes.theta.shape) for flat in (gradient, now.curvature)
         )
-        growth = VARIANCES[:, None, None] * told
-        gains = (told * tastes.theta + slope) ** 2 * VARIANCES[:, None, None] / (1 + growth) - np.log1p(
-            growth
-        )
+        growth = VARIANCES[:, None, None] * curvature
+        gains = (curvature * tastes.theta + slope) ** 2 * VARIANCES[:, None, None] / (1 + growth)
+        gains -= np.log1p(growth)
         gains[:, 1:count] = gains[:, 1:count].sum(axis=1, keepdims=True)  # the contrasts have one variance
         gains = self._by_block(gains / 2)
         allowed = np.vstack(
             [axes.block >= 0, *[~axes.shared] * (count - 1), *[axes.random] * len(tastes.loadings)]
         )
         block = np.unique(axes.block, return_inverse=True)[1]
-        on = allowed & ((gains.max(axis=0)[:, block] > ENTRY) | ~self._optional(tastes))
+        on = allowed & ((gains.max(axis=0)[:, block] > ENTRY_COST) | ~self._optional(tastes))
         variance = on * VARIANCES[gains.argmax(axis=0)][:, block]
         kept = on.any(axis=1) | (np.arange(len(on)) < count)
         tuned = Tastes((tastes.theta * on)[kept], variance[kept], tastes.gate)
         if np.array_equal(tuned.theta, tastes.theta):
             return self._scored(tuned, now.found, now.curvature)
-        return self.measure(tuned)
+        return self.evaluate(tuned)
 
     def _optional(self, tastes: Tastes) -> np.ndarray:
         factors = np.arange(len(tastes.theta))[:, None] >= tastes.n_domains

@@ -25,7 +25,7 @@ def uncertainty(fitter: Fitter, fitted: Fitted) -> Uncertainty:
     # Parameters are laid out domain by domain: the score's, then the gate's.
     places = np.arange(count * size).reshape(count, size)
     own, gate = places[:, : len(joint)], places[:, len(joint) :].ravel()
-    complete, lost = np.zeros((2, count * size, count * size))
+    complete, missing = np.zeros((2, count * size, count * size))
     rates = np.zeros((count, count, width))
     for found in fitted.found:
         weight, inputs, prior = found.piece.chunk.weight, found.piece.gate, found.prior.T
@@ -33,7 +33,7 @@ def uncertainty(fitter: Fitter, fitted: Fitted) -> Uncertainty:
         scores, grams = zip(*(_of_domain(found, k, joint) for k in range(count)), strict=True)
         complete += block_diagonal([m for gram in grams for m in (gram, np.zeros((width, width)))])
         complete[np.ix_(gate, gate)] += score_variance(of_shares, prior, weight)
-        lost += score_variance(np.concatenate([scores, of_shares], axis=1), found.members.T, weight)
+        missing += score_variance(np.concatenate([scores, of_shares], axis=1), found.resp.T, weight)
         rates += share_slopes(prior, weight, inputs)
     complete[gate, gate] += 1 / GATE_VARIANCE if fitter.penalised else VANISHING
     unmix, variance = np.linalg.inv(tastes.mixing), tastes.variance[:count]
@@ -43,12 +43,14 @@ def uncertainty(fitter: Fitter, fitted: Fitted) -> Uncertainty:
         "lk,la,lm->akm", unmix, precision[:, joint], unmix
     )
     free = free_parameters(count, size, gate[:width], np.flatnonzero(~variance[1:, joint].any(axis=0)))
-    covariance = free @ observed_inverse(free.T @ complete @ free, free.T @ lost @ free) @ free.T
+    covariance = free @ observed_inverse(free.T @ complete @ free, free.T @ missing @ free) @ free.T
 
-    turn = fitter.axes.turn[:, joint]
+    rotation = fitter.axes.rotation[:, joint]
     # A wide score's coefficients are shrunk far towards 0, and an error would say little of them.
     means = (
-        turn @ covariance[own[..., None], own[:, None]] @ turn.T if len(joint) else np.empty((count, 0, 0))
+        rotation @ covariance[own[..., None], own[:, None]] @ rotation.T
+        if len(joint)
+        else np.empty((count, 0, 0))
     )
     of_gate = covariance[np.ix_(gate, gate)]
     shares = share_errors(rates, of_gate, sum(piece.chunk.weight.sum() for piece in fitter.pieces))
@@ -58,11 +60,11 @@ def uncertainty(fitter: Fitter, fitted: Fitted) -> Uncertainty:
 
 def _of_domain(found: Expectation, k: int, axes: np.ndarray) -> tuple[Floats, Floats]:
     """Each group's gradient (axes, groups) were it in this domain, and the information of its members."""
-    pairs, leads, copies = found.piece.pairs, found.piece.leads[:, axes], found.copies[:, k]
-    pulls = found.mean_proba[:, k] * pairs.weight * copies[pairs.group]
-    scores, gram = np.zeros((len(copies), len(axes))), (leads.T * pulls) @ leads
+    pairs, diffs, copies = found.piece.pairs, found.piece.diffs[:, axes], found.copies[:, k]
+    terms = found.mean_proba[:, k] * pairs.weight * copies[pairs.group]
+    scores, gram = np.zeros((len(copies), len(axes))), (diffs.T * terms) @ diffs
     for proba, share in zip(found.proba[:, k].T, found.share[:, k].T, strict=True):
-        of_items = -pairs.by_item(proba[:, None] * leads)
+        of_items = -pairs.by_item(proba[:, None] * diffs)
         of_groups = pairs.by_group(of_items)
         scores += share[:, None] * of_groups
         gram -= (of_items.T * (share * copies @ pairs.to_groups)) @ of_items

@@ -11,13 +11,14 @@ from scipy.special import ndtri
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints
 
-# An option that leads the chosen one by more than this counts as leading by this, and cannot overflow.
-LARGEST_LEAD = 60.0
+# Differences of scores are clipped to this size, so that their exponentials cannot overflow.
+LARGEST_DIFF = 60.0
 # The points for a group's integral are placed at its mode, so the mode need not be exact.
 MODE_STEPS, MODE_TOLERANCE = 40, 1e-2
-# A logit's tails are heavier than its mode suggests, so the points trust only this share of the curvature.
+# A logit's posterior has heavier tails than its Laplace approximation, so the proposal keeps only this share
+# of the curvature.
 FLATTENING = 0.85
-# The square roots of these step through the unit cube evenly. There is one for each random factor.
+# Their square roots generate the quasi-random points (a Richtmyer sequence), one for each random factor.
 PRIMES = (2, 3, 5, 7, 11, 13)
 
 
@@ -34,9 +35,9 @@ class Nodes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Comparisons:
-    """Each option that was passed over, beside the one that was chosen. Unanswered items have none."""
+    """Each rejected option, paired with the chosen one of its item. Unanswered items have none."""
 
-    passed: Ints  # (comparisons,) rows of the chunk
+    rejected: Ints  # (comparisons,) rows of the chunk
     chosen: Ints
     item: Ints  # among the answered items
     group: Ints
@@ -54,16 +55,16 @@ class Comparisons:
         item, answers = items_of(chunk), np.flatnonzero(chunk.y[0] == 1)
         place = np.full(len(chunk), -1)
         place[item[answers]] = np.arange(len(answers))
-        passed = np.flatnonzero((chunk.y[0] == 0) & (place[item] >= 0))
-        own, group = place[item[passed]], groups_of(chunk)
+        rejected = np.flatnonzero((chunk.y[0] == 0) & (place[item] >= 0))
+        own, group = place[item[rejected]], groups_of(chunk)
         weight = chunk.weighted(np.ones(len(chunk), chunk.dtype))[answers]
-        to_items = adder(own, len(answers), np.ones(len(own), chunk.dtype))
-        to_groups = adder(group[answers], len(chunk.weight), weight)
-        return cls(passed, answers[own], own, group[passed], weight[own], answers, to_items, to_groups)
+        to_items = sum_matrix(own, len(answers), np.ones(len(own), chunk.dtype))
+        to_groups = sum_matrix(group[answers], len(chunk.weight), weight)
+        return cls(rejected, answers[own], own, group[rejected], weight[own], answers, to_items, to_groups)
 
-    def leads(self, values: Floats) -> Floats:
-        """From (rows, ...): by how much each option that was passed over exceeds the chosen one."""
-        return values[self.passed] - values[self.chosen]
+    def diffs(self, values: Floats) -> Floats:
+        """From (rows, ...): each rejected option's value minus the chosen one's."""
+        return values[self.rejected] - values[self.chosen]
 
     def by_item(self, values: Floats) -> Floats:
         return _summed(self.to_items, values)
@@ -71,57 +72,55 @@ class Comparisons:
     def by_group(self, of_items: Floats) -> Floats:
         return _summed(self.to_groups, of_items)
 
-    def logit(self, leads: Floats) -> tuple[Floats, Floats]:
-        """From scores' leads: the groups' log-likelihoods, and the probabilities of those passed over."""
-        odds = np.exp(leads.clip(-LARGEST_LEAD, LARGEST_LEAD))
+    def logit(self, diffs: Floats) -> tuple[Floats, Floats]:
+        """From differences of scores: the groups' log-likelihoods, and each rejected option's probability."""
+        odds = np.exp(diffs.clip(-LARGEST_DIFF, LARGEST_DIFF))
         total = 1 + self.by_item(odds)
         odds /= total[self.item]
         return -self.by_group(np.log(total)), odds
 
-    def integrand(self, leads: Floats, loads: Floats, nodes: Nodes) -> tuple[Floats, Floats]:
-        """`logit` at each node, with its weight, for `leads` (comparisons, domains)."""
-        log_likelihood, proba = self.logit(leads[..., None] + nodes.shifts(loads, self.group))
+    def integrand(self, diffs: Floats, loads: Floats, nodes: Nodes) -> tuple[Floats, Floats]:
+        """`logit` at each node, with its weight, for `diffs` (comparisons, domains)."""
+        log_likelihood, proba = self.logit(diffs[..., None] + nodes.shifts(loads, self.group))
         return log_likelihood + nodes.log_weight, proba
 
-    def nodes(self, leads: Floats, loads: Floats, points: int) -> Nodes:
-        """Importance sampling from the Laplace approximation to each group's posterior, with so many
-        `points` for each factor.
+    def nodes(self, diffs: Floats, loads: Floats, points: int) -> Nodes:
+        """Importance sampling from the Laplace approximation to each group's posterior.
+
+        There are `points` nodes for each factor.
         """
-        shape, factors = (self.to_groups.shape[0], leads.shape[1]), loads.shape[1]
+        shape, factors = (self.to_groups.shape[0], diffs.shape[1]), loads.shape[1]
         if not factors:
-            return Nodes(
-                np.zeros((shape[0], 0, shape[1], 1), leads.dtype), np.zeros((*shape, 1), leads.dtype)
-            )
-        mode, curvature = self._modes(leads.astype(float), loads.astype(float))
+            values = np.zeros((shape[0], 0, shape[1], 1), diffs.dtype)
+            return Nodes(values, np.zeros((*shape, 1), diffs.dtype))
+        mode, curvature = self._modes(diffs.astype(float), loads.astype(float))
         points *= factors
         curvature = FLATTENING * curvature + (1 - FLATTENING) * np.eye(factors)
         root, standard = np.linalg.cholesky(np.linalg.inv(curvature)), _standard_points(factors, points)
         values = mode[..., None] + root @ standard
         log_weight = 0.5 * (standard**2 - values**2).sum(axis=2) - np.log(points)
         log_weight += np.log(root.diagonal(0, -2, -1)).sum(axis=-1, keepdims=True)
-        return Nodes(np.ascontiguousarray(values.swapaxes(1, 2), leads.dtype), log_weight.astype(leads.dtype))
+        return Nodes(np.ascontiguousarray(values.swapaxes(1, 2), diffs.dtype), log_weight.astype(diffs.dtype))
 
-    def _modes(self, leads: Floats, loads: Floats) -> tuple[Floats, Floats]:
+    def _modes(self, diffs: Floats, loads: Floats) -> tuple[Floats, Floats]:
         """Newton's method, in which each group halves its own step until it rises."""
-        mode = np.zeros((self.to_groups.shape[0], leads.shape[1], loads.shape[1]))
+        mode = np.zeros((self.to_groups.shape[0], diffs.shape[1], loads.shape[1]))
         step, best = np.zeros_like(mode), np.full(mode.shape[:2], -np.inf)
         for _ in range(MODE_STEPS):
             tried = mode + step
-            height, proba = self.logit(leads + np.einsum("nq,nkq->nk", loads, tried[self.group]))
-            height -= 0.5 * (tried**2).sum(axis=-1)
-            pulls = proba[..., None] * loads[:, None]
-            mean = self.by_item(pulls)
+            loglik, proba = self.logit(diffs + np.einsum("nq,nkq->nk", loads, tried[self.group]))
+            loglik -= 0.5 * (tried**2).sum(axis=-1)
+            terms = proba[..., None] * loads[:, None]
+            mean = self.by_item(terms)
             spread = (
-                self.by_item(pulls[..., None] * loads[:, None, None]) - mean[..., None] * mean[:, :, None]
+                self.by_item(terms[..., None] * loads[:, None, None]) - mean[..., None] * mean[:, :, None]
             )
             curvature = self.by_group(spread) + np.eye(loads.shape[1])
             newton = -np.linalg.solve(curvature, (self.by_group(mean) + tried)[..., None])[..., 0]
-            rose = (height >= best)[..., None]
-            mode, step, best = (
-                np.where(rose, tried, mode),
-                np.where(rose, newton, step / 2),
-                best.clip(height),
-            )
+            rose = (loglik >= best)[..., None]
+            mode = np.where(rose, tried, mode)
+            step = np.where(rose, newton, step / 2)
+            best = best.clip(loglik)
             if np.abs(step).max(initial=0) < MODE_TOLERANCE:
                 break
         return mode, curvature
@@ -130,7 +129,7 @@ class Comparisons:
 def normalised(log_values: Floats) -> tuple[Floats, Floats]:
     """Along the last axis: the log of the sum, and each one's share of it."""
     top = log_values.max(axis=-1, keepdims=True)
-    shares = np.exp((log_values - top).clip(-LARGEST_LEAD))
+    shares = np.exp((log_values - top).clip(-LARGEST_DIFF))
     total = shares.sum(axis=-1, keepdims=True)
     return (top + np.log(total))[..., 0], shares / total
 
@@ -144,7 +143,7 @@ def groups_of(chunk: Chunk) -> Ints:
     return chunk.to_rows(np.arange(len(chunk.weight)))
 
 
-def adder(code: Ints, count: int, weight: Floats) -> Any:
+def sum_matrix(code: Ints, count: int, weight: Floats) -> Any:
     """The sparse matrix that adds up the rows with each code."""
     return csr_array((weight, (code, np.arange(len(code)))), shape=(count, len(code)))
 

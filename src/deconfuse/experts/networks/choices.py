@@ -66,7 +66,7 @@ def train(
     shape = tuple(coding.inputs(data.x[:1]).shape[1:])
     hidden = default_widths(shape, True, False) if training.hidden is None else training.hidden
     blueprint, pairs = Blueprint(shape, 1, hidden, recipe.factory), Comparisons.of(data)
-    inputs = np.flatnonzero(pairs.leads(data.x).any(axis=0)).tolist()
+    inputs = np.flatnonzero(pairs.diffs(data.x).any(axis=0)).tolist()
     options, group = _options(pairs), groups_of(data)[pairs.answers]
     order, copies = rng.permutation(len(options)), data.copies[pairs.answers]
     held, kept = np.split(order, [max(int(HELD_OUT * len(order)), 1)])
@@ -101,7 +101,7 @@ def _options(pairs: Comparisons) -> Ints:
     item = pairs.item[order]
     place = 1 + np.arange(len(item)) - np.searchsorted(item, item)
     options = np.full((len(pairs.answers), place.max(initial=0) + 1), -1)
-    options[:, 0], options[item, place] = pairs.answers, pairs.passed[order]
+    options[:, 0], options[item, place] = pairs.answers, pairs.rejected[order]
     return options
 
 

@@ -41,7 +41,7 @@ class Folds:
     n_classes: int | None
     by_group: bool
     fold: Ints  # (rows,)
-    lot: Floats  # (groups,) draws each group's domain; it is fixed, so that rounds can settle
+    uniforms: Floats  # (groups,) draw each group's domain; they are fixed, so that the rounds can converge
 
     @classmethod
     def of(cls, data: Chunk, estimator: Any, settings: Settings, n_classes: int | None = None) -> "Folds":
@@ -53,9 +53,9 @@ class Folds:
         unseeded = [name for name, value in estimator.get_params().items() if value is None]
         seeds = {name: settings.seed for name in unseeded if name.split("__")[-1] == "random_state"}
         columns = np.setdiff1d(np.arange(data.x.shape[1]), settings.gate_only)
-        lot = np.random.default_rng(settings.seed).random(len(data.weight))
+        uniforms = np.random.default_rng(settings.seed).random(len(data.weight))
         seeded = clone(estimator).set_params(**seeds)
-        return cls(data, seeded, columns, n_classes, by_group, (key % FOLDS).astype(np.intp), lot)
+        return cls(data, seeded, columns, n_classes, by_group, (key % FOLDS).astype(np.intp), uniforms)
 
     def fit(self, proba: Floats, usable: np.ndarray) -> tuple[CrossFit, Floats]:
         """Copies for the domains of `proba` (domains, groups), and their held-out answers.
@@ -64,7 +64,7 @@ class Folds:
         any estimator can take it, and K domains cost about as much as one.
         """
         data = self.data
-        domain = data.to_rows(drawn(proba, self.lot))
+        domain = data.to_rows(drawn(proba, self.uniforms))
         copies = np.empty((1, len(proba), FOLDS, len(data.y)), object)
         for _, k, fold, output in np.ndindex(copies.shape):
             open_to = (self.fold != fold) & usable

@@ -40,12 +40,10 @@ class CrossFit:
 
     def held_out(self, chunk: Chunk, folds: Ints | None = None) -> Floats:
         """(domains, outputs or classes, rows), each from the copy that left out the row's fold."""
-        if folds is None:
-            folds = (
-                hashed_folds(inputs_alone(chunk), False)
-                if self.by_item
-                else hashed_folds(chunk, self.by_group)
-            )
+        if folds is None and self.by_item:
+            folds = hashed_folds(inputs_alone(chunk), by_group=False)
+        elif folds is None:
+            folds = hashed_folds(chunk, self.by_group)
         parts = [self._answers(fold, chunk.x[folds == fold]) for fold in range(FOLDS)]
         return np.concatenate(parts, axis=-1)[..., np.argsort(np.argsort(folds, kind="stable"))]
 

@@ -1,4 +1,4 @@
-"""The rival of two domains that overlap: one function that drifts from one to the other and beyond."""
+"""The alternative to two overlapping domains: one function that drifts between them and beyond."""
 
 from dataclasses import replace
 
@@ -11,12 +11,12 @@ from deconfuse.experts.chain.markov import Chain, Lattice
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.penalised.experts import design
 
-# A Gaussian autoregression is followed on this many points.
+# The drift is a Gaussian autoregression, discretised on this many points.
 POINTS = 7
-# It is tried with these multiples of the switches' variance and rate. Two domains that were fitted to a
-# drift have about two thirds of its variance.
+# The drift is tried with these multiples of the switching model's variance and rate. Two domains that were
+# fitted to a drift have about two thirds of its variance.
 TRIED = ((1.0, 1.0), (1.5, 1.0), (1.5, 0.5))
-# So many rows settle the matter.
+# More rows would not change the answer.
 ENOUGH_ROWS = 4000
 
 
@@ -31,17 +31,21 @@ def switching_gain(run: Run, line: Chunk, a: int, b: int) -> float:
     low, high = experts.mean.at(design(experts.mean, own))[0, both]
     noise = run.mixture.domains([both[int(run.rows[0, both].argmax())]]).experts
 
-    def height(places: Floats, moves: Floats, first: Floats) -> float:
+    def log_likelihood(places: Floats, moves: Floats, first: Floats) -> float:
         raw = (low + places[:, None, None] * (high - low)).astype(own.dtype)
         scores = noise.at(own, raw[None], None).log_likelihood[0].sum(axis=1)
         return float(Lattice(Chain(chain.step, moves, first), own, scores, None).log_likelihood.sum())
 
     shares = run.rows[0, both] / run.rows[0, both].sum()
     rate = min(2 - chain.transitions.diagonal()[both].sum(), 1)
-    switching = height(np.arange(2.0), Chain.staying(chain.step, shares, 1 - rate).transitions, shares)
+    switching = log_likelihood(
+        np.arange(2.0), Chain.staying(chain.step, shares, 1 - rate).transitions, shares
+    )
     standard = np.linspace(-1, 1, POINTS) * np.sqrt(POINTS - 1)
     drifts = (
-        height(shares[1] + standard * np.sqrt(wider * shares.prod()), *_autoregression(1 - faster * rate))
+        log_likelihood(
+            shares[1] + standard * np.sqrt(wider * shares.prod()), *_autoregression(1 - faster * rate)
+        )
         for wider, faster in TRIED
     )
     return switching - max(drifts)

@@ -21,15 +21,18 @@ from deconfuse.experts.penalised.experts import Residuals, design
 from deconfuse.experts.penalised.surface import gram, times
 from deconfuse.search.sequences.plateaus import kept_level, plateaus
 
-# Jeffreys's prior on each row of the transitions, by which they count in the evidence.
+# Jeffreys's Dirichlet prior on each row of the transition matrix, which gives its part of the evidence.
 JEFFREYS = 0.5
-# EM has ended when it is back at the log-likelihood of one of this many steps before.
-SWING = 4
+# EM has converged when its log-likelihood returns to that of one of this many earlier steps.
+LONGEST_CYCLE = 4
 
 
 @dataclass(frozen=True)
 class Totals:
-    """What one pass tells. Each chunk counts as sequences of its own, which loses one move in thousands."""
+    """Sufficient statistics of one pass.
+
+    Each chunk starts its sequences afresh, which loses one transition in thousands.
+    """
 
     experts: Statistics
     moves: Floats
@@ -125,7 +128,7 @@ def step(data: Chunk | Source, mixture: Mixture, penalised: bool, whiten: bool) 
 
 
 def moves_cost(counts: Floats) -> float:
-    """What the transitions take off the log evidence. The domains can be numbered in any order."""
+    """The Occam penalty of the transitions, less the log of the K! ways to number the domains."""
     moves, size = counts[..., 1:-1].sum(axis=-1), len(counts)
     visits = moves.sum(axis=1)
     best = xlogy(moves, moves).sum() - xlogy(visits, visits).sum()
@@ -143,14 +146,14 @@ def run(
     whiten: bool = True,
 ) -> Run:
     """Iterate until the log-likelihood moves by no more than `tol` per row."""
-    heights, converged = list[float](), False
-    while len(heights) < steps and not converged:
+    history, converged = list[float](), False
+    while len(history) < steps and not converged:
         last = step(data, mixture, penalised, whiten)
         mixture, least = last.update.mixture, tol * last.n_rows
-        heights.append(last.log_likelihood[0])
-        # A spread and its penalties can swing for ever, between the same heights.
-        converged = any(abs(heights[-1] - earlier) < least for earlier in heights[-1 - SWING : -1])
-    return last.ended(data, converged, len(heights))
+        history.append(last.log_likelihood[0])
+        # The variance and its penalties can cycle for ever, so a repeated value counts as converged.
+        converged = any(abs(history[-1] - earlier) < least for earlier in history[-1 - LONGEST_CYCLE : -1])
+    return last.ended(data, converged, len(history))
 
 
 def off_centre(run: Run, line: Chunk) -> bool:
@@ -170,7 +173,7 @@ def off_centre(run: Run, line: Chunk) -> bool:
 
 
 class ChainFitter(Fitter):
-    """For one start at a time, on a timeline. The moves that choose terms and noise work on it unchanged."""
+    """Runs Baum-Welch, one start at a time, so that the moves that choose terms and noise work along time."""
 
     def run(self, mixture: Mixture, steps: int) -> Run:
         found = run(self.data, mixture, min(steps, self.settings.max_iter), ROUGH)

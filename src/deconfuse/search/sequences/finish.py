@@ -7,18 +7,13 @@ from deconfuse.core.chunks import Chunk, InMemory, Source
 from deconfuse.core.rows import Rows
 from deconfuse.core.settings import Settings
 from deconfuse.core.threads import one_blas_thread
-from deconfuse.core.timelines import (
-    joined,
-    runs,
-    timeline,
-    unit_of,
-)
+from deconfuse.core.timelines import joined, runs, timeline, unit_of
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.finish import KEPT_CELLS, MANY_ROWS, TOLERANCE, Data, with_errors
 from deconfuse.experts.mixture import Mixture, Solution
 from deconfuse.search.penalised.shapes import released
 from deconfuse.search.sequences import em
-from deconfuse.search.sequences.errors import along_time
+from deconfuse.search.sequences.standard_errors import along_time
 
 
 def refit(rows: Rows, mixture: Mixture, settings: Settings) -> Solution:
@@ -49,11 +44,8 @@ def finished(pool: Chunk, whole: Chunk | Source, mixture: Mixture, settings: Set
     """The last fit, on all rows, and its mixture with errors."""
     smooth = settings.expert == "smooth" or len(pool) <= mixture.experts.mean.basis.size + 1
     tuned = not mixture.experts.log_variance.constant
-    tol = (
-        TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"]
-        if settings.tol is None
-        else settings.tol
-    )
+    default = TOLERANCE["smooth" if smooth else "tuned" if tuned else "linear"]
+    tol = default if settings.tol is None else settings.tol
     if settings.family != "auto":
         mixture = mixture.with_experts(scale=mixture.experts.scale.unrounded(pool.y))
     run = em.run(whole, mixture if smooth else released(mixture), settings.max_iter, tol, smooth)

@@ -1,7 +1,7 @@
-"""Linear and smooth experts along time.
+"""The search for linear and smooth experts along time.
 
-Splits come from the usual moves, on blocks of consecutive rows that they take for groups. The search without
-an order makes one more proposal, and stands unless time raises the evidence.
+Splits come from the usual moves, which treat blocks of consecutive rows as groups. The search without an
+order gives one more proposal, and is kept unless the chain has clearly more evidence.
 """
 
 from dataclasses import replace
@@ -13,10 +13,7 @@ import numpy as np
 from deconfuse.core.chunks import Chunk, Source
 from deconfuse.core.rows import Floats, Ints, Rows
 from deconfuse.core.settings import Progress, Settings
-from deconfuse.core.timelines import (
-    runs,
-    usual_step,
-)
+from deconfuse.core.timelines import runs, usual_step
 from deconfuse.experts.chain.markov import FIRST_STAY, Chain
 from deconfuse.experts.irls import noise
 from deconfuse.experts.irls.em import Run
@@ -32,14 +29,15 @@ from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.learner import PenalisedLearner
 from deconfuse.search.penalised.shapes import released
 from deconfuse.search.sequences import em
+from deconfuse.search.sequences.blocks import BLOCKS, Blocks
 from deconfuse.search.sequences.finish import finished, timelines
 from deconfuse.search.sequences.memory import memory_of
 from deconfuse.search.sequences.plateaus import with_plateau
-from deconfuse.search.sequences.views import BLOCKS, Blocks
 
-# Rows that hang together tell less, so the sample is this many times the usual one.
+# Correlated rows carry less information, so the sample is this many times the usual size.
 MORE_ROWS = 2
-# A chain that gains this much evidence per row on its own experts needs no rival without an order.
+# If a chain gains this much evidence per row over the same experts on independent rows, the search without an
+# order is skipped.
 CLEAR_PER_ROW = 0.05
 
 Sequential = Candidate[Run]
@@ -54,73 +52,83 @@ def fit(
 ) -> Solution:
     """With `everything`, whose chunks are timelines, `rows` are a fair part of it."""
     pool, whole = timelines(rows, settings, everything)
-    alone, onward = replace(rows, group=None, order=None), partial(_with_time, rows, pool, whole)
-    found = penalised.fit(alone, sources, settings, progress, everything, onward)
+    independent, onward = replace(rows, group=None, order=None), partial(_with_time, rows, pool, whole)
+    found = penalised.fit(independent, sources, settings, progress, everything, onward)
     chain = found.mixture.chain or Chain(usual_step(pool))
     return replace(found, mixture=replace(found.mixture, chain=chain))
 
 
 def _with_time(
-    rows: Rows, pool: Chunk, whole: Chunk | Source, plain: PenalisedLearner, first: Search[Run]
+    rows: Rows, pool: Chunk, whole: Chunk | Source, unordered: PenalisedLearner, without_order: Search[Run]
 ) -> Search[Any]:
-    """The search along time, or the `first` one, without the order, if that has about as much evidence."""
-    learner = SequenceLearner(rows, plain, pool, whole)
-    second = Search(learner).explored()
+    """The search along time, unless the one without the order has about as much evidence."""
+    learner = SequenceLearner(rows, unordered, pool, whole)
+    with_order = Search(learner).explored()
     if learner.settings.expert == "linear" and len(learner.allowed) == 1:
         # A given number of lines has few maxima, so a chain that clearly gains on its own lines has won.
-        chosen = second.choice()
-        alone = learner.alone.run(replace(chosen.fit.mixture, chain=None), 4)
-        if chosen.evidence > alone.score + CLEAR + CLEAR_PER_ROW * learner.data.weight.sum():
-            return second
-    guide = learner.alone.run(first.explored().choice().fit.mixture, 3)
-    if guide.mixture.n_domains > learner.single.mixture.n_domains:
-        second.descend(learner.chained(guide.mixture))
-        learner.grow(second)
-    chosen = second.choice()
-    return second if chosen.evidence + learner.memory(chosen) > guide.score + CLEAR else first
+        chosen = with_order.choice()
+        independent = learner.independent.run(replace(chosen.fit.mixture, chain=None), 4)
+        if chosen.evidence > independent.score + CLEAR + CLEAR_PER_ROW * learner.data.weight.sum():
+            return with_order
+    unordered_fit = learner.independent.run(without_order.explored().choice().fit.mixture, 3)
+    if unordered_fit.mixture.n_domains > learner.single.mixture.n_domains:
+        with_order.descend(learner.chained(unordered_fit.mixture))
+        learner.grow(with_order)
+    chosen = with_order.choice()
+    return (
+        with_order
+        if chosen.evidence + learner.memory(chosen) > unordered_fit.score + CLEAR
+        else without_order
+    )
 
 
 class SequenceLearner(Learner[Run]):
     tabulates = True
 
-    def __init__(self, rows: Rows, plain: PenalisedLearner, pool: Chunk, whole: Chunk | Source) -> None:
-        super().__init__(rows, replace(plain.settings, gate="constant", random_effects=None))
+    def __init__(self, rows: Rows, unordered: PenalisedLearner, pool: Chunk, whole: Chunk | Source) -> None:
+        super().__init__(rows, replace(unordered.settings, gate="constant", random_effects=None))
         settings, self.pool, self.whole, self.step = self.settings, pool, whole, usual_step(pool)
         lines = settings.expert == "linear"
-        size = max(SAMPLE_ROWS[settings.expert], len(plain.data)) * (
+        size = max(SAMPLE_ROWS[settings.expert], len(unordered.data)) * (
             1 if lines and self.compares else MORE_ROWS
         )
         self.data = replace(runs(pool, size / len(pool), settings.seed + 1), dtype=np.float32)
         rng = np.random.default_rng(settings.seed)
-        self.alone = replace(plain.fitter, data=self.data, rng=rng, settings=settings, record=Record())
-        self.fitter, self.single = em.ChainFitter(**vars(self.alone)), self.alone.run(plain.single.mixture, 3)
+        self.independent = replace(
+            unordered.fitter, data=self.data, rng=rng, settings=settings, record=Record()
+        )
+        self.fitter = em.ChainFitter(**vars(self.independent))
+        self.single = self.independent.run(unordered.single.mixture, 3)
         # Lines of a named family and number are the textbook's Markov regression.
         textbook = lines and settings.family != "auto" and min(self.allowed) == max(self.allowed) > 1
         self.correlated = not (textbook or isinstance(self.single.mixture.experts, GeneralisedExperts))
         self.memory, self._split = cache(self._memory), cache(self._best_split)
-        self.blocks = Blocks(self.alone, self.single.mixture.experts.mean.basis.inputs, self.step)
+        self.blocks = Blocks(self.independent, self.single.mixture.experts.mean.basis.inputs, self.step)
 
     def fit(self, responsibilities: Floats) -> Sequential:
         blank = moves.loosened(self.single.mixture.domains([0] * len(responsibilities)))
-        return self.chained(self.alone.restart(blank, responsibilities[None], self.single.inlier[0]))
+        return self.chained(self.independent.restart(blank, responsibilities[None], self.single.inlier[0]))
 
     def chained(self, mixture: Mixture) -> Sequential:
-        """From a fit of independent rows."""
-        return self._candidate(self._enriched(self._started(mixture)))
+        """A candidate with a chain, from a fit of independent rows."""
+        return self._candidate(self._enriched(self._with_chain(mixture)))
 
     def explore(self, search: Moves[Run]) -> None:
         experts = self.single.mixture.experts
-        run = self._enriched(self._started(self.single.mixture))
+        run = self._enriched(self._with_chain(self.single.mixture))
         if run.mixture.chain and run.mixture.chain.correlation is not None:
-            # The scale and the curve of independent rows have followed their noise, and are slow to let go.
+            # A scale and a curve that were fitted to independent rows have overfitted the correlated noise,
+            # and EM undoes that slowly. So also start from straight lines.
             lines = tuple(term for term in experts.mean.basis.terms if sum(1 + band for _, band in term) <= 1)
-            straight = self._started(self.single.mixture.with_experts(mean=experts.mean.on(lines)))
+            straight = self._with_chain(self.single.mixture.with_experts(mean=experts.mean.on(lines)))
             run = better(run, self._enriched(noise.choose_scale(self.fitter, straight)))
         self._plateaus(search, search.offer(self._candidate(run)).fit)
-        timeless = tuple(t for t in experts.mean.basis.terms if not self.blocks.clocks & dict(t).keys())
+        timeless = tuple(
+            t for t in experts.mean.basis.terms if not self.blocks.monotone_inputs & dict(t).keys()
+        )
         if len(timeless) < len(experts.mean.basis.terms) and run.mixture.n_domains < max(self.allowed):
             # A curve in time smooths a lasting change over, and leaves nothing to split.
-            level = self._started(self.single.mixture.with_experts(mean=experts.mean.on(timeless)))
+            level = self._with_chain(self.single.mixture.with_experts(mean=experts.mean.on(timeless)))
             search.offer(self._from_blocks(level, revised=()))
         self.grow(search)
 
@@ -141,19 +149,20 @@ class SequenceLearner(Learner[Run]):
         proba, order = run.proba.copy(), np.arange(candidate.n_domains)
         proba[:, a] += proba[:, b]
         kept, order[a] = order != b, max((a, b), key=lambda k: run.rows[0, k])
-        start = self.alone.restart(
+        start = self.independent.restart(
             moves.pooled(run.mixture).domains(order[kept]), proba[:, kept], run.inlier[0]
         )
         return self.chained(start)
 
     def judge(self, more: Sequential, fewer: Sequential) -> tuple[float, str]:
-        # Memory in the noise counts for the rival, but for what the further domain leaves unexplained too.
+        # Discount what long-memory noise would gain with fewer domains, beyond what it would gain with more.
         gain = more.evidence - fewer.evidence - max(self.memory(fewer) - self.memory(more), 0)
-        # The usual conditions were fitted to independent groups, which blocks are if no noise is correlated.
-        plain = (
+        # The verdict's conditions were calibrated on independent groups. Blocks are such if the noise is
+        # uncorrelated.
+        uncorrelated = (
             more.fit.mixture.chain and more.fit.mixture.chain.correlation is None and not self.memory(more)
         )
-        first = plain and fewer.n_domains == self.single.mixture.n_domains
+        first = uncorrelated and fewer.n_domains == self.single.mixture.n_domains
         found = verdict.weakest(
             more.pairs, gain_of(more.evidence - self.single.score if first else gain, self.data)
         )
@@ -180,19 +189,19 @@ class SequenceLearner(Learner[Run]):
         return Final(released(run.mixture), run.rows[0])
 
     def _plateaus(self, search: Moves[Run], run: Run) -> None:
-        """One after another, and each before the last has had time to bend towards the next."""
+        """Offer plateaus one after another, with few steps of EM between, lest one absorb the next."""
         while (
             self.correlated and self.settings.noise != "shared" and run.mixture.n_domains < max(self.allowed)
         ):
             if (grown := with_plateau(run.mixture, self.data, self.blocks.of_length(BLOCKS[0]))) is None:
                 break
-            fewer, run = run, self._started(grown, steps=4)
+            fewer, run = run, self._with_chain(grown, steps=4)
             if run.score < fewer.score + CLEAR:
                 break
             search.offer(self._candidate(self._enriched(run)))
 
-    def _started(self, mixture: Mixture, steps: int = 12) -> Run:
-        """From a fit of independent rows or blocks."""
+    def _with_chain(self, mixture: Mixture, steps: int = 12) -> Run:
+        """Add a chain to a fit of independent rows or blocks, and run EM."""
         shares = mixture.gate_proba(self.data.x).mean(axis=0).clip(1e-6)
         chain = Chain.staying(self.step, shares / shares.sum(), FIRST_STAY)
         if self.correlated:
@@ -204,11 +213,11 @@ class SequenceLearner(Learner[Run]):
 
     def _enriched(self, run: Run) -> Run:
         fitter = self.fitter.enriched()
-        run = self._plainer(fitter.settle(run.mixture, rounds=3))
+        run = self._simplified(fitter.settle(run.mixture, rounds=3))
         return fitter.note(noise.choose_tails(fitter, run), "chain")
 
-    def _plainer(self, run: Run) -> Run:
-        """Without correlated noise, and with one noise for all domains, where these have more evidence."""
+    def _simplified(self, run: Run) -> Run:
+        """Drop the correlation of the noise, and share one noise level, where that raises the evidence."""
         chain = run.mixture.chain
         if chain and chain.correlation is not None:
             run = better(
@@ -221,10 +230,12 @@ class SequenceLearner(Learner[Run]):
         return run
 
     def _best_split(self, candidate: Sequential) -> Sequential:
-        return self._from_blocks(candidate.fit, self.alone.revised)
+        return self._from_blocks(candidate.fit, self.independent.revised)
 
     def _from_blocks(self, run: Run, revised: tuple[str, ...]) -> Sequential:
-        return self._candidate(self._enriched(better(*map(self._started, self.blocks.splits(run, revised)))))
+        return self._candidate(
+            self._enriched(better(*map(self._with_chain, self.blocks.splits(run, revised))))
+        )
 
     def _candidate(self, run: Run) -> Sequential:
         figures = float(run.log_likelihood[0]), run.score, float(run.n_parameters[0])

@@ -1,4 +1,4 @@
-"""The rival of domains that persist: one function whose noise has a long memory, a trend or seasons."""
+"""The alternative to persistent domains: one function whose noise has long memory, a trend or seasons."""
 
 import numpy as np
 
@@ -26,9 +26,9 @@ def memory_of(found: Expectation, line: Chunk, most: int | None = None) -> float
 
 
 def memory_gain(residuals: Floats, starts: np.ndarray) -> float:
-    """The log evidence that an autoregression gains on standardised residuals, whose terms are chosen by BIC.
+    """The log evidence that an autoregression gains on standardised residuals.
 
-    `starts` is true at the rows that no earlier row leads to.
+    Its terms are chosen by forward selection with BIC. `starts` marks the first row of each sequence.
     """
     size, residuals = len(residuals), residuals.clip(-WILD, WILD).astype(float)
     row, sums = np.arange(size), np.r_[0, np.cumsum(residuals)]

@@ -17,8 +17,8 @@ from deconfuse.search.penalised.shapes import released
 
 # About what the two switches around a block take off the log-likelihood.
 SWITCHES = 8.0
-# A block conflicts with the others if fewer than half of the so many nearest in the inputs have its
-# value, to within the widest noise.
+# A block conflicts with the others if, of its this many nearest neighbours in the inputs, fewer than half
+# have its value to within the widest noise.
 NEIGHBOURS = 10
 # The prior precision of a plateau's terms, which marks it as one and keeps it level.
 STIFF = 1e20
@@ -29,7 +29,7 @@ SEEDS, TIGHT = 400, 0.1
 def with_plateau(mixture: Mixture, line: Chunk, blocks: Chunk) -> Mixture | None:
     """With one more expert, at the value that gains most where rows of like inputs have other values."""
     experts, size = mixture.experts, len(blocks.weight)
-    target, now = experts.target(blocks), blocks.total(mixture.expect(line).log_likelihood[0])
+    target, current = experts.target(blocks), blocks.total(mixture.expect(line).log_likelihood[0])
     z = target.z.astype(float)
     mean = blocks.total(z) / blocks.mass
     variance = blocks.total((z - blocks.to_rows(mean)) ** 2 + target.rounding) / blocks.mass + 1e-12
@@ -38,8 +38,8 @@ def with_plateau(mixture: Mixture, line: Chunk, blocks: Chunk) -> Mixture | None
     seeds = np.flatnonzero(tight & (blocks.mass >= np.median(blocks.mass)))
     seeds = seeds[np.argsort(mean[0, seeds])][:: len(seeds) // SEEDS + 1]
     level, noise = mean[:, seeds, None], variance[:, seeds, None]
-    falls = ((mean[:, None] - level) ** 2 + variance[:, None]) / noise + np.log(2 * np.pi * noise)
-    gains = (-0.5 * blocks.mass * falls.sum(axis=0) - now - SWITCHES).clip(0)
+    deviances = ((mean[:, None] - level) ** 2 + variance[:, None]) / noise + np.log(2 * np.pi * noise)
+    gains = (-0.5 * blocks.mass * deviances.sum(axis=0) - current - SWITCHES).clip(0)
     points = positions(blocks, experts.mean.basis.inputs, strong_inputs(experts.mean), by_group=True)
     if not gains.any() or size <= NEIGHBOURS:
         return None
@@ -67,7 +67,7 @@ def plateaus(mixture: Mixture) -> np.ndarray:
 
 
 def kept_level(mixture: Mixture, like: Mixture) -> Mixture:
-    """With the plateaus of `like` still level and narrow. They would reach for other rows' noise."""
+    """Keep the plateaus of `like` flat and narrow. EM would widen them to take other rows."""
     if not (flat := plateaus(like)).any():
         return mixture
     mean, spread = (surface.map(np.copy) for surface in (mixture.experts.mean, mixture.experts.log_variance))

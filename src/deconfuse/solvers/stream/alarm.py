@@ -5,15 +5,15 @@ from scipy.special import rel_entr
 
 from deconfuse.core.rows import Floats
 
-# A group is odd if it fits worse than this share of the earlier ones. The lowest level notices a rare
-# function, and the highest one that is near an old one, or less far off than the usual outliers.
+# A group is odd if its score is below one of these quantiles of the earlier scores. The lowest quantile
+# detects a rare new function. The highest detects one that lies close to an old one.
 LEVELS = np.array([[0.01], [0.05], [0.2]])
 # The log-likelihood ratio that raises the alarm. A false alarm costs only a search.
 THRESHOLD = 10.0
 
 
 def onset(earlier: Floats, later: Floats) -> int | None:
-    """The place among the later scores from which too many are odd, if there is one."""
+    """The index in `later` from which too many scores are odd, by a likelihood-ratio test, or None."""
     if not len(earlier) or not len(later):
         return None
     odd = later[::-1] < np.quantile(earlier, LEVELS[:, 0], method="lower")[:, None]

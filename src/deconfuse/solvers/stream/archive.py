@@ -9,7 +9,7 @@ from deconfuse.core.rows import Floats
 from deconfuse.experts.irls.statistics import Derivatives, Statistics
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import design
-from deconfuse.experts.penalised.surface import Surface, gram
+from deconfuse.experts.penalised.surface import Surface, gram, times
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +27,11 @@ class Archive:
         return cls(np.zeros((*coef.shape, coef.shape[-1])), np.zeros(coef.shape), none, none)
 
     @classmethod
-    def beside(cls, pool: Statistics, mixture: Mixture, rows: Floats, penalised: bool) -> "Archive":
-        """The sums that, with the pool's, give the mixture's coefficients and their covariance again."""
+    def reconstructed(cls, pool: Statistics, mixture: Mixture, rows: Floats, penalised: bool) -> "Archive":
+        """The sums of rows that are gone, recovered from a fitted mixture.
+
+        Added to the pool's, they give the mixture's coefficients and their covariance again.
+        """
         assert mixture.uncertainty is not None
         mean = mixture.experts.mean
         prior = np.repeat(mean.precision, mean.basis.widths, axis=-1) * penalised
@@ -36,23 +39,24 @@ class Archive:
         missing = np.linalg.pinv(mixture.uncertainty.mean, hermitian=True) - pool.mean.gram
         strengths, axes = np.linalg.eigh(missing - prior[..., None] * np.eye(mean.basis.size))
         squares = axes * strengths.clip(0)[..., None, :] @ axes.mT
-        # The prior's gradient is not given back: a term that is off has too little curvature left to hold it.
-        moment = _times(squares, mean.coef) - pool.mean.gradient
+        # The prior's gradient is left out: a term that is switched off has too little curvature to balance
+        # it.
+        moment = times(squares, mean.coef) - pool.mean.gradient
         gone = (rows - pool.rows).clip(0)
         return cls(squares, moment, gone * pool.groups / pool.rows, gone)
 
     def plus(self, totals: Statistics, mean: Surface) -> "Archive":
-        """With statistics that were taken at these means."""
-        moment = totals.mean.gradient + _times(totals.mean.gram, mean.coef)
+        """Add the statistics of more rows, which were computed at these means."""
+        moment = totals.mean.gradient + times(totals.mean.gram, mean.coef)
         sums = totals.mean.gram, moment, totals.groups, totals.rows
         return Archive(*(old + new for old, new in zip(vars(self).values(), sums, strict=True)))
 
     def added_to(self, totals: Statistics, mean: Surface) -> Statistics:
-        gradient = totals.mean.gradient + self.moment - _times(self.gram, mean.coef)
+        gradient = totals.mean.gradient + self.moment - times(self.gram, mean.coef)
         return replace(totals, mean=Derivatives(totals.mean.gram + self.gram, gradient))
 
     def of_domains(self, valid: np.ndarray) -> "Archive":
-        """For the domains of the mask, of which the last may be new. Only the marked keep their sums."""
+        """With a domain for each entry of `valid`, the new ones last. Those not valid lose their sums."""
 
         def kept(sums: Floats) -> Floats:
             grown = np.zeros((1, len(valid), *sums.shape[2:]))
@@ -63,17 +67,13 @@ class Archive:
         archive.gram[:, ~valid], archive.moment[:, ~valid] = 0, 0
         return archive
 
-    def moved(self, old: Surface, new: Surface, anchors: Chunk, weight: Floats) -> "Archive":
-        """On another basis. `weight` (domains, anchors) says where the rows of each domain lay.
+    def rebased(self, old: Surface, new: Surface, anchors: Chunk, weight: Floats) -> "Archive":
+        """Move the sums from the old basis to the new. `weight` (domains, anchors) says where the rows lay.
 
-        The sums only ever told of a function's projection on the old basis, and they go on doing just that.
+        The sums constrain only a function's projection on the old basis, and after the move they still do.
         """
         before, after = design(old, anchors), design(new, anchors)
         squares = gram(before, weight)
         ridge = 1e-10 * squares[:, :1, :1] * np.eye(old.basis.size)
         project = np.linalg.solve(squares + ridge, before.T * weight[:, None] @ after)[None, :, None]
-        return replace(self, gram=project.mT @ self.gram @ project, moment=_times(project.mT, self.moment))
-
-
-def _times(matrices: Floats, vectors: Floats) -> Floats:
-    return (matrices @ vectors[..., None])[..., 0]
+        return replace(self, gram=project.mT @ self.gram @ project, moment=times(project.mT, self.moment))

@@ -1,7 +1,8 @@
 """A stream's state, and its step from one batch to the next.
 
-EM runs on a bounded pool of rows plus an archive of sums, so the means learn from every row that ever came.
-The pool is searched afresh when the latest rows fit badly, and whenever the time since then has doubled.
+EM runs on a bounded pool of rows plus an archive of sufficient statistics, so the means learn from every row
+that ever came. The pool is searched afresh when the latest rows raise an alarm, and again each time that the
+number of rows since the alarm has doubled.
 """
 
 from dataclasses import dataclass, replace
@@ -30,7 +31,7 @@ from deconfuse.solvers.stream.review import review
 
 # A step costs as much for one row as for a hundred, so rows wait until they are this share of the pool.
 STRIDE = 0.01
-# Steps of EM after a batch, which starts near its end, and after a search.
+# Steps of EM after a batch, which changes little, and after a search, which may change more.
 STEPS, STEPS_AFTER_REVIEW = 2, 6
 # Searches are at least this many rows apart: fewer show no new function.
 LEAST_INTERVAL = 40
@@ -73,7 +74,7 @@ class Stream:
         if self.last is not None:
             return self.last
         with one_blas_thread():
-            data = self._fitted(self.pool[self.pool.stamp < self.learned].chunk())
+            data = self._without_misfits(self.pool[self.pool.stamp < self.learned].chunk())
             found = self.mixture.expect(data)
             totals = self._totals(data, found)
             freedom = update(self.mixture, totals, False, self._penalised).freedom[0]
@@ -84,8 +85,8 @@ class Stream:
             rows, groups = totals.rows + self.archive.rows, totals.groups + self.archive.groups
             totals = replace(totals, rows=rows, groups=groups, log_variance=noise)
             sample = replace(data, weight=data.weight * (more[0] @ found.proba[0]))
-            known = uncertainty(sample, mixture, totals, freedom, self._penalised)
-        return Solution(replace(mixture, uncertainty=known), True, STEPS)
+            covariance = uncertainty(sample, mixture, totals, freedom, self._penalised)
+        return Solution(replace(mixture, uncertainty=covariance), True, STEPS)
 
     @property
     def _penalised(self) -> bool:
@@ -119,16 +120,16 @@ class Stream:
             origin = min(origin, max(self.seen - RECENT_ROWS // 2, 0))  # the alarm is answered
         return replace(self, mixture=mixture, archive=archive, reviewed=self.seen, origin=origin)
 
-    def _fitted(self, data: Chunk) -> Chunk:
-        """Without the groups of a function that is yet to be opened, which would drag the experts away."""
-        fits = _fitting(self.mixture, data)
+    def _without_misfits(self, data: Chunk) -> Chunk:
+        """Drop the groups that fit no domain. They may be a new function, and would bias the experts."""
+        fits = _fits_some_domain(self.mixture, data)
         return data.take(np.flatnonzero(fits)) if fits.any() and not fits.all() else data
 
     def _totals(self, data: Chunk, found: Expectation) -> Statistics:
         return self.archive.added_to(statistics(data, self.mixture, found), self.mixture.experts.mean)
 
     def _learn(self, data: Chunk, steps: int) -> "Stream":
-        stream, fitted = replace(self, learned=self.seen), self._fitted(data)
+        stream, fitted = replace(self, learned=self.seen), self._without_misfits(data)
         for _ in range(steps):
             totals = stream._totals(fitted, stream.mixture.expect(fitted))
             stream = replace(stream, mixture=update(stream.mixture, totals, True, self._penalised).mixture)
@@ -145,7 +146,7 @@ class Stream:
             return self
         archive, leaving = self.archive, replace(pool, known=data.to_rows(domain))[~stays]
         for part in leaving.chunk().split():
-            if (fits := _fitting(mixture, part)).any():
+            if (fits := _fits_some_domain(mixture, part)).any():
                 totals = collect(mixture, part.take(np.flatnonzero(fits)))
                 archive = archive.plus(totals, mixture.experts.mean)
         # A long group that only loses rows is still in the pool, and must not be counted twice.
@@ -156,10 +157,13 @@ class Stream:
         return replace(self, mixture=mixture, pool=pool[stays], archive=archive)
 
 
-def _fitting(mixture: Mixture, data: Chunk) -> np.ndarray:
-    """(groups,) whether some expert is near enough to the typical row, and within twice that of all."""
+def _fits_some_domain(mixture: Mixture, data: Chunk) -> np.ndarray:
+    """(groups,) whether under some expert the group's RMS residual is within `OUTLYING` deviations.
+
+    Its worst row must also be within twice that.
+    """
     if mixture.experts.stray is not None:
-        return np.ones(len(data.weight), bool)  # the background takes the rows that are not
+        return np.ones(len(data.weight), bool)  # the component for stray rows absorbs the misfits
     squares = 2 * mixture.experts.evaluate(data).fall / OUTLYING**2
     worst = np.maximum.reduceat(squares, data.starts, axis=1)
     return np.maximum(data.total(squares) / data.mass, worst / 4).min(axis=0) <= 1
@@ -177,16 +181,18 @@ def begin(rows: Rows, solution: Solution, settings: Settings) -> Stream:
 
 def resume(mixture: Mixture, shares: Floats, n_rows: int, settings: Settings) -> Stream:
     """A stream that goes on from a mixture whose `n_rows` rows are gone."""
-    plain, known, rng = _checked(mixture), mixture.uncertainty, np.random.default_rng(settings.seed)
-    assert known is not None
+    bare, covariance, rng = _checked(mixture), mixture.uncertainty, np.random.default_rng(settings.seed)
+    assert covariance is not None
     totals = np.maximum(np.asarray(shares) * n_rows, 1)
     counts = totals.clip(LONG, KEPT_ROWS).round().astype(int)
     pool = Pool.of(replay(mixture, counts, totals, rng), 0, 1.0, rng)
-    plain = replace(plain, gate=plain.gate.shifted(np.log(counts / totals)))
+    bare = replace(bare, gate=bare.gate.shifted(np.log(counts / totals)))
     with one_blas_thread():
-        archive = Archive.beside(collect(plain, pool.chunk()), mixture, totals, settings.expert == "smooth")
+        archive = Archive.reconstructed(
+            collect(bare, pool.chunk()), mixture, totals, settings.expert == "smooth"
+        )
     seen = max(n_rows, len(pool))
-    return Stream(settings, plain, pool, archive, 1.0, seen, seen, seen, 0, Solution(mixture, True, 0))
+    return Stream(settings, bare, pool, archive, 1.0, seen, seen, seen, 0, Solution(mixture, True, 0))
 
 
 def _checked(mixture: Mixture) -> Mixture:

@@ -8,12 +8,13 @@ import numpy as np
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.rows import Floats, Ints, Rows
 
-# The latest rows all stay, however they fit, since a choice among them would fake a gap between functions.
-# A function with a twentieth of the rows has enough of them here to be found.
+# All of the latest rows stay, since choosing them by their fit would fake a gap between functions. Among this
+# many, a function with a share of 5% has enough rows to be found.
 RECENT_ROWS = 1200
 # Each domain keeps this many earlier rows, which give its noise to a few percent.
 KEPT_ROWS = 400
-# Conflict is judged by counting groups, so a group keeps at most `LONGEST` rows and counts as at most `LONG`.
+# The verdict needs many groups. So that long ones do not fill the pool, a group keeps at most LONGEST rows,
+# and counts as at most LONG against the limits above.
 LONGEST, LONG = 48, 12
 
 

@@ -12,7 +12,8 @@ from deconfuse.experts.penalised.generalised import GeneralisedExperts
 
 # Inputs are picked from this many times as many candidates.
 CANDIDATES = 10
-# A domain had rows where the doubt about its mean is under this many times what is usual for its rows.
+# A domain is taken to have had rows where the variance of its fitted mean is under this many times the
+# average over its training rows.
 FAMILIAR = 3.0
 # The rows of a drawn group, where groups have effects: enough to tell these from the noise.
 GROUP_ROWS = 6
@@ -52,7 +53,10 @@ def _familiarity(mixture: Mixture, candidates: Chunk, totals: Floats) -> Floats:
     assert mixture.uncertainty is not None
     experts = mixture.experts
     columns = design(experts.mean, candidates)
-    doubt = (columns @ mixture.uncertainty.mean[:, 0] * columns).sum(axis=-1)
+    mean_variance = (columns @ mixture.uncertainty.mean[:, 0] * columns).sum(axis=-1)
     variance = experts.variance(candidates) + GROUP_ROWS * experts.raw(candidates, None)[1]
     usual = variance[0, :, 0] * columns.shape[1] / totals[:, None]
-    return np.minimum(FAMILIAR * usual / doubt, 1) ** 2 * np.exp(mixture.log_prior(candidates)[0]) + 1e-12
+    return (
+        np.minimum(FAMILIAR * usual / mean_variance, 1) ** 2 * np.exp(mixture.log_prior(candidates)[0])
+        + 1e-12
+    )

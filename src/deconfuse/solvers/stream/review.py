@@ -20,11 +20,14 @@ from deconfuse.solvers.stream.archive import Archive
 from deconfuse.solvers.stream.pool import Pool
 from deconfuse.solvers.stream.replay import inputs_like
 
-# A domain that keeps less than this share of its earlier rows was a blend, and its archive with it.
+# A domain that keeps less than this share of its earlier rows was a blend of several, so its archive is
+# dropped.
 INTACT = 0.7
-# A new domain can be an old one if it has this share of the old one's rows: more than a crossing gives.
+# A new domain can match an old one only if it has this share of the old one's rows, which is more than two
+# crossing curves share.
 RELATED = 0.15
-# Points all over the old range keep a change of basis sound where the pool has no rows. They weigh little.
+# A change of basis is fitted on the pool's rows, and on this many lightly weighted points across the old
+# range, which keep it sound where the pool has no rows.
 ANCHORS, ANCHOR_WEIGHT = 1000, 1e-3
 COMPARISON_STEPS = 4  # of EM for the old fit and the new one, so that both have seen the latest rows
 
@@ -47,26 +50,26 @@ def review(
     if len(index) > max(allowed or (MAX_DOMAINS,)):
         return mixture, archive
 
-    rival = replace(found, uncertainty=None).domains(index)
+    proposal = replace(found, uncertainty=None).domains(index)
     if archive.rows.any():
-        rival = rival.with_experts(scale=scale)  # the archive's sums are on this one
-    if len(index) > found.n_domains or rival.experts.scale is not found.experts.scale:
-        rival = _restarted(fitter, rival, proba, new)
-    new_fit, old_fit = fitter.run(rival, COMPARISON_STEPS), fitter.run(mixture, COMPARISON_STEPS)
+        proposal = proposal.with_experts(scale=scale)  # the archive's sums are on this one
+    if len(index) > found.n_domains or proposal.experts.scale is not found.experts.scale:
+        proposal = _restarted(fitter, proposal, proba, new)
+    new_fit, old_fit = fitter.run(proposal, COMPARISON_STEPS), fitter.run(mixture, COMPARISON_STEPS)
     needed = np.pad(old_fit.rows[0] > 1, (0, len(index) - count), constant_values=True)
     if new_fit.score < old_fit.score + fitter.margin or (new_fit.rows[0, needed] <= 1).any():
         return mixture, archive
 
     earlier = members * ~pool.recent(data) * data.mass
     had, kept = ((earlier * run.proba[0, :count]).sum(axis=1) for run in (old, new_fit))
-    rival, intact = new_fit.mixture, kept >= INTACT * had
+    proposal, intact = new_fit.mixture, kept >= INTACT * had
     if archive.rows.any():
-        mean = _with_old_terms(rival.experts.mean, mixture.experts.mean, data)
-        rival = fitter.restart(rival.with_experts(mean=mean), new_fit.proba, new_fit.inlier[0])
-        rival = rival.with_experts(log_variance=new_fit.mixture.experts.log_variance)
+        mean = _with_old_terms(proposal.experts.mean, mixture.experts.mean, data)
+        proposal = fitter.restart(proposal.with_experts(mean=mean), new_fit.proba, new_fit.inlier[0])
+        proposal = proposal.with_experts(log_variance=new_fit.mixture.experts.log_variance)
     anchors, weight = _anchors(data, mixture, earlier / data.mass, rng)
-    archive = archive.moved(mixture.experts.mean, rival.experts.mean, anchors, weight)
-    return rival, archive.of_domains(np.pad(intact, (0, len(index) - count)))
+    archive = archive.rebased(mixture.experts.mean, proposal.experts.mean, anchors, weight)
+    return proposal, archive.of_domains(np.pad(intact, (0, len(index) - count)))
 
 
 def _explained(mixture: Mixture, data: Chunk) -> Floats:
@@ -82,12 +85,13 @@ def _sources(mixture: Mixture, width: int) -> Ints:
 
 
 def _matched(overlap: Floats, old: Floats, new: Floats) -> tuple[Ints, Floats]:
-    """For the old domains and then the further ones: the new domain to start from, and the members.
+    """Line the new domains up with the old: the old ones first, then any further ones.
 
-    An old domain that the search has missed keeps its own members.
+    Returns the new domain that each starts from, and the responsibilities. An old domain that the search
+    missed keeps its own responsibilities.
     """
     matched = matching(overlap)
-    # A further function must not take the number of a missed domain, to which it is merely left over.
+    # A new function must not take the number of a missed domain just because both are left unmatched.
     missed = (matched < 0) | (overlap[np.arange(len(old)), matched] < RELATED * overlap.sum(axis=1))
     index = np.where(missed, overlap.argmax(axis=1), matched)
     index = np.concatenate([index, np.setdiff1d(np.arange(len(new)), index)])
@@ -97,7 +101,7 @@ def _matched(overlap: Floats, old: Floats, new: Floats) -> tuple[Ints, Floats]:
 
 
 def _restarted(fitter: Fitter, mixture: Mixture, proba: Floats, found: Run) -> Mixture:
-    """Refit to the members, on a scale that may differ from the one on which they were found."""
+    """Refit to these responsibilities, on a scale that may differ from the one that the search used."""
     ratio = found.mixture.experts.scale.unit / mixture.experts.scale.unit
     if mixture.experts.between is not None and mixture.experts.scale.kind == found.mixture.experts.scale.kind:
         mixture = mixture.with_experts(between=mixture.experts.between * ratio[..., None] ** 2)

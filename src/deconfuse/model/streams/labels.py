@@ -4,17 +4,14 @@ The pool holds the user's own columns, so that new labels and new categories can
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from deconfuse.core.errors import InputError
 from deconfuse.core.numbering import matching
 from deconfuse.core.sampling import drawn
 from deconfuse.core.settings import MAX_DOMAINS
-from deconfuse.experts.categorical.experts import CategoricalExperts
 from deconfuse.experts.mixture import Solution, constant_gate
-from deconfuse.model import fitting, following
+from deconfuse.model import fitting
 from deconfuse.model.assignment import assign
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import Fit, conclude
@@ -25,10 +22,12 @@ KEPT_ROWS = 4_000  # of each domain
 PIECE_ROWS = 50  # a long group leaves the pool in pieces, which still show their domain
 # A fit costs as much for one new row as for a thousand, so rows wait until they are this share of the pool.
 STRIDE = 0.25
-# A model without a pool labels the inputs of up to this many new rows itself, so as not to forget.
+# A loaded or freshly fitted model has no pool. So that it does not forget, it waits for up to this many new
+# rows and adds them again with its own labels (pseudo-rehearsal).
 REHEARSED = 1_000
-# The pool's own columns: a group, a weight, a known domain, the likeliest domain, and a lot.
-GROUP, WEIGHT, KNOWN, DOMAIN, LOT = (f"\0{name}" for name in ("group", "weight", "known", "domain", "lot"))
+# The pool's own columns: a group, a weight, a known domain, the likeliest domain, and a random key. The rows
+# with the lowest keys stay, as in reservoir sampling.
+GROUP, WEIGHT, KNOWN, DOMAIN, KEY = (f"\0{name}" for name in ("group", "weight", "known", "domain", "key"))
 
 
 @dataclass(frozen=True)
@@ -39,24 +38,17 @@ class LabelStream:
     rehearse: bool = False  # whether the model knows more than the pool holds
 
 
-def begin(model: Model, columns: Columns) -> Any:
-    _require_softmax(model)
-    if model.mixture.chain:
-        return following.begin(model, columns, begin)
+def begin(model: Model, columns: Columns) -> LabelStream:
     return LabelStream(_thinned(_pooled(model, columns, 0)), n_rows(columns), 0)
 
 
-def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
-    """The model after one more batch, and the stream's new state. With no state, it starts from the model."""
-    _require_softmax(model)
-    if model.mixture.chain:
-        return following.update(model, stream, columns, update)
+def update(model: Model, stream: LabelStream | None, columns: Columns) -> tuple[Fit, LabelStream]:
     before, batch = model.diagnostics, _pooled(model, columns, stream.seen if stream else 0)
     stream = stream or LabelStream(taken(batch, slice(0)), 0, 0, rehearse=True)
     pool, waiting = stacked([stream.pool, batch]), stream.waiting + n_rows(batch)
     stream = replace(stream, pool=pool, seen=stream.seen + n_rows(batch), waiting=waiting)
     if waiting >= (min(before.n_rows, REHEARSED) if stream.rehearse else STRIDE * (n_rows(pool) - waiting)):
-        pool = stacked([pool, *_rehearsals(model, pool)]) if stream.rehearse else pool
+        pool = stacked([pool, *_pseudo_rows(model, pool)]) if stream.rehearse else pool
         model, domain = _refitted(model, pool)
         stream = LabelStream(_thinned(pool | {DOMAIN: domain}), stream.seen, 0)
     x, seen = model.read(columns)
@@ -72,7 +64,7 @@ def update(model: Model, stream: Any, columns: Columns) -> tuple[Fit, Any]:
 
 
 def _pooled(model: Model, columns: Columns, seen_before: int) -> Columns:
-    """Group ids hold within one batch."""
+    """A batch in the pool's form. Groups get new ids, since theirs hold only within the batch."""
     (x, seen), roles, n = model.read(columns), model.roles, n_rows(columns)
     group = np.arange(n) if seen.group is None else seen.group
     order = np.argsort(group, kind="stable")
@@ -89,14 +81,14 @@ def _pooled(model: Model, columns: Columns, seen_before: int) -> Columns:
         WEIGHT: np.ones(n) if seen.weight is None else seen.weight,
         KNOWN: np.full(n, -1) if seen.known is None else seen.known,
         DOMAIN: np.where(seen.used, assign(model.mixture, x, seen).domain, -1),
-        LOT: np.random.default_rng([model.options.random_state, seen_before]).random(n)[piece],
+        KEY: np.random.default_rng([model.options.random_state, seen_before]).random(n)[piece],
     }
 
 
-def _rehearsals(model: Model, pool: Columns) -> list[Columns]:
+def _pseudo_rows(model: Model, pool: Columns) -> list[Columns]:
     """For each domain, some of the pool's inputs with labels that it might have given."""
     assert model.classes is not None
-    some = taken(pool, np.argsort(pool[LOT], kind="stable")[:KEPT_ROWS])
+    some = taken(pool, np.argsort(pool[KEY], kind="stable")[:KEPT_ROWS])
     n, rng = n_rows(some), np.random.default_rng(model.options.random_state)
     return [
         some
@@ -107,7 +99,7 @@ def _rehearsals(model: Model, pool: Columns) -> list[Columns]:
 
 
 def _refitted(model: Model, pool: Columns) -> tuple[Model, np.ndarray]:
-    """With the old domains under their old numbers. Also returns the domains of the pool's rows."""
+    """The model fitted to the pool, and the domains of the pool's rows. Old domains keep their numbers."""
     count, item = model.n_domains, model.roles.item if model.roles.item in pool else None
     roles = replace(model.roles, group=GROUP, weight=WEIGHT, known=KNOWN, item=item)
     allowed = [k for k in model.options.candidates or range(1, MAX_DOMAINS + 1) if k >= count]
@@ -120,13 +112,6 @@ def _refitted(model: Model, pool: Columns) -> tuple[Model, np.ndarray]:
 
 
 def _thinned(pool: Columns) -> Columns:
-    order = np.lexsort((pool[LOT], pool[DOMAIN]))
+    order = np.lexsort((pool[KEY], pool[DOMAIN]))
     place = np.arange(len(order)) - pool[DOMAIN][order].searchsorted(pool[DOMAIN][order])
     return taken(pool, np.sort(order[place < KEPT_ROWS]))
-
-
-def _require_softmax(model: Model) -> None:
-    if not isinstance(model.mixture.experts, CategoricalExperts):
-        raise InputError(
-            f"partial_fit needs linear or smooth experts, and expert is {model.options.expert!r}. Use fit."
-        )

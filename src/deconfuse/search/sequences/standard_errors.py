@@ -1,4 +1,4 @@
-"""What time adds to the standard errors of a fit. Noise whose correlation is fitted is in them already."""
+"""What serial dependence adds to standard errors, beyond any fitted correlation of the noise."""
 
 from dataclasses import replace
 
@@ -19,10 +19,10 @@ ENOUGH_ROWS = 3000
 
 def along_time(mixture: Mixture, pool: Chunk, n_rows: float) -> Mixture:
     """`pool` is a timeline with a part of the `n_rows` rows."""
-    known, chain = mixture.uncertainty, mixture.chain
-    assert known is not None
+    uncertainty, chain = mixture.uncertainty, mixture.chain
+    assert uncertainty is not None
     assert chain is not None
-    found, mean = mixture.expect(pool), known.mean
+    found, mean = mixture.expect(pool), uncertainty.mean
     if chain.correlation is None and memory_of(found, pool, ENOUGH_ROWS) > 0:
         mean = mean + n_rows / pool.weight.sum() * mean @ _excess(mixture, pool, found) @ mean
     shares = found.proba[0] @ pool.weight / pool.weight.sum()
@@ -31,8 +31,8 @@ def along_time(mixture: Mixture, pool: Chunk, n_rows: float) -> Mixture:
     variance = (
         shares * (2 * returns - 1 - shares) / max((gaps(pool) != 0).sum() * n_rows / pool.weight.sum(), 1)
     )
-    errors = np.maximum(known.shares, np.sqrt(variance.clip(0, shares * (1 - shares))))
-    return replace(mixture, uncertainty=replace(known, mean=mean, shares=errors))
+    errors = np.maximum(uncertainty.shares, np.sqrt(variance.clip(0, shares * (1 - shares))))
+    return replace(mixture, uncertainty=replace(uncertainty, mean=mean, shares=errors))
 
 
 def _excess(mixture: Mixture, pool: Chunk, found: Expectation) -> Floats:

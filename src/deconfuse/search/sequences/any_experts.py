@@ -1,7 +1,8 @@
-"""Any kind of experts along time. Their own search runs on rows that are known to share a domain.
+"""Classifiers, networks and scikit-learn experts along time, by their own search without an order.
 
-For labels these are blocks of consecutive rows, and then the spells that the chain finds. Other regressors
-take their rows' domains from smooth experts, whose verdict allows for correlated noise.
+A classifier's search takes blocks of consecutive rows as its groups, and then the spells that the chain
+finds. A regressor takes its rows' domains as known from smooth experts, whose verdict allows for correlated
+noise.
 """
 
 from collections.abc import Callable
@@ -26,51 +27,51 @@ BLOCK = 16
 TOLERANCE, STEPS = 1e-6, 50
 
 # The experts' own search, on rows without an order.
-Plain = Callable[[Settings, Rows], Solution]
+Unordered = Callable[[Settings, Rows], Solution]
 
 
-def fit_labels(rows: Rows, settings: Settings, plain: Plain) -> Solution:
+def fit_labels(rows: Rows, settings: Settings, unordered: Unordered) -> Solution:
     rows, line = _sorted(rows)
     settings, waits, step = replace(settings, random_effects=None), gaps(line), usual_step(line)
-    found = alone = plain(settings, rows)
-    if alone.interrupted or max(settings.allowed(0)) == 1:
-        return alone
+    found = independent = unordered(settings, rows)
+    if independent.interrupted or max(settings.allowed(0)) == 1:
+        return independent
 
     def in_blocks(settings: Settings, *labels: Ints | None) -> Solution:
         breaks = np.any([np.diff(own, prepend=own[0]) for own in labels if own is not None], axis=0)
         group = block_numbers(np.where(breaks, np.nan, waits), BLOCK, BLOCK * step)
-        return plain(replace(settings, gate="constant"), replace(rows, group=group))
+        return unordered(replace(settings, gate="constant"), replace(rows, group=group))
 
     blocks = in_blocks(settings, rows.known)
-    chained, gain, proba = with_chain(alone.mixture, line)
-    if (count := blocks.mixture.n_domains) >= max(alone.mixture.n_domains, 2):
-        guide, more, members = with_chain(blocks.mixture, line)
-        if more > CLEAR and not blocks.interrupted:
+    chained, gain, proba = with_chain(independent.mixture, line)
+    if (count := blocks.mixture.n_domains) >= max(independent.mixture.n_domains, 2):
+        guide, block_gain, block_proba = with_chain(blocks.mixture, line)
+        if block_gain > CLEAR and not blocks.interrupted:
             # Blocks that straddle a switch blur the experts, or pass for a domain. So whole spells follow.
             fewer = tuple(k for k in settings.allowed(0) if k <= count) if count > 2 else (count,)
-            again = in_blocks(replace(settings, n_domains=fewer), rows.known, members.argmax(axis=0))
-            guide, more, members = with_chain(again.mixture, line)
+            again = in_blocks(replace(settings, n_domains=fewer), rows.known, block_proba.argmax(axis=0))
+            guide, block_gain, block_proba = with_chain(again.mixture, line)
             same = guide.n_domains == count  # the first verdict is the fairer, since the fit chose the spells
             blocks = replace(again, selection=blocks.selection, runner_up=blocks.runner_up) if same else again
-        if more > max(gain, CLEAR):
-            found, chained, gain, proba = blocks, guide, more, members
+        if block_gain > max(gain, CLEAR):
+            found, chained, gain, proba = blocks, guide, block_gain, block_proba
     if gain <= CLEAR:
-        return alone
+        return independent
     found = replace(found, mixture=chained)
     return (
         found if rows.known is not None else found.numbered(np.argsort(-proba @ line.weight, kind="stable"))
     )
 
 
-def fit_numbers(rows: Rows, settings: Settings, plain: Plain, guide: Solution) -> Solution:
+def fit_numbers(rows: Rows, settings: Settings, unordered: Unordered, guide: Solution) -> Solution:
     rows, line = _sorted(rows)
     if not guide.uninterrupted().mixture.persistent:
-        return plain(settings, rows)
+        return unordered(settings, rows)
     settings = replace(settings, n_domains=(guide.mixture.n_domains,), gate="constant")
-    lots = np.random.default_rng(settings.seed).random(len(line))
-    found = plain(settings, replace(rows, known=drawn(guide.mixture.lattice(line).smoothed, lots)))
-    told: dict[str, Any] = {"selection": guide.selection, "duplicates": guide.duplicates}
-    return replace(found, mixture=with_chain(found.mixture, line)[0], **told)
+    uniforms = np.random.default_rng(settings.seed).random(len(line))
+    found = unordered(settings, replace(rows, known=drawn(guide.mixture.lattice(line).smoothed, uniforms)))
+    verdict: dict[str, Any] = {"selection": guide.selection, "duplicates": guide.duplicates}
+    return replace(found, mixture=with_chain(found.mixture, line)[0], **verdict)
 
 
 def with_chain(mixture: Mixture[Any], line: Chunk) -> tuple[Mixture[Any], float, Floats]:
@@ -79,16 +80,17 @@ def with_chain(mixture: Mixture[Any], line: Chunk) -> tuple[Mixture[Any], float,
         (mixture.experts.evaluate(part).log_likelihood, mixture.log_prior(part)[0]) for part in line.split()
     ]
     scores = np.concatenate([own for own, _ in parts], axis=1)
-    alone = np.concatenate([np.logaddexp.reduce(own + prior) for own, prior in parts]) @ line.weight
-    size, height = len(scores), -np.inf
+    independent = np.concatenate([np.logaddexp.reduce(own + prior) for own, prior in parts]) @ line.weight
+    size, log_likelihood = len(scores), -np.inf
     chain = Chain.staying(usual_step(line), np.full(size, 1 / size), FIRST_STAY)
     for _ in range(STEPS):
-        lattice, before = Lattice(chain, line, scores, None), height
-        height, shares = lattice.log_likelihood.sum(), lattice.smoothed @ line.weight / line.weight.sum()
+        lattice, before = Lattice(chain, line, scores, None), log_likelihood
+        log_likelihood = lattice.log_likelihood.sum()
+        shares = lattice.smoothed @ line.weight / line.weight.sum()
         chain = chain.refitted(counts := lattice.counts(), shares)
-        if height - before < TOLERANCE * len(line):
+        if log_likelihood - before < TOLERANCE * len(line):
             break
-    gain = height - alone - moves_cost(counts) + 0.5 * (size - 1) * np.log(len(line))
+    gain = log_likelihood - independent - moves_cost(counts) + 0.5 * (size - 1) * np.log(len(line))
     return replace(mixture, gate=constant_gate(shares + 1e-9), chain=chain), float(gain), lattice.smoothed
 
 

@@ -1,4 +1,4 @@
-"""Splits and comparisons of domains along time."""
+"""Splitting and comparing domains along time, on blocks of consecutive rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,11 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from deconfuse.core.chunks import Chunk
-from deconfuse.core.timelines import (
-    block_numbers,
-    gaps,
-    in_blocks,
-)
+from deconfuse.core.timelines import block_numbers, gaps, in_blocks
 from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import CLEAR, Fitter, grafted, strong_inputs
 from deconfuse.experts.mixture import Mixture
@@ -26,38 +22,45 @@ from deconfuse.search.sequences.plateaus import kept_level, plateaus
 
 # Splits are proposed on blocks of these numbers of times, where there are this many blocks.
 BLOCKS, LEAST_BLOCKS = (6, 40), 12
-# Two domains are also compared on blocks of this share of the shorter one's spell, most of which are pure.
+# Two domains are also compared on blocks whose length is this share of the shorter mean spell, so that most
+# blocks lie within one spell.
 PURE = 0.25
-# Where those blocks are this long, they are also compared with a drift. Shorter spells may shape the noise.
+# Where those blocks are at least this long, switches are also tested against a drift. Shorter spells may just
+# be the shape of the noise.
 LASTING = 4
 
 
 class Blocks:
-    """A timeline as blocks of consecutive rows, which the usual moves and conditions take for groups."""
+    """A timeline cut into blocks, which the search and the verdict without an order treat as groups."""
 
-    def __init__(self, alone: Fitter, inputs: Inputs, step: float) -> None:
-        self.alone, self.data, self.step = alone, alone.data, step
-        self.clocks, self.of_length = _clocks(alone.data, inputs), cache(self._in_blocks)
+    def __init__(self, independent: Fitter, inputs: Inputs, step: float) -> None:
+        self.independent, self.data, self.step = independent, independent.data, step
+        self.monotone_inputs = _monotone_inputs(independent.data, inputs)
+        self.of_length = cache(self._in_blocks)
 
     def splits(self, run: Run, revised: tuple[str, ...]) -> Iterator[Mixture]:
-        """With one more domain, from blocks of each length."""
+        """Proposals with one more domain: one for each length of block."""
         steps = int((gaps(self.data) != 0).sum())
         for length in [length for length in BLOCKS if length * LEAST_BLOCKS <= steps] or [1]:
-            fitter, own = self.view(run, length)
+            fitter, own = self.grouped(run, length)
             yield _split(replace(fitter, revised=revised), own)
 
     def _in_blocks(self, length: int) -> Chunk:
         return in_blocks(self.data, block_numbers(gaps(self.data), length, 2 * length * self.step))
 
-    def view(self, run: Run, length: int) -> tuple[Fitter, Run]:
+    def grouped(self, run: Run, length: int) -> tuple[Fitter, Run]:
+        """The fitter and the run without a chain, on blocks of this length."""
         data = self.of_length(length)
         proba = data.total(run.proba) / data.mass
-        return replace(self.alone, data=data), replace(
+        return replace(self.independent, data=data), replace(
             run, mixture=replace(run.mixture, chain=None), proba=proba
         )
 
     def pairs(self, run: Run) -> list[Pair]:
-        """Each as it is clearest: row by row, or in blocks. Blocks are cut without regard to the fit."""
+        """The verdict's statistics for each pair of domains, at the length of block that separates it best.
+
+        Blocks are cut without regard to the fit.
+        """
         assert run.mixture.chain is not None
         if run.mixture.n_domains == 1:
             return []
@@ -65,30 +68,36 @@ class Blocks:
         spells = np.minimum(spells, run.proba[0][:, gaps(self.data) != 0].sum(axis=1))
         lengths = 2 ** np.log2((PURE * spells).clip(1)).round().astype(int)
         best: dict[tuple[int, int], tuple[float, Pair]] = {}
-        # A plateau was found where the inputs do not tell, and that the time tells a spell is no flaw.
-        untold = plateaus(run.mixture) | bool(self.clocks & set(strong_inputs(run.mixture.experts.mean)))
+        # Domains usually must overlap in the inputs. A plateau has passed that test already, and spells
+        # cannot overlap in an input that is time itself.
+        exempt = plateaus(run.mixture) | bool(
+            self.monotone_inputs & set(strong_inputs(run.mixture.experts.mean))
+        )
         shorter = np.sort(lengths)[:-1]
         for length in np.unique([*shorter, *(shorter + 1) // 2, 1])[::-1].tolist():
-            for pair in separation.pairs(*self.view(run, length)):
-                if untold[[pair.a, pair.b]].any():
+            for pair in separation.pairs(*self.grouped(run, length)):
+                if exempt[[pair.a, pair.b]].any():
                     pair = replace(pair, statistics={**pair.statistics, "mixing": np.inf})
                 if length <= lengths[[pair.a, pair.b]].min():
                     own = verdict.weakest([pair], verdict.AMPLE)[0], pair
                     best[pair.a, pair.b] = max(own, best.get((pair.a, pair.b), own))
             if length <= shorter[0] and all(log_odds > logit(SUREST) for log_odds, _ in best.values()):
                 break
-        plain = run.mixture.chain.correlation is None
+        uncorrelated = run.mixture.chain.correlation is None
         return [
             self._against_drift(run, pair)
-            if plain and log_odds < logit(SUREST) and lengths[[pair.a, pair.b]].min() >= LASTING
+            if uncorrelated and log_odds < logit(SUREST) and lengths[[pair.a, pair.b]].min() >= LASTING
             else pair
             for log_odds, pair in best.values()
         ]
 
     def _against_drift(self, run: Run, pair: Pair) -> Pair:
-        """Blocks that straddle a switch fill the gap, which this ratio of likelihoods still sees."""
+        """Correct the dip by a likelihood ratio of switches against a drift.
+
+        Blocks that straddle a switch fill the dip between two domains, but do not affect this ratio.
+        """
         gain = switching_gain(run, self.data, pair.a, pair.b)
-        root = float(np.clip(np.sign(gain) * np.sqrt(2 * abs(gain)), -2, 10))  # as the dip is
+        root = float(np.clip(np.sign(gain) * np.sqrt(2 * abs(gain)), -2, 10))  # on the scale of the dip
         dip = root if gain < -CLEAR else max(pair.statistics["dip"], root)
         return replace(pair, statistics={**pair.statistics, "dip": dip})
 
@@ -107,7 +116,7 @@ def _split(fitter: Fitter, run: Run) -> Mixture:
     return grafted(whole, others, part)
 
 
-def _clocks(line: Chunk, inputs: Inputs) -> set[int]:
+def _monotone_inputs(line: Chunk, inputs: Inputs) -> set[int]:
     """The inputs that only ever rise, or only fall, along each sequence: the order itself, or a counter."""
     steps = np.diff(line.x, axis=0)[gaps(line)[1:] > 0]
     return set(inputs.sources[(steps > 0).all(axis=0) | (steps < 0).all(axis=0)].tolist()) - {-1}
