@@ -249,6 +249,15 @@ def test_wide_tables_give_the_long_table_s_model(names, target, tmp_path):
     assert model.score(wide, answers) == pytest.approx(model.score_samples(wide, answers).mean())
 
 
+@pytest.mark.filterwarnings("ignore:A 1 in")
+@pytest.mark.parametrize("names", [["x", "y"], ["price_x", "price_y"]])
+def test_an_unnamed_target_is_not_taken_for_an_option_called_y(names):
+    first, second, noise = np.random.default_rng(0).normal(size=(3, 100))
+    X, first_wins = pd.DataFrame(np.c_[first, second], columns=names), 1 * (first + noise > second)
+    proba = MixtureRanker(1, expert="linear").fit(X, first_wins).predict_proba(X)
+    assert ((proba[:, 0] > 0.5) == first_wins).mean() > 0.7
+
+
 @pytest.mark.filterwarnings("ignore:Each choice stands alone")
 def test_copies_of_a_lone_choice_need_not_share_a_domain():
     X, y, _ = choices(300, 1)

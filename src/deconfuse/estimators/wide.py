@@ -9,7 +9,7 @@ import numpy as np
 from deconfuse.core.notices import Notice
 from deconfuse.model.arguments import one_column
 from deconfuse.model.assignment import Assignment
-from deconfuse.tables.columns import Columns, as_columns, n_rows
+from deconfuse.tables.columns import Columns, as_columns, free_name, n_rows
 from deconfuse.tables.wide_choices import Long, WideChoices
 
 
@@ -28,8 +28,9 @@ class LongForm:
         """Work out the layout of a wide table. `others` are the columns with a role."""
         columns, target = as_columns(X), None
         if y is not None:
+            # Not "y": a target that is named after an option, as in price_y, counts that option's wins.
             name = getattr(y, "name", None)
-            target = name if isinstance(name, str) else "y"
+            target = name if isinstance(name, str) else free_name("target", columns)
             columns[target] = one_column("y", y, n_rows(columns))
         return cls._of(WideChoices.find(columns, target, others), columns)
 
