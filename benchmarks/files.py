@@ -1,6 +1,6 @@
 """The command on a large file, against DuckDB copying it: the table in docs/benchmarks/large.md.
 
-python benchmarks/files.py [--rows N] [--folder KEPT] [CASE ...]
+python benchmarks/files.py [--rows N] [--mixed] [--folder KEPT] [CASE ...]
 
 Python must be allowed to keep bytecode, as it is for an installed package.
 """
@@ -25,16 +25,33 @@ CASES = {
 }
 
 
-def write_table(path, rows):
-    """Eleven columns: nine numbers, a category, and a target that follows one of three planes."""
-    inputs = ", ".join(f"4 * random() - 2 AS x{i}" for i in range(9))
-    region = "['north', 'south', 'east', 'west'][1 + range % 4] AS region"
-    planes = "[x0 + 2 * x1 - x2, 3 - x0 + x3 + x4, x5 - 2 * x1 - 3][1 + floor(3 * random() ^ 1.5)::INT]"
+def write_table(path, rows, mixed):
+    """Eleven columns: nine numbers, a category, and a target that follows one of three planes.
+
+    A mixed table has groups with text ids, two categories, whole and rounded numbers, and gaps. Its row
+    groups are as long as pandas makes them.
+    """
+    inputs = {f"x{i}": "4 * random() - 2" for i in range(9)}
+    inputs["region"] = "['north', 'south', 'east', 'west'][1 + range % 4]"
+    lot, shown = "random()", "*"
+    if mixed:
+        del inputs["x7"], inputs["x8"]
+        inputs |= {name: f"round({inputs[name]}, 2)" for name in ("x0", "x1", "x2")}
+        inputs["x6"] = "floor(90 * random())::INT"
+        inputs["product"] = (
+            "CASE WHEN random() > 0.02 THEN 'model ' || chr(65 + floor(8 * random())::INT) END"
+        )
+        inputs["customer"] = f"'c' || hash(range) % {rows // 10}"
+        lot = "(hash(customer) % 1000 / 1000)"
+        shown = "* REPLACE (if(random() > 0.05, x6, NULL) AS x6, if(random() > 0.01, x4, NULL) AS x4)"
+    planes = f"[x0 + 2 * x1 - x2, 3 - x0 + x3 + x4, x5 - 2 * x1 - 3][1 + floor(3 * {lot} ^ 1.5)::INT]"
     noise = "0.3 * sqrt(-2 * ln(1 - random())) * cos(2 * pi() * random())"
+    table = f"SELECT {', '.join(f'{cell} AS {name}' for name, cell in inputs.items())} FROM range({rows})"
+    query = f"SELECT {shown} FROM (SELECT *, {planes} + {noise} AS y FROM ({table}))"
+    layout = "(ROW_GROUP_SIZE 1048576)" * (mixed and path.suffix == ".parquet")
     with duckdb.connect(config={"threads": 1}) as database:
         database.execute("SET enable_progress_bar = false; SELECT setseed(0)")
-        query = f"SELECT *, {planes} + {noise} AS y FROM (SELECT {inputs}, {region} FROM range({rows}))"
-        database.execute(f"COPY ({query}) TO ?", [str(path)])
+        database.execute(f"COPY ({query}) TO ? {layout}", [str(path)])
 
 
 def timed(words):
@@ -51,8 +68,9 @@ def timed(words):
 def main(given, folder):
     for case in given.cases:
         command, source, to = CASES[case]
+        command += " --group customer" * given.mixed
         if not (data := folder / f"data.{source}").exists():
-            write_table(data, given.rows)
+            write_table(data, given.rows, given.mixed)
         copy = f"import duckdb; duckdb.sql(\"COPY (FROM '{data}') TO '{folder}/copy.{to}'\")"
         theirs = min(timed(["-c", copy]) for _ in range(2))
         ours = timed([word.format(data=data, folder=folder, format=to) for word in command.split()])
@@ -67,6 +85,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--rows", type=int, default=3_000_000)
+    parser.add_argument("--mixed", action="store_true")
     parser.add_argument("--folder", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
