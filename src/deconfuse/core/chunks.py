@@ -42,7 +42,7 @@ class Chunk:
         """`order` must bring the rows of each group together."""
         weight = None if rows.weight is None else rows.weight[order]
         known = None if rows.known is None else rows.known[order]
-        x, y = rows.x[order], rows.y[order].T
+        x, y = _rows_of(rows.x, order), rows.y[order].T
         item = None if rows.item is None else rows.item[order]
         copies = np.ones(len(x)) if rows.group_weight is None else rows.group_weight[order]
         if rows.group is None:
@@ -115,7 +115,11 @@ class Chunk:
         rows, sizes = groups, None
         if self.sizes is not None:
             sizes = self.sizes[groups]
-            rows = np.repeat(self.starts[groups] - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+            starts = self.starts[groups]
+            if isinstance(groups, slice) and groups.step is None and len(sizes):
+                rows = slice(starts[0], starts[-1] + sizes[-1])
+            else:
+                rows = np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
         row_weight = None if self.row_weight is None else self.row_weight[rows]
         known = None if self.known is None else self.known[groups]
         item = None if self.item is None else self.item[rows]
@@ -135,6 +139,11 @@ class Chunk:
         if len(self._memory) > REMEMBERED:
             del self._memory[next(iter(self._memory))]
         return value
+
+
+def _rows_of(x: Floats, rows: Ints | slice) -> Floats:
+    """Indexing a matrix that is stored column by column takes several times as long."""
+    return x.T.take(rows, axis=1).T if x.flags.f_contiguous and not isinstance(rows, slice) else x[rows]
 
 
 def map_chunks(function: Callable[[Chunk], T], chunks: Sequence[Chunk], remember: bool = True) -> list[T]:

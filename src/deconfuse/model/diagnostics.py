@@ -99,7 +99,7 @@ def diagnose(
         n_rows_without_target=int((~seen.has_target).sum()),
         n_rows_without_weight=int(seen.has_target.sum() - seen.weighed.sum()),
         n_rows_fitting_no_domain=int(assignment.fits_no_domain[seen.weighed].sum()),
-        n_groups=None if group is None else len(np.unique(group)),
+        n_groups=None if group is None else int(np.count_nonzero(np.bincount(group))),
         shares=group_shares(proba, None, weight[used]).tolist(),
         counts=[len(rows) for rows in members],
         means=[_mean(assignment.expected, weight, rows) if len(rows) else None for rows in members],

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import time
 from decimal import Decimal
 from itertools import count
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -44,13 +45,21 @@ class Cells:
     def of(cls, values: np.ndarray) -> "Cells":
         is_moment = values.dtype.kind == "M" and values.dtype != "datetime64[D]"
         cells = (values.astype("datetime64[us]") if is_moment else values).tolist()
-        types = set(map(type, cells))
-        spelt = cells if types <= {str} else map(as_text, cells)
-        codes: dict[str, int] = defaultdict(count().__next__)
-        index = np.fromiter(map(codes.__getitem__, spelt), np.intp, len(cells))
-        texts = _all_tidy(list(codes))
-        present = np.array([text.casefold() not in GAP_WORDS for text in texts], bool)
-        return cls(texts, index, present, cells if any(issubclass(kind, _NUMBERS) for kind in types) else ())
+        typed: Sequence[Any] = ()
+        try:
+            distinct, index = _coded(cells)
+        except TypeError:  # lists and records
+            distinct = cells
+        if not (types := set(map(type, distinct))) <= {str}:
+            if types <= {str, NoneType}:
+                distinct, places = _coded([cell or "" for cell in distinct])
+                index = places[index]
+            else:  # equal cells, such as 1 and True, may differ in their text
+                distinct, index = _coded(list(map(as_text, cells)))
+                typed = cells if any(issubclass(kind, _NUMBERS) for kind in set(map(type, cells))) else ()
+        texts = all_tidy(distinct)
+        gaps = np.fromiter(map(GAP_WORDS.__contains__, map(str.casefold, texts)), bool, len(texts))
+        return cls(texts, index, ~gaps, typed)
 
     def readings(self, conventions: Sequence[str], parser: Callable[[str], Pair]) -> dict[str, np.ndarray]:
         """Under each convention one number for each text, NaN where `parser` gives NaN or it is a gap.
@@ -87,6 +96,21 @@ class Cells:
         return parsed[self.index], slips(name, values, bad, kind)
 
 
+def _coded(cells: list[Any]) -> tuple[list[Any], np.ndarray]:
+    """The distinct cells in order of appearance, and each row's place among them."""
+    codes: dict[Any, int] = defaultdict(count().__next__)
+    index = np.fromiter(map(codes.__getitem__, cells), np.intp, len(cells))
+    return list(codes), index
+
+
+def is_gap(values: np.ndarray) -> np.ndarray:
+    """For each row of any column."""
+    if values.dtype != object:
+        return values != values
+    cells = Cells.of(values)
+    return ~cells.present[cells.index]
+
+
 def slips(name: str, values: np.ndarray, bad: np.ndarray, kind: str) -> list[Notice]:
     """The notice for the rows `bad`, if there are any."""
     what = "Column {!r}: {count} cell{s} without a {}, read as missing: {examples}."
@@ -108,7 +132,7 @@ def _number(cell: Any) -> float:
     return float(cell)
 
 
-def _all_tidy(texts: list[str]) -> list[str]:
+def all_tidy(texts: list[str]) -> list[str]:
     joined = f" {' '.join(filter(None, texts))} "
     return (
         texts if joined.isascii() and joined.isprintable() and "  " not in joined else list(map(tidy, texts))

@@ -140,7 +140,8 @@ CODERS: dict[str, type[Coder]] = {
 
 
 def _dummies(codes: np.ndarray, n_levels: int) -> np.ndarray:
-    return np.where(np.isnan(codes)[:, None], np.nan, codes[:, None] == np.arange(1, n_levels))
+    # Stored column by column, as the encoded matrix is.
+    return np.where(np.isnan(codes), np.nan, codes == np.arange(1, n_levels)[:, None]).T
 
 
 def _shows_cycle(days: np.ndarray, period: float) -> bool:

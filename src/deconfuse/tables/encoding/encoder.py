@@ -83,7 +83,7 @@ class Input:
             how += f" ({listed(self.sentinels)} is read as a gap)" * bool(self.sentinels)
             kind = "Column {!r}: {count} gap{s} filled with {}."
             notices.append(Notice(kind, (self.coder.name, how), n_gaps))
-        return (np.column_stack([x, block.gaps]) if self.marked else x), notices, filled
+        return (_side_by_side([x, block.gaps[:, None]]) if self.marked else x), notices, filled
 
 
 @dataclass(frozen=True)
@@ -207,8 +207,7 @@ class Encoder:
             if all(v.dtype.kind in "fiub" for v in given) and np.isfinite(x := np.array(given, float)).all():
                 return x.T, [], ()
         encoded = [item.encode(columns[item.coder.name], self.device) for item in self.inputs]
-        # Stored column by column, which is how it is made and how solvers read it.
-        x = np.concatenate([x.T for x, *_ in encoded]).T if len(encoded) > 1 else encoded[0][0]
+        x = _side_by_side([x for x, *_ in encoded]) if len(encoded) > 1 else encoded[0][0]
         gaps = tuple(
             Gap(item, span, rows, self.screen.ends.get(item.coder.name, ()))
             for item, span, (*_, rows) in zip(self.inputs, self._spans, encoded, strict=True)
@@ -271,6 +270,11 @@ class Encoder:
 
 def _block(coder: AnyCoder, values: np.ndarray, device: str) -> Block:
     return coder.encode(values, device) if isinstance(coder, EmbeddingCoder) else coder.encode(values)
+
+
+def _side_by_side(blocks: list[np.ndarray]) -> np.ndarray:
+    """Blocks that are stored column by column stay so, which is how solvers read them."""
+    return np.concatenate([block.T for block in blocks]).T
 
 
 def _check_width(width: int) -> None:
