@@ -1,9 +1,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from deconfuse.large.keys import group_keys
+from deconfuse.large.keys import group_keys, group_numbers
 from deconfuse.large.sample import Plan, survey
 from deconfuse.large.workers import threads
 from deconfuse.tables.reading.table import Table, taken
@@ -66,3 +67,19 @@ def test_an_id_has_one_key_whatever_its_type_in_a_file():
     assert len({tuple(group_keys(ids, alone)) for ids in spellings}) == 1
     first, second, gap = group_keys(np.array(["Ab", "aB ", None], object), alone)
     assert (first, gap) == (second, 3)
+
+
+@pytest.mark.parametrize("odd", ["plain", " Straße", str(2**64 - 1)])
+def test_ids_have_the_same_keys_in_arrow(odd):
+    cells = ["cut off", "Shop 7", "shop 7", "7", "007", "-7", "", None, "N/A", "a" * 8, "a" * 17, odd]
+    numbers = group_numbers(np.array(cells[1:], object))
+    np.testing.assert_array_equal(group_numbers(pa.chunked_array([cells])[1:]), numbers)
+    assert np.isnan(numbers).tolist() == [False] * 5 + [True] * 3 + [False] * 3
+    assert len(np.unique(numbers[~np.isnan(numbers)])) == 7
+    assert numbers[2] == group_numbers(np.array([7]))[0]
+
+
+def test_similar_ids_stay_apart():
+    words = [f"{i:08}" for i in range(300)]
+    ids = np.array([f"{a}{b}x" for a in words for b in words], object)
+    assert len(np.unique(group_numbers(ids))) == len(ids)

@@ -1,7 +1,7 @@
 """A file's columns as a model takes them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from deconfuse.cli.terminal import tell
 from deconfuse.core.notices import Notice
+from deconfuse.large.keys import group_numbers
 from deconfuse.tables.columns import Columns, hinted
 from deconfuse.tables.encoding.coders import DateCoder, NumberCoder
 from deconfuse.tables.encoding.kinds import kind_of
@@ -72,9 +73,22 @@ class Reader:
 
     def __call__(self, table: Table, piece: bool = True) -> tuple[Columns, list[Notice]]:
         """A `piece` of a table is not refused for cells that are only a few in the whole."""
+        if piece and (group := self._numbered(table)):
+            table = replace(table, columns=table.columns | {group: group_numbers(table.columns[group])})
         columns, notices = model_columns(table, self.roles, quiet=piece), list[Notice]()
         for parser in self.parsers:
             if parser.name in columns:
                 columns[parser.name], more = parse(parser, hinted(columns[parser.name], piece=piece))
                 notices += more
         return columns, notices
+
+    def wanted(self, table: Table) -> set[str]:
+        """The columns that it takes from NumPy. The others may stay in Arrow."""
+        return {table.find(name) or name for name, _ in self.roles.listed()} - {self._numbered(table)}
+
+    def _numbered(self, table: Table) -> str | None:
+        """The column of groups, unless spells, the errors on known domains or another role need its ids."""
+        roles = self.roles
+        if roles.order or roles.known or [name for name, _ in roles.listed()].count(roles.group or "") != 1:
+            return None
+        return table.find(str(roles.group))

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from deconfuse.tables.columns import Columns
+from deconfuse.tables.columns import Columns, as_numpy
 from deconfuse.tables.encoding.cells import as_text
 from deconfuse.tables.reading import Table
 from deconfuse.tables.reading.database import borrow
@@ -73,6 +73,7 @@ def as_written(table: Table, name: str) -> np.ndarray:
         values = stored if any(isinstance(cell, bool) for cell in stored) else values
     elif stored is not None and (texts := _spelt(stored)) is not None:
         return texts
+    values = as_numpy(values)
     return values.astype("datetime64[us]").astype(object) if values.dtype.kind == "M" else values
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
 from deconfuse.large import fitting
 from deconfuse.large.answer import Answer
+from deconfuse.large.sample import Plan, Sample, survey
 from deconfuse.large.sequences import bordered
 from deconfuse.large.shards import Pieces, renumbering
 from deconfuse.large.workers import Workers, scratch_folder, threads
@@ -38,9 +39,6 @@ from deconfuse.tables.reading import ReadOptions, Table
 from deconfuse.tables.reading.cutting import cut
 from deconfuse.tables.reading.pieces import Piece
 
-if TYPE_CHECKING:
-    from deconfuse.large.sample import Plan, Sample
-
 
 @dataclass(frozen=True)
 class Streamed:
@@ -56,7 +54,7 @@ class Streamed:
         reader = _timed(reader, model.diagnostics.history.get("dated", False), roles.date_order)
         numbers = {parser.name for parser in reader.parsers if isinstance(parser, NumberCoder)}
         labels = {table.find(name) for name, _ in roles.listed() if name not in numbers}
-        pieces = Pieces.counted(self.workers, self._parsing_all_but(labels))
+        pieces = Pieces.counted(self.workers, _wanting(self._parsing_all_but(labels), reader.wanted(table)))
         tell(pieces.notices)
         roles = replace(roles, group=group, order=order)
         shards = pieces.shards(self._settled(reader, pieces), roles, fitting.width_of(model), once=True)
@@ -87,17 +85,18 @@ class Streamed:
         with renumbering(sample.rows):
             prepared = plan.prepare(table)
             reader = _reader(prepared, plan.request.kind)
-        run = partial(fitting.fit, counted, sample, reader, reader.roles, prepared.work, describe)
+        counted = replace(counted, pieces=_wanting(counted.pieces, reader.wanted(table)))
+        run = partial(
+            fitting.fit, counted, sample, reader, reader.roles, plan.options, prepared.work, describe
+        )
         return Fitting(
             table, None if table.n_rows == counted.n_rows else sample.rows, counted.n_rows, prepared, run
         )
 
-    def _survey(self, plan: "Plan") -> tuple[Pieces, "Sample"]:
-        from deconfuse.large.sample import survey  # it imports pandas, which predicting does without
-
-        counted, sample = survey(
-            self.workers, self._parsing_all_but({plan.group, *plan.labels, *plan.codes}), plan
-        )
+    def _survey(self, plan: Plan) -> tuple[Pieces, Sample]:
+        pieces = self._parsing_all_but({plan.group, *plan.labels, *plan.codes})
+        wanted = {*self.table.columns} - {plan.group} | {*plan.target}
+        counted, sample = survey(self.workers, _wanting(pieces, wanted), plan)
         # Codes such as 250.10 and V45.1 may look like numbers in some pieces, but their spelling counts.
         unlabelled = (name for name in (*plan.target, *plan.others) if name not in plan.labels)
         if codes := _codes(sample.columns, (name for name in unlabelled if name not in plan.codes)):
@@ -108,9 +107,7 @@ class Streamed:
         names = self.table.columns.keys() - labels
         return [piece.parsing(names) for piece in self.pieces]
 
-    def _sampling(self, plan: Afresh) -> "Plan":
-        from deconfuse.large.sample import Plan
-
+    def _sampling(self, plan: Afresh) -> Plan:
         table, request = self.table, plan.request
 
         def resolved(*given: str | None) -> tuple[str, ...]:
@@ -127,6 +124,10 @@ class Streamed:
         size = fitting.sample_size(plan.options, labelled, len(table.columns))
         labels, codes = known + (target if labelled else ()), _codes(table.columns, others)
         return Plan(size, target, next(iter(group), None), others, labels, codes)
+
+
+def _wanting(pieces: list[Piece], names: set[str]) -> list[Piece]:
+    return [piece.wanting(names) for piece in pieces]
 
 
 class _Verdict(NamedTuple):

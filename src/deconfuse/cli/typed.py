@@ -16,10 +16,12 @@ import pyarrow.parquet as pq
 
 from deconfuse.cli.lines import Write, as_written, bytes_notices, free_names, is_bytes
 from deconfuse.core.errors import InputError
+from deconfuse.tables.arrow import as_arrow, bytes_at
 from deconfuse.tables.columns import Columns, hint
-from deconfuse.tables.encoding.cells import USUAL_GAPS, as_text
+from deconfuse.tables.encoding.cells import as_text
 from deconfuse.tables.reading import Table
 from deconfuse.tables.reading.parquet import common_type
+from deconfuse.tables.reading.regular import without_gaps
 
 SHEET_ROWS, SHEET_COLUMNS = 1_048_575, 16_384  # Excel's limits, below a header
 SHEET_WHOLE = 10**15  # Excel rounds longer numbers
@@ -61,7 +63,7 @@ class Typed:
 
     def part(self, own: dict[str, Any], added: Columns) -> Records:
         names, notices = free_names(own, added)
-        arrays = [*own.values(), *map(_arrow, added.values())]
+        arrays = [*own.values(), *map(as_arrow, added.values())]
         if self.suffix != ".parquet":
             firsts = {name: (cell.as_py() for cell in values) for name, values in own.items()}
             notices += bytes_notices(firsts, self.suffix[1:])
@@ -71,14 +73,6 @@ class Typed:
         if self.suffix in (".json", ".jsonl"):
             return _json_writer(file, as_list=self.suffix == ".json")
         return _parquet_writer(file) if self.suffix == ".parquet" else _sheet_writer(file)
-
-
-def _arrow(values: np.ndarray) -> Any:
-    """`pa.array` imports pandas, which takes as long as answering a million rows."""
-    if values.dtype.kind not in "fi" or np.isnan(values).any():
-        return pa.array(values, from_pandas=True)
-    buffer = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
 def common_types(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
@@ -97,10 +91,12 @@ def _own_values(table: Table, name: str) -> Any:
     text = _plain_text(table, name)
     if text.null_count == len(text):
         return pa.nulls(len(text))
-    kinds = () if _any_match(text, _CODE) else _TYPES[:1] if _any_match(text, _LONG) else _TYPES
+    kinds = () if _has_codes(text) else _TYPES
     for kind in kinds:
         with suppress(pa.ArrowInvalid):
-            return (text[:FIRST_CELLS].cast(kind), text.cast(kind))[-1]
+            values = (text[:FIRST_CELLS].cast(kind), text.cast(kind))[-1]
+            if kind != pa.float64() or not _has_long_ids(text, values):
+                return values
     return _text(table, name)
 
 
@@ -122,29 +118,50 @@ def _typed(table: Table, name: str) -> Any:
     """The column as its file has it, or None if that is as text or in several types."""
     values = table.stored.get(name, table.columns[name])
     if not isinstance(values, np.ndarray):
-        return values
+        return values if name in table.stored else None
     if values.dtype == object and name not in table.stored:
         return None
     if values.dtype == object and set(map(type, values.tolist())) >= {date, datetime}:
         return None  # a workbook gives midnight as a date, and Arrow would cut the others down to that
     with suppress(pa.ArrowException, OverflowError):
-        return pa.array(values, from_pandas=True)
+        return as_arrow(values)
     return None
 
 
 def _text(table: Table, name: str) -> Any:
+    return pc.if_else(pc.equal(text := _spelt(table, name), ""), None, text)
+
+
+def _spelt(table: Table, name: str) -> Any:
+    if name not in table.stored and not isinstance(table.columns[name], np.ndarray):
+        return table.columns[name]
     cells = as_written(table, name).tolist()
-    text = pa.array(cells if set(map(type, cells)) <= {str} else list(map(as_text, cells)), pa.string())
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return pa.chunked_array(
+        [cells if set(map(type, cells)) <= {str} else list(map(as_text, cells))], pa.string()
+    )
 
 
 def _plain_text(table: Table, name: str) -> Any:
     """With null for each spelling of a gap, and a decimal point."""
-    text, mark = _text(table, name), hint(table.columns[name], "decimal")
-    text = pc.if_else(pc.is_in(text, pa.array(list(USUAL_GAPS))), None, text)
+    text, own = without_gaps(_spelt(table, name)), table.columns[name]
+    mark = hint(own, "decimal") if isinstance(own, np.ndarray) else None
     if mark in (",", "either"):  # a point may then set off thousands, and must not pass
         text = pc.replace_substring_regex(text, r"^(-?\d+)\.(\d{3})$", r"\1?\2")
     return pc.replace_substring(text, ",", ".") if mark == "," else text
+
+
+def _has_codes(text: Any) -> bool:
+    """Their first bytes spare most columns a search."""
+    first, second, third = (bytes_at(text, place) for place in range(3))
+    minus = first == ord("-")
+    lead, then = np.where(minus, second, first), np.where(minus, third, second)
+    suspect = (lead == ord("+")) | ((lead == ord("0")) & (then >= ord("0")))
+    return bool(suspect.any()) and _any_match(text, _CODE)
+
+
+def _has_long_ids(text: Any, numbers: Any) -> bool:
+    least, most = pc.min_max(numbers).as_py().values()
+    return max(-least, most) >= SHEET_WHOLE and _any_match(text, _LONG)
 
 
 def _any_match(text: Any, pattern: str) -> bool:

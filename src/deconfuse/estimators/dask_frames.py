@@ -72,7 +72,7 @@ def fit(
         size = fitting.sample_size(options, labelled, len(roles.listed()))
         pieces, sample = survey(workers, partitions, Plan(size, roles.target, roles.group, others, labels))
         work = partial(analysed.fit, sample.columns, roles, options)
-        model, _, answers = fitting.fit(pieces, sample, _as_given, roles, work, _domain, progress)
+        model, _, answers = fitting.fit(pieces, sample, _as_given, roles, options, work, _domain, progress)
         return model, layout, _labels(answers), answers.notices
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from deconfuse.core.timelines import timeline, unit_of
 from deconfuse.experts.chain.markov import Edge
 from deconfuse.experts.mixture import Solution
 from deconfuse.large.answer import Answer
+from deconfuse.large.sample import Sample
 from deconfuse.large.sequences import bordered
 from deconfuse.large.shards import Answers, Pieces, Prepare, Shards, renumbering
 from deconfuse.large.workers import Workers
@@ -30,9 +31,6 @@ from deconfuse.model.solving import ends_on_all_rows
 from deconfuse.model.spells import history, spells, stretches
 from deconfuse.tables.columns import Columns, counted
 from deconfuse.tables.roles import Roles
-
-if TYPE_CHECKING:
-    from deconfuse.large.sample import Sample
 
 # Three times the search's own pool, and enough for a report and to tell an id from a measurement.
 SAMPLE_ROWS = 100_000
@@ -92,9 +90,10 @@ def width_of(model: Model) -> int:
 
 def fit(
     pieces: Pieces,
-    sample: "Sample",
+    sample: Sample,
     prepare: Prepare,
     roles: Roles,
+    options: Options,
     work: Callable[..., models.Fit],
     describe: Callable[[Assignment, Model], Columns],
     progress: Progress | None = None,
@@ -112,7 +111,9 @@ def fit(
         room = USUAL_DOMAINS * (1 if roles.order is None else CHAIN_COLUMNS)
         shards = pieces.shards(prepare, roles, rows.x.shape[1] + room * rows.y.shape[1])
         unit = unit_of(rows) if rows.weight is None or rows.order is not None else weight_unit(rows.weight)
-        parts = shards.keep(partial(_chunks, rows_of, unit))
+        # As in memory, curves stop moving long before single precision would show.
+        single = options.expert != "linear" and options.tol is None and roles.order is None
+        parts = shards.keep(partial(_chunks, rows_of, unit, single))
         return Encoded(pieces.workers, parts, lambda: report(f"Fitting all rows, pass {next(passes)}", 0.8))
 
     is_all = len(sample.rows) == pieces.n_rows
@@ -141,14 +142,15 @@ def fit(
     return Fit(replace(model, diagnostics=diagnostics), found, answers)
 
 
-def _chunks(rows_of: Callable[[Columns], Rows], unit: float, columns: Columns) -> list[Chunk]:
+def _chunks(rows_of: Callable[[Columns], Rows], unit: float, single: bool, columns: Columns) -> list[Chunk]:
     rows = rows_of(columns)
     if not len(rows.x):
         return []
     rows = rows if rows.weight is None else replace(rows, weight=rows.weight / unit)
-    # Half as long, in double precision: workers on one machine slow each other outside their caches.
     whole = Chunk.grouped(rows) if rows.order is None else timeline(rows)
-    return [replace(chunk) for chunk in whole.split(CHUNK_ROWS // 2)]
+    # Half as long in double precision: workers on one machine slow each other outside their caches.
+    dtype, size = (np.float32, CHUNK_ROWS) if single else (np.float64, CHUNK_ROWS // 2)
+    return [replace(chunk, x=np.asfortranarray(chunk.x), dtype=dtype) for chunk in whole.split(size)]
 
 
 def _sum(function: Callable[[Chunk], T], chunks: list[Chunk] | None) -> T | None:

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
@@ -18,7 +17,7 @@ from deconfuse.core.sampling import LEAST_GROUPS
 from deconfuse.large.keys import FIRST_VALUE, Keys, cell_keys, group_keys, mixed
 from deconfuse.large.shards import Pieces, Readable
 from deconfuse.large.workers import Workers
-from deconfuse.tables.columns import Columns
+from deconfuse.tables.columns import Columns, as_numpy
 from deconfuse.tables.encoding.coders import MAX_LEVELS
 from deconfuse.tables.encoding.kinds import kind_of
 from deconfuse.tables.encoding.numbers import has_fractions
@@ -26,6 +25,7 @@ from deconfuse.tables.reading.table import stacked, taken
 
 # Witnesses kept of a column of labels, with room for other spellings, and of any other: its gaps and a few.
 MANY, FEW = 2 * MAX_LEVELS, 30
+GLANCE = 100  # rows for each witness, among which the first are sought
 
 # Columns that go with the drawn rows.
 _PIECE, _ROW, _GROUP_LOT, _LOT, _COPIES = (f"\0{name}" for name in ("piece", "row", "group", "lot", "copies"))
@@ -90,17 +90,19 @@ def survey(workers: Workers, pieces: Sequence[Any], plan: Plan) -> tuple[Pieces,
 
 
 def _columns(piece: Readable) -> Columns:
-    return piece.read().columns
+    return {name: as_numpy(values) for name, values in piece.read().columns.items()}
 
 
 def _varied(plan: Plan, piece: Readable) -> set[str]:
     """The columns that cannot be labels."""
-    columns = piece.read().columns
+    if not (table := piece.read()).n_rows:
+        return set()
+    columns = table.columns
     return {
         name
-        for name, values in columns.items()
-        if (name not in plan.labels and has_fractions(values))
-        or len(pd.unique(plan.keys(columns, name))) > MANY
+        for name in (*plan.target, *plan.others)
+        if (name not in plan.labels and has_fractions(columns[name]))
+        or len(_distinct(plan.keys(columns, name))) > MANY
     }
 
 
@@ -112,20 +114,26 @@ def _draw_from(
         return 0, table.notices, {}, {}
     keys = {name: plan.keys(table.columns, name) for name in most}
     # A sum, so that the order of the columns plays no part.
-    lot = np.sum([mixed(keys[name] ^ cell_keys(np.array([name], object))) for name in keys], axis=0)
+    lot = np.zeros(n, np.uint64)
+    for own, factor in zip(
+        keys.values(), cell_keys(np.array(list(keys), object), codes=True) | 1, strict=True
+    ):
+        lot += own * factor
+    lot = mixed(lot)
     group_lot = lot if plan.group is None else group_keys(table.columns[plan.group], lot)
     last = _LAST * np.any([keys[name] < FIRST_VALUE for name in plan.target], axis=0)
     marks = {_PIECE: np.full(n, number), _ROW: np.arange(n), _COPIES: np.ones(n, int)}
     columns = table.columns | marks | {_LOT: (lot >> 1) + last, _GROUP_LOT: (group_lot >> 1) + last}
-    drawn = _lowest(taken(columns, columns[_GROUP_LOT] <= bound), plan.size)
-    return n, table.notices, drawn, _showing(plan, columns, most, keys)
+    parts = _lowest(columns, plan.size, bound), _showing(plan, columns, most, keys)
+    drawn, shown = ({name: as_numpy(values) for name, values in part.items()} for part in parts)
+    return n, table.notices, drawn, shown
 
 
-def _lowest(columns: Columns, size: int) -> Columns:
+def _lowest(columns: Columns, size: int, bound: np.uint64 = _NO_BOUND) -> Columns:
     """The distinct rows of the groups with the lowest lots. Huge groups are thinned to leave room."""
-    if not len(columns[_LOT]):
-        return columns
-    order = np.lexsort((columns[_LOT], columns[_GROUP_LOT]))
+    if not len(order := np.flatnonzero(columns[_GROUP_LOT] <= bound)):
+        return taken(columns, order)
+    order = order[np.lexsort((columns[_LOT][order], columns[_GROUP_LOT][order]))]
     new_group = _changes(columns[_GROUP_LOT][order])
     distinct = np.flatnonzero(new_group | _changes(columns[_LOT][order]))
     copies = np.add.reduceat(columns[_COPIES][order], distinct)
@@ -136,7 +144,12 @@ def _lowest(columns: Columns, size: int) -> Columns:
 
 
 def _changes(keys: Keys) -> np.ndarray:
-    return np.append(True, keys[1:] != keys[:-1])
+    return np.append(True, keys[1:] != keys[:-1])[: len(keys)]
+
+
+def _distinct(keys: Keys) -> Keys:
+    """As `np.unique`, whose hash table takes many times as long as a sort of such keys."""
+    return (keys := np.sort(keys))[_changes(keys)]
 
 
 def _bound(fair: Columns, size: int) -> np.uint64:
@@ -155,30 +168,34 @@ def _showing(
     plan: Plan, columns: Columns, most: dict[str, int], keys: dict[str, Keys] | None = None
 ) -> Columns:
     keys = keys or {name: plan.keys(columns, name) for name in most}
-    order = np.argsort(columns[_LOT], kind="stable")
-    return taken(columns, np.unique(np.concatenate([_firsts(keys[n], order, most[n]) for n in most])))
+    rows = [_firsts(keys[name], columns[_LOT], most[name]) for name in most]
+    return taken(columns, np.unique(np.concatenate(rows)))
 
 
-def _firsts(keys: Keys, order: Ints, most: int) -> Ints:
-    """For each of the lowest keys, the first row in `order` that has it."""
-    if len(some := np.unique(keys[: FEW * most])) >= most:  # they bound the lowest, and spare hashing all
-        order = order[(keys <= some[most - 1])[order]]
-    distinct = pd.unique(keys[order])
-    if len(distinct) > most:
-        order = order[(keys <= np.partition(distinct, most - 1)[most - 1])[order]]
-    return order[~pd.Index(keys[order]).duplicated()]
+def _firsts(keys: Keys, lots: Keys, most: int) -> Ints:
+    """For each of the lowest keys, the row with the lowest lot that has it."""
+    some = _distinct(
+        keys[:: len(keys) // (GLANCE * most) + 1]
+    )  # they bound the lowest, and spare sorting all
+    rows = np.flatnonzero(keys <= (some[most - 1] if len(some) >= most else _NO_BOUND))
+    keys, lots = keys[rows], lots[rows]
+    distinct = _distinct(keys)
+    places, least = distinct.searchsorted(keys), np.full(len(distinct), _NO_BOUND)
+    np.minimum.at(least, places, lots)
+    won = np.flatnonzero(lots == least[places])
+    return rows[won[np.unique(places[won], return_index=True)[1][:most]]]
 
 
 def _lacking(fair: Columns, witnesses: Columns, plan: Plan, most: dict[str, int]) -> Columns:
-    order, wanted = np.argsort(witnesses[_LOT], kind="stable"), []
+    wanted = []
     for name in most:
-        keys, present = plan.keys(witnesses, name), pd.unique(plan.keys(fair, name))
+        keys, present = plan.keys(witnesses, name), _distinct(plan.keys(fair, name))
         n_values = (present >= FIRST_VALUE).sum()
         labelled = name in plan.labels or (n_values <= MAX_LEVELS and kind_of(fair[name]) == "category")
         shown = witnesses[name][keys >= FIRST_VALUE]
         labelled |= not n_values and kind_of(shown) == "category"
-        rows = _firsts(keys, order, MANY if labelled else FEW)
+        rows = _firsts(keys, witnesses[_LOT], MANY if labelled else FEW)
         # A number that the sample lacks is no news, unless the column would look constant without it.
         news = (keys[rows] < FIRST_VALUE) | labelled | (n_values <= 1)
-        wanted.append(rows[news & ~np.isin(keys[rows], present)])
+        wanted.append(rows[news & ~np.isin(keys[rows], present, assume_unique=True)])
     return taken(witnesses, np.unique(np.concatenate(wanted)))

@@ -14,6 +14,7 @@ from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice, merged
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.large.answer import Answer
+from deconfuse.large.keys import group_keys, mixed
 from deconfuse.large.workers import TO, Workers
 from deconfuse.tables.columns import Columns
 from deconfuse.tables.observations import times_of
@@ -142,12 +143,11 @@ class Shards:
             partial(_answer, function), self.parts, self.marks or [dict] * len(self.parts)
         )
         remarks = self.workers.gather(_remarks, found)
-        firsts = np.array([span.first for span in self.spans])
+        parts = found
         if self.regrouped:
+            firsts = np.array([span.first for span in self.spans])
             placed = [answer for answer, remark in zip(found, remarks, strict=True) if remark is not None]
             parts = self.workers.exchange(len(firsts), partial(_by_span, firsts), placed)
-        else:
-            parts = self.workers.keep(partial(_by_span, firsts), found)
         notices = merged(notice for remark in remarks if remark for notice in remark.notices)
         totals = [remark.totals for remark in remarks if remark]
         return Answers(self.workers, self.pieces, self.spans, parts, notices, totals)
@@ -182,8 +182,11 @@ def renumbering(places: Ints) -> Iterator[None]:
         raise InputError(str(error.notice.renumbered(places))) from None
 
 
-def in_order(columns: Columns) -> Columns:
-    return taken(_plain(columns), np.argsort(columns[ROW]))
+def in_order(found: Answer | Columns) -> Columns:
+    """What was found for a span: its own answer, or its rows from those of all shards."""
+    return (
+        _plain(found.columns) if isinstance(found, Answer) else taken(_plain(found), np.argsort(found[ROW]))
+    )
 
 
 def _plain(columns: Columns) -> Columns:
@@ -200,8 +203,6 @@ def _read(prepare: Prepare, piece: Readable, span: Span) -> Columns:
 
 
 def _by_group(prepare: Prepare, group: str, count: int, piece: Readable, span: Span) -> Columns:
-    from deconfuse.large.keys import group_keys, mixed  # it imports pandas
-
     columns = _read(prepare, piece, span)
     keys = group_keys(columns[group], alone=mixed(columns[ROW]))
     return columns | {TO: (keys % count).astype(np.int32)}
@@ -238,5 +239,5 @@ def _by_span(firsts: Ints, found: Answer) -> Columns:
     return found.columns | {TO: (np.searchsorted(firsts, found.columns[ROW], "right") - 1).astype(np.int32)}
 
 
-def _beside(function: Callable[[Table, Columns, Ints], T], piece: Piece, span: Span, found: Columns) -> T:
-    return function(span.of(piece.parsing(())), in_order(found), span.places)
+def _beside(function: Callable[[Table, Columns, Ints], T], piece: Piece, span: Span, found: Any) -> T:
+    return function(span.of(piece.wanting(())), in_order(found), span.places)

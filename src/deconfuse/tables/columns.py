@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.core.errors import InputError
+from deconfuse.tables.arrow import arrow_labels, arrow_numbers
 
 # One-dimensional and of equal length: numbers with NaN gaps, bool, datetime64, or objects with None gaps.
 Columns = dict[str, np.ndarray]
@@ -39,6 +40,13 @@ def as_columns(X: Any) -> Columns:
     # One transposition costs less than striding through the whole array for each column, again and again.
     transposed = np.ascontiguousarray(array.T) if array.ndim == 2 else array[None]
     return {f"x{i}": _column(values) for i, values in enumerate(transposed)}
+
+
+def as_numpy(values: Any) -> np.ndarray:
+    """A column that may still be in Arrow."""
+    if isinstance(values, np.ndarray):
+        return values
+    return as_columns(import_module("pyarrow").table({"x": values}))["x"]
 
 
 def n_rows(columns: Columns) -> int:
@@ -119,14 +127,14 @@ def _from_series(series: Any) -> np.ndarray:
     import narwhals as nw
 
     dtype = series.dtype
-    if series.implementation.is_pyarrow() and not series.null_count():
-        # Arrow's `to_numpy` imports pandas, which takes longer than the command's work on most files.
+    if series.implementation.is_pyarrow() and (n_gaps := series.null_count()) < len(series):
+        if dtype in (nw.String, nw.Categorical):
+            labels = arrow_labels(series.to_native())
+            return labels if dtype == nw.String else hinted(labels, category=True)
         if dtype.is_float() or dtype.is_integer():
-            return np.from_dlpack(series.to_arrow())
-        if dtype == nw.String and len(series):  # one string for each label, and not for each row
-            coded = series.to_arrow().dictionary_encode()
-            places: Any = np.from_dlpack(coded.indices)
-            return np.fromiter(coded.dictionary.to_pylist(), object)[places]
+            values = arrow_numbers(series.to_native())
+            if dtype.is_float() or not n_gaps or not (np.abs(values) >= EXACT_WHOLE).any():
+                return values
     if dtype.is_float() or dtype in (nw.Datetime, nw.Duration):
         return _column(series.to_numpy())
     if dtype == nw.Date:

@@ -8,7 +8,7 @@ import pytest
 from deconfuse.core.errors import InputError
 from deconfuse.tables.columns import hint
 from deconfuse.tables.encoding import as_labels, as_numbers
-from deconfuse.tables.reading import ReadOptions, cutting, pieces, read_table
+from deconfuse.tables.reading import ReadOptions, cutting, parquet, pieces, read_table
 from deconfuse.tables.reading.table import stacked
 
 LINES = [f'{i};{i},5;"two\r\nlines; ""quoted""";{i % 7}" wide' for i in range(2000)]
@@ -59,6 +59,17 @@ def test_pieces_of_parquet_keep_long_ids_beside_gaps(tmp_path):
     assert columns["x"].tolist() == list(range(3000))
 
 
+def test_a_long_row_group_is_read_once_in_order_and_rightly_in_any_other(tmp_path, monkeypatch):
+    pd.DataFrame({"x": np.arange(9000)}).to_parquet(path := tmp_path / "t.parquet", row_group_size=4400)
+    started, batches = [], parquet._batches
+    monkeypatch.setattr(parquet, "_batches", lambda *given: started.append(given[1]) or batches(*given))
+    assert in_pieces(path)[1]["x"].tolist() == list(range(9000))
+    assert started == [0, 1]
+    cut = cutting.cut(path, ReadOptions(), None)[0]
+    for piece in (cut[i] for i in (2, 1, 1, 3, 4, 7, 10, 0)):
+        assert piece.read().columns["x"].tolist() == list(piece.rows)
+
+
 def test_a_folder_is_its_tables_in_natural_order_with_their_partitions(tmp_path):
     files = {
         "year=2024/part-10.csv": "b,a\n6,5",
@@ -102,6 +113,7 @@ def with_line(path, line):
             '1,5" wide,2',
         ),
         *("1,c,oops", "1,c,+-2", '1,c,"1,234.5"', "1,c,$2", "1,c,true", "1,c, 2"),
+        *("1,c,-nan", "1,c,0x10", "1,c,1e3", " , ,", "1,Subtotal,2", "1,c,2\r1,c,3", "\ufeffid,shop,x"),
     ],
 )
 def test_pieces_that_parse_their_numbers_hold_what_the_whole_does(tmp_path, line):

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from math import ceil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
@@ -28,6 +30,9 @@ from deconfuse.tables.reading.layout import SAMPLE_ROWS, find_body, find_head
 from deconfuse.tables.reading.pieces import Layout, ParquetRows, Piece, TextRows, bytes_of, floats_if_plain
 from deconfuse.tables.reading.records import JSON_OBJECT
 from deconfuse.tables.reading.table import ReadOptions, Table
+
+if TYPE_CHECKING:
+    from deconfuse.tables.reading.parquet import Bookmark
 
 # Held whole, a table of this many cells takes about a gigabyte: as text in CSV, or in the arrays of a fit.
 LARGE_CELLS = 10_000_000
@@ -58,11 +63,13 @@ def cut(path: Path, options: ReadOptions, scratch: Path | None) -> tuple[list[Pi
         raise InputError(
             f"{path} cannot be read in pieces. Give a file, or a folder of Parquet or CSV files."
         )
+    from deconfuse.tables.reading.parquet import Bookmark
+
     folder = path.absolute() if path.is_dir() else None
-    pieces: list[Piece] = []
+    pieces, bookmark = list[Piece](), Bookmark()
     for file in files:
         with naming(file):
-            pieces += _pieces(Piece(file.absolute(), options, folder), scratch)
+            pieces += _pieces(Piece(file.absolute(), options, folder), scratch, bookmark)
     first = next((table for piece in pieces if (table := piece.read()).n_rows), Table("", {}, []))
     require_rows(first.n_rows, str(path))
     return [replace(piece, names=tuple(first.columns)) for piece in pieces], replace(first, source=str(path))
@@ -90,7 +97,7 @@ def _cells(path: Path) -> float:
     return 0 if format_of(data) == "workbook" else marks * path.stat().st_size / len(packed)
 
 
-def _pieces(whole: Piece, scratch: Path | None) -> list[Piece]:
+def _pieces(whole: Piece, scratch: Path | None, bookmark: "Bookmark") -> list[Piece]:
     stored = whole.path
     if stored.stat().st_size < SMALL_BYTES:
         return [whole]
@@ -102,16 +109,19 @@ def _pieces(whole: Piece, scratch: Path | None) -> list[Piece]:
     if kind == "parquet":
         groups, n_columns, n_texts = _parquet_shape(stored)
         spans = _runs(groups, PIECE_CELLS // (n_columns + TEXT_WEIGHT * n_texts))
-        return [ParquetRows(**vars(whole), stored=stored, rows=rows) for rows in spans]
+        return [ParquetRows(**vars(whole), stored=stored, rows=rows, bookmark=bookmark) for rows in spans]
     return _text_pieces(whole, stored) if kind == "text" and stored.stat().st_size > PIECE_BYTES else [whole]
 
 
 def _runs(groups: list[int], most: int) -> Iterator[range]:
-    """They end with a row group where they can, since one can only be read from its start."""
+    """Whole row groups, or even parts of a long one."""
     start, ends = 0, list(accumulate(groups, initial=0))
     while start < ends[-1]:
-        end = ends[bisect_right(ends, start + most) - 1]
-        yield range(start, start := end if end > start else start + most)
+        beyond = bisect_right(ends, start + most)
+        end = ends[beyond - 1] if ends[beyond - 1] > start else ends[beyond]
+        step = ceil((end - start) / ceil((end - start) / most))
+        yield from (range(at, min(at + step, end)) for at in range(start, end, step))
+        start = end
 
 
 def _text_pieces(whole: Piece, stored: Path) -> list[Piece]:

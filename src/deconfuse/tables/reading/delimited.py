@@ -9,7 +9,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from deconfuse.core.errors import InputError
+from deconfuse.core.rows import Ints
 from deconfuse.tables.reading.grid import Grid, Row
 
 SEPARATORS = "\t;|,"  # on a tie the first wins: commas also occur inside numbers and text
@@ -42,15 +45,31 @@ def split_rows(text: str, separator: str, n_above: int = 0) -> Grid:
 
 def whole_rows(data: bytes, separator: str) -> tuple[int, int]:
     """How many of the bytes make up complete rows, and how many rows those are."""
+    if (ends := plain_row_ends(data, separator)) is not None:
+        return int(ends.max(initial=0)), len(ends)
     lines = data.splitlines(keepends=True)[:-1]
-    n_lines = n_rows = len(lines)
-    if b'"' in data:  # a quoted cell may hold line breaks
-        reader = _reader((line.decode("latin-1") for line in lines), len(data), separator)
-        n_lines = n_rows = 0
-        with suppress(csv.Error):
-            for _ in reader:
-                n_lines, n_rows = reader.line_num, n_rows + 1
+    reader = _reader((line.decode("latin-1") for line in lines), len(data), separator)
+    n_lines = n_rows = 0
+    with suppress(csv.Error):
+        for _ in reader:
+            n_lines, n_rows = reader.line_num, n_rows + 1
     return sum(map(len, lines[:n_lines])), n_rows
+
+
+def plain_row_ends(data: bytes, separator: str) -> Ints | None:
+    """Where each complete row ends. None unless all readers would agree: quotes enclose whole cells."""
+    text = np.frombuffer(data, np.uint8)
+
+    def places(mark: bytes) -> Ints:
+        return np.flatnonzero(text == ord(mark)) if mark in data else np.empty(0, int)
+
+    returns, ends, quotes = places(b"\r"), places(b"\n"), places(b'"')
+    beside = text.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="clip")
+    if not np.isin(beside, list(b'"\r\n' + separator.encode())).all():
+        return None
+    if (text[returns[returns < len(text) - 1] + 1] != ord("\n")).any():
+        return None
+    return ends[quotes.searchsorted(ends) % 2 == 0] + 1
 
 
 def find_separator(text: str, separator: str | None) -> str:

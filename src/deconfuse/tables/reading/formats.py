@@ -4,7 +4,7 @@ import gzip
 import logging
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -122,22 +122,40 @@ def as_table(
     """Give the columns of text what the file and the options say about them."""
     if len(columns) > MAX_COLUMNS:
         raise InputError(f"It has {len(columns):,} columns, and the limit is {MAX_COLUMNS:,}.")
-    text = {name: values for name, values in columns.items() if values.dtype.kind == "O"}
+    text = {name: v for name, v in columns.items() if isinstance(v, np.ndarray) and v.dtype.kind == "O"}
     hints = {"decimal": options.decimal or decimal_mark(text) or decimal, "date_order": options.date_order}
     hints["folder"] = str(path.absolute().parent)
     return Table(_source(path), columns | {name: hinted(v, **hints) for name, v in text.items()}, notices)
 
 
-def parquet_table(path: Path, source: Path | bytes, options: ReadOptions, rows: range | None = None) -> Table:
-    """Its columns are those that Python makes of the same Arrow table."""
+def parquet_table(
+    path: Path,
+    source: Path | bytes,
+    options: ReadOptions,
+    rows: range | None = None,
+    bookmark: Any = None,
+    wanted: Container[str] | None = None,
+) -> Table:
+    """Its columns are those that Python makes of the same Arrow table. Only the `wanted` need be made."""
     import pyarrow as pa
 
     from deconfuse.tables.reading.parquet import read_parquet
 
-    stored, notices = read_parquet(source, rows)
-    columns = as_columns(pa.table(stored)) if options.typed else untyped_columns(source, rows)
-    stored = dict(zip(columns, stored.values(), strict=True))
-    return replace(as_table(path, columns, notices, None, options), stored=stored)
+    stored, notices = read_parquet(source, rows, bookmark)
+    left = {n: v for n, v in stored.items() if options.typed and wanted is not None and n not in wanted}
+    if not options.typed:
+        columns = untyped_columns(source, rows)
+    elif len(left) == len(stored):
+        columns = dict(left)
+    else:
+        # The first rows of any text may show the file's decimal mark.
+        tops = as_columns(pa.table(left)[:DECIMAL_SAMPLE_ROWS]) if left else {}
+        made = tops | as_columns(pa.table({n: v for n, v in stored.items() if n not in left}))
+        columns = {name: made[name] for name in stored}
+    table = as_table(path, columns, notices, None, options)
+    return replace(
+        table, columns=table.columns | left, stored=dict(zip(columns, stored.values(), strict=True))
+    )
 
 
 def _read(path: Path, data: bytes, options: ReadOptions) -> Table:

@@ -1,6 +1,7 @@
 """Parquet files, whole or a range of their rows, as Arrow columns."""
 
 import base64
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,9 +22,42 @@ BUFFER_BYTES = 2**20
 _INTERVAL_MILLISECONDS = np.array([30 * 86_400_000, 86_400_000, 1])
 
 
-def read_parquet(source: Path | bytes, rows: range | None = None) -> tuple[dict[str, Any], list[Notice]]:
+class Bookmark:
+    """A row group can only be read from its start, so the pieces of a long one share a reader."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.place: tuple[Path, range] | None = None  # of the batches last found
+        self.found: list[Any] = []
+        self.batches: Iterator[Any] = iter(())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bookmark, ()
+
+    def read(self, path: Path, group: int, whole: range, rows: range) -> list[Any]:
+        """Some of the `whole` rows of a group, as batches."""
+        with self.lock:
+            if self.place == (path, rows):
+                return self.found
+            at, before, self.place, self.found = rows.start, self.place, None, []
+            if at == whole.start or before is None or (before[0], before[1].stop) != (path, at):
+                at, self.batches = whole.start, _batches(path, group, len(rows))
+            while at < rows.stop and (batch := next(self.batches, None)) is not None:
+                if at + len(batch) > rows.start:
+                    self.found.append(batch[max(rows.start - at, 0) : rows.stop - at])
+                at += len(batch)
+            if at == whole.stop:
+                self.batches = iter(())  # which closes the file
+            self.place = (path, rows) if at == rows.stop else None
+            return self.found
+
+
+def read_parquet(
+    source: Path | bytes, rows: range | None = None, bookmark: Bookmark | None = None
+) -> tuple[dict[str, Any], list[Notice]]:
+    """`rows` are whole row groups, or a part of one."""
     with _opened(source) as file:
-        table = file.read() if rows is None else _some_rows(file, rows)
+        table = file.read() if rows is None else _some_rows(file, source, rows, bookmark or Bookmark())
         table.validate(full=True)
         columns = _as_declared(file, table)
     names, notices = table.column_names, list[Notice]()
@@ -53,18 +87,18 @@ def _group_sizes(file: Any) -> list[int]:
     return [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
 
 
-def _some_rows(file: Any, rows: range) -> Any:
+def _some_rows(file: Any, path: Any, rows: range, bookmark: Bookmark) -> Any:
     edges = np.cumsum([0, *_group_sizes(file)])
     groups = np.flatnonzero((edges[1:] > rows.start) & (edges[:-1] < rows.stop)).tolist()
-    at, batches = int(edges[min(groups, default=0)]), []
-    # Ranges are read side by side, so each takes one thread. A row group can only be read from its start.
-    for group in groups:
-        for batch in file.iter_batches(len(rows), [group], use_threads=False):
-            if at + len(batch) > rows.start:
-                batches.append(batch[max(rows.start - at, 0) : rows.stop - at])
-            if (at := at + len(batch)) >= rows.stop:
-                break
+    if not groups or (edges[groups[0]], edges[groups[-1] + 1]) == (rows.start, rows.stop):
+        return file.read_row_groups(groups, use_threads=False)  # ranges are read side by side
+    batches = bookmark.read(path, groups[0], range(*edges[groups[0] : groups[0] + 2]), rows)
     return pa.Table.from_batches(batches, file.schema_arrow)
+
+
+def _batches(path: Path, group: int, size: int) -> Iterator[Any]:
+    with _opened(path) as file:
+        yield from file.iter_batches(size, [group], use_threads=False)
 
 
 def _as_declared(file: Any, table: Any) -> list[Any]:

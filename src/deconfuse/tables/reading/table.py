@@ -8,6 +8,7 @@ import numpy as np
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
+from deconfuse.tables.arrow import as_arrow
 from deconfuse.tables.columns import Columns, as_columns, hinted, listing, n_rows, require
 from deconfuse.tables.encoding.cells import tidy
 
@@ -27,7 +28,10 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Table:
-    """Text stays as typed, so that outputs can give it back. `encoding` parses it."""
+    """Text stays as typed, so that outputs can give it back. `encoding` parses it.
+
+    A piece of a large file may leave in Arrow the columns that are not wanted.
+    """
 
     source: str  # the file, as messages call it
     columns: Columns
@@ -75,7 +79,7 @@ def _taken(values: Any, rows: np.ndarray | slice) -> Any:
     import pyarrow as pa
 
     try:
-        return values.take(places := np.arange(len(values))[rows])
+        return values.take(as_arrow(places := np.arange(len(values))[rows]))
     except pa.ArrowNotImplementedError:  # for views of text
         return pa.chunked_array([[values[place].as_py() for place in places.tolist()]], values.type)
 

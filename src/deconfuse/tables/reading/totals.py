@@ -133,5 +133,9 @@ class Totals:
 def total_labels(cells: np.ndarray) -> set[str]:
     """The texts of a column that may label a subtotal."""
     # One search of the whole column spares most columns a look at each cell.
-    text = "\n".join(texts := cells.tolist()).lower()
-    return set(filter(_SUBTOTAL.search, set(texts))) if "total" in text or "sum" in text else set()
+    texts = cells.tolist()
+    return set(filter(_SUBTOTAL.search, set(texts))) if may_hold_totals("\n".join(texts)) else set()
+
+
+def may_hold_totals(text: str) -> bool:
+    return "total" in (text := text.lower()) or "sum" in text
