@@ -165,5 +165,7 @@ def _fit_remarks(options: Options, diagnostics: Diagnostics) -> Iterator[str]:
 
 
 def mean(domain: Domain) -> str:
-    pairs = zip(domain.mean or [], domain.spread or [], strict=True)
+    if domain.mean is None:  # it has no rows
+        return ""
+    pairs = zip(domain.mean, domain.spread or [], strict=True)
     return numbers([0 if abs(value) < _NEGLIGIBLE * spread else value for value, spread in pairs])
