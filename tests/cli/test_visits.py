@@ -30,3 +30,17 @@ def test_several_targets_may_be_ordered_text(tmp_path, monkeypatch):
     words = "fit f.csv --target a,b --family ordinal --n-domains 1 --no-report --out run"
     assert CliRunner().invoke(main, words).exit_code == 0
     assert pd.read_csv("run/assignments.csv").expected_b.between(1, 3).all()
+
+
+def test_a_file_as_people_type_it_keeps_its_visits_and_is_named_by_its_own_rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    typed = SCORES.iloc[:, :3].astype(object).rename(columns={"y.2m": "Y.2m"})
+    typed["y.final"] = 1
+    typed.loc[29, "y.4m"] = "absent"
+    typed.assign(patient=[f"P{i}" for i in range(40)]).to_csv("wide.csv", index=False)
+    words = "fit wide.csv --wide --target y --n-domains 1 --expert linear --no-report --out run"
+    notes = CliRunner().invoke(main, words).stderr
+    assert "'absent' in row 30." in notes
+    assert "Not read as a visit: 'y.final'" in notes
+    found = json.loads((tmp_path / "run/summary.json").read_text())
+    assert (found["features"], found["n_rows"]) == (["time"], 119)

@@ -62,3 +62,8 @@ def test_two_measures_share_their_visits_and_a_subject_without_any_stays():
 def test_doubtful_names_are_refused(names, given, cause):
     with pytest.raises(InputError, match=cause):
         wide_to_long(wide(*names), **given)
+
+
+def test_a_visit_with_the_label_none_took_place():
+    pain = pd.DataFrame({"pain_0": ["mild", "severe"], "pain_6": ["none", "N/A"]})
+    assert wide_to_long(pain)["pain"].tolist() == ["mild", "none", "severe"]

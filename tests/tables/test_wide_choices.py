@@ -13,6 +13,26 @@ def long(target="y", **columns):
     return wide, {name: values.tolist() for name, values in found.columns.items()}, found.notices
 
 
+@pytest.mark.parametrize("gap", ["", "N/A", "-", "NULL", "None"])
+def test_an_option_was_not_offered_however_its_gaps_are_spelt(gap):
+    table = long(price__tea=["1", "2"], price__milk=["3", gap], price__soda=["5", "6"], y=["tea", "soda"])[1]
+    assert table["item"] == [1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["price.milk", "Price.tea", "size.Milk", "size.tea"],
+        ["price.milk", "price.tea", "size_milk", "size tea"],
+        ["price (milk)", "price (tea)", "size (milk)", "size (tea)"],
+        ["price - milk", "price - tea", "size - milk", "size - tea"],
+    ],
+)
+def test_names_as_people_type_them_give_the_options_their_attributes(names):
+    wide, _, _ = long(**{name: [place] for place, name in enumerate(names)}, y=["tea"])
+    assert wide.attributes == {"price": names[:2], "size": names[2:]}
+
+
 def test_brands_are_a_feature_and_an_option_without_cells_was_not_offered():
     wide, table, _ = long(
         price__tea=[1, 2], price__milk=[3, np.nan], price__soda=[5, 6], age=[30, 40], y=["Tea", "soda"]

@@ -33,13 +33,7 @@ def long_form(table: Table, wide: WideChoices | None) -> Table:
         return table
     long = wide.long(table.columns)
     tell(long.notices)
-    stored = Table(table.source, {}, [], table.stored).rows(long.row).stored
-    kept = {
-        name: stored[name]
-        for name in stored
-        if name in long.columns and name not in (*wide.columns, wide.target)
-    }
-    return Table(table.source, long.columns, [], kept)
+    return table.lengthened(long.columns, long.row, (*wide.attributes, wide.item, wide.label, wide.chosen))
 
 
 def choice_columns(model: Model, columns: Columns) -> Columns:

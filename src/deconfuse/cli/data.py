@@ -9,6 +9,7 @@ import numpy as np
 from deconfuse.cli.choices import choice_columns, long_form
 from deconfuse.cli.inputs import Reader
 from deconfuse.cli.plans import Afresh, FromModel, Prepared
+from deconfuse.core.errors import renumbering
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
 from deconfuse.core.settings import Progress
@@ -85,17 +86,27 @@ class Held:
 
     def answer(self, model: Model, reader: Reader, function: Callable[[Columns], Answer]) -> Results:
         table = long_form(self.table, model.wide_choices)
-        columns, notices = reader(table, piece=False)
-        found = function(columns)
-        return HeldResults(table, found.columns, [*notices, *found.notices], [found.totals])
+        with renumbering(rows := _file_rows(table)):
+            columns, notices = reader(table, piece=False)
+        found = function(columns)  # whose messages may be about the rows of a context
+        notices = [*(notice.renumbered(rows) for notice in notices), *found.notices]
+        return HeldResults(table, found.columns, notices, [found.totals])
 
     def fitting(self, plan: Afresh | FromModel, describe: Describe) -> Fitting:
         plan, wide = plan.for_choices(self.table) if plan.ranks else (plan, None)
-        prepared = plan.prepare(table := long_form(self.table, wide))
+        rows = _file_rows(table := long_form(self.table, wide))
+        with renumbering(rows):
+            prepared = plan.prepare(table)
 
         def run(progress: Progress | None) -> tuple[Model, Assignment, Results]:
-            model, found = prepared.work(progress)
+            with renumbering(rows):
+                model, found = prepared.work(progress)
             columns = describe(found, model) | (choice_columns(model, prepared.columns) if plan.ranks else {})
-            return replace(model, wide_choices=wide), found, HeldResults(table, columns, found.notices)
+            notices = [notice.renumbered(rows) for notice in found.notices]
+            return replace(model, wide_choices=wide), found, HeldResults(table, columns, notices)
 
         return Fitting(table, None, table.n_rows, prepared, run)
+
+
+def _file_rows(table: Table) -> Ints:
+    return np.arange(table.n_rows) if table.origin is None else table.origin

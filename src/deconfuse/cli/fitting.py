@@ -32,7 +32,7 @@ from deconfuse.cli.rows import (
 )
 from deconfuse.cli.segments import SEGMENTS_FILE, segments
 from deconfuse.cli.selection import Selection
-from deconfuse.cli.terminal import progress_bar, say, tell
+from deconfuse.cli.terminal import LINE_WIDTH, progress_bar, say, tell
 from deconfuse.cli.visits import for_fit
 from deconfuse.core.files import whole_folder
 from deconfuse.model.assignment import Assignment
@@ -52,7 +52,6 @@ RUN_FILES = (
     "report.html",
 )
 
-LINE_WIDTH = 100
 MAX_PRINTED = 5  # misfits and explanations; the files have the rest
 
 

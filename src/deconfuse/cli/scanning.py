@@ -10,7 +10,7 @@ from deconfuse.analysis.scanning.scan import SAMPLE_ROWS, scan
 from deconfuse.cli.inputs import open_table
 from deconfuse.cli.output import check_output, write_table
 from deconfuse.cli.selection import names
-from deconfuse.cli.terminal import progress_bar, say, tell
+from deconfuse.cli.terminal import LINE_WIDTH, progress_bar, say, tell
 from deconfuse.core.files import whole_folder
 from deconfuse.large.workers import scratch_folder
 from deconfuse.report.scan import findings_table, fit_command, headline, in_words, render_scan, untried
@@ -19,7 +19,6 @@ from deconfuse.tables.reading.cutting import cut, is_large
 from deconfuse.tables.reading.table import stacked, taken
 
 TABLE_FILE, PAGE_FILE = "scan.csv", "scan.html"
-LINE_WIDTH = 100
 MAX_PRINTED = 5  # findings; the files have the rest
 # Of a large table so many pieces are read, evenly spaced.
 MOST_PIECES = 12

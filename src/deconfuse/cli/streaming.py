@@ -17,13 +17,13 @@ from deconfuse.cli.inputs import Reader
 from deconfuse.cli.plans import Afresh, FromModel, Prepared
 from deconfuse.cli.selection import names
 from deconfuse.cli.terminal import progress_bar, tell
-from deconfuse.core.errors import InputError
+from deconfuse.core.errors import InputError, renumbering
 from deconfuse.core.notices import Notice
 from deconfuse.large import fitting
 from deconfuse.large.answer import Answer
 from deconfuse.large.sample import Plan, Sample, survey
 from deconfuse.large.sequences import bordered
-from deconfuse.large.shards import Pieces, renumbering
+from deconfuse.large.shards import Pieces
 from deconfuse.large.workers import Workers, scratch_folder, threads
 from deconfuse.model.fitted import Model
 from deconfuse.model.fitting import classifies

@@ -11,6 +11,8 @@ import click
 from deconfuse.core.notices import Notice
 from deconfuse.core.settings import Progress
 
+LINE_WIDTH = 100
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 

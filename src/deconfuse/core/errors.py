@@ -1,5 +1,9 @@
 """The errors that users meet."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 from deconfuse.core.notices import Notice
 
 
@@ -18,3 +22,15 @@ class MissingExtraError(InputError, ImportError):
 
 class DivergenceError(InputError):
     """The training of a network blew up."""
+
+
+@contextmanager
+def renumbering(places: Any) -> Iterator[None]:
+    """Make an error about the rows at these places name rows of the whole table."""
+    try:
+        yield
+    except InputError as error:
+        if error.notice is None:
+            raise
+        # As text, so that an enclosing block leaves its rows as they now are.
+        raise InputError(str(error.notice.renumbered(places))) from None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deconfuse.core.chunks import CHUNK_ROWS, Chunk, T, add_up
+from deconfuse.core.errors import renumbering
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Rows
 from deconfuse.core.sampling import weight_unit
@@ -19,7 +20,7 @@ from deconfuse.experts.mixture import Solution
 from deconfuse.large.answer import Answer
 from deconfuse.large.sample import Sample
 from deconfuse.large.sequences import bordered
-from deconfuse.large.shards import Answers, Pieces, Prepare, Shards, renumbering
+from deconfuse.large.shards import Answers, Pieces, Prepare, Shards
 from deconfuse.large.workers import Workers
 from deconfuse.model import fitting as models
 from deconfuse.model.assignment import Assignment, assign

@@ -1,7 +1,6 @@
 """From a table's pieces to shards of whole groups, and from what is found there back to the table's order."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -10,7 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from deconfuse.core.errors import InputError
+from deconfuse.core.errors import InputError, renumbering
 from deconfuse.core.notices import Notice, merged
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.large.answer import Answer
@@ -168,18 +167,6 @@ class Answers:
         """Call `function` down the table, or its first `parts`, with rows, their answers and their places."""
         items = self.pieces[:parts], self.spans[:parts], self.parts[:parts]
         return self.workers.map(partial(_beside, function), *items)
-
-
-@contextmanager
-def renumbering(places: Ints) -> Iterator[None]:
-    """Make an error about the rows at these places name rows of the whole table."""
-    try:
-        yield
-    except InputError as error:
-        if error.notice is None:
-            raise
-        # As text, so that an enclosing block leaves its rows as they now are.
-        raise InputError(str(error.notice.renumbered(places))) from None
 
 
 def in_order(found: Answer | Columns) -> Columns:

@@ -5,7 +5,7 @@ import numpy as np
 from deconfuse.core.errors import InputError
 from deconfuse.core.rows import Floats, Ints
 from deconfuse.tables.columns import Columns, counted, require
-from deconfuse.tables.encoding.cells import Cells, as_text
+from deconfuse.tables.encoding.cells import as_text, id_codes
 from deconfuse.tables.roles import Roles
 
 
@@ -15,12 +15,12 @@ def choice_sets(columns: Columns, roles: Roles) -> tuple[Ints, Ints]:
     An item without a group is a group of its own.
     """
     assert roles.item is not None
-    item = _codes(columns[roles.item])
+    item = id_codes(columns[roles.item])
     if (item < 0).any():
         raise InputError(
             f"Column {roles.item!r} has a gap in row {item.argmin() + 1}. Give each option its item."
         )
-    group = _codes(columns[roles.group]) if roles.group in columns else np.full(len(item), -1)
+    group = id_codes(columns[roles.group]) if roles.group in columns else np.full(len(item), -1)
     item = np.unique(group * len(item) + item, return_inverse=True)[1]
     return np.unique(np.where(group < 0, len(item) + item, group), return_inverse=True)[1], item
 
@@ -59,11 +59,3 @@ def check_choices(columns: Columns, roles: Roles, y: Floats, weight: Floats | No
 def _named(columns: Columns, roles: Roles, row: int) -> str:
     item, *group = (as_text(columns[name][row]) for name in (roles.item, roles.group) if name in columns)
     return f"Item {item!r}{''.join(f' of group {name!r}' for name in group)} (row {row + 1})"
-
-
-def _codes(ids: np.ndarray) -> Ints:
-    """-1 for a gap."""
-    if ids.dtype != object:
-        return np.where(ids == ids, np.unique(ids, return_inverse=True)[1], -1)
-    cells = Cells.of(ids)
-    return np.where(cells.present[cells.index], cells.index, -1)

@@ -15,7 +15,7 @@ from deconfuse.tables.choices import choice_sets
 from deconfuse.tables.classes import Classes
 from deconfuse.tables.columns import Columns, hint, listing
 from deconfuse.tables.encoding import as_numbers
-from deconfuse.tables.encoding.cells import Cells, as_text
+from deconfuse.tables.encoding.cells import as_text, id_codes
 from deconfuse.tables.encoding.dates import read_days
 from deconfuse.tables.encoding.encoder import Gap
 from deconfuse.tables.encoding.kinds import kind_of
@@ -139,16 +139,8 @@ def _places(levels: tuple[str, ...], name: str, values: np.ndarray) -> tuple[Flo
 
 def group_codes(ids: np.ndarray) -> Ints:
     """Codes from 0, with one of its own for each row whose id is missing."""
-    codes, missing = _distinct(ids)
+    missing = (codes := id_codes(ids)) < 0
     return from_zero(np.where(missing, len(ids) + np.arange(len(ids)), codes)) if missing.any() else codes
-
-
-def _distinct(values: np.ndarray) -> tuple[Ints, Mask]:
-    """A code for each distinct value, and where the gaps are."""
-    if values.dtype != object:
-        return from_zero(values), values != values
-    cells = Cells.of(values)
-    return cells.index, ~cells.present[cells.index]
 
 
 def from_zero(values: np.ndarray) -> Ints:
@@ -171,7 +163,7 @@ def times_of(roles: Roles, columns: Columns) -> Floats:
 
 
 def _known(name: str, values: np.ndarray) -> Ints:
-    known = np.where(_distinct(values)[1], -1, as_numbers(name, values)[0])
+    known = np.where(id_codes(values) < 0, -1, as_numbers(name, values)[0])
     rule = f"A known domain is a whole number from 0 to {MAX_DOMAINS - 1}; give -1 where it is unknown."
     refuse(name, values, ~np.isin(known, np.arange(-1, MAX_DOMAINS)), rule)
     return known.astype(np.intp)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from deconfuse.core.errors import InputError
 from deconfuse.tables.columns import Columns, free_name, listing, n_rows, require
-from deconfuse.tables.encoding.cells import Cells
+from deconfuse.tables.encoding.kinds import is_missing
 from deconfuse.tables.reading.table import stacked
 
 SUBJECT, TIME, VALUE = "subject", "time", "value"  # the new columns, where nothing else names them
@@ -48,7 +48,7 @@ def to_long(
     wide = {name for own in measures.values() for name in own.values()}
     first = {stem: min(own) for stem, own in measures.items()}
     # A later visit that is not listed would be an input that gives the outcome away.
-    wide |= {name for name in columns if (own := _parsed(name)) and own[1] > first.get(own[0], np.inf)}
+    wide |= {name for name, own in _all_parsed(columns).items() if own[1] > first.get(own[0], np.inf)}
     # The visits' times always have one name, which a model may read.
     renamed = {TIME: free_name(f"{TIME}_input", columns)}
     others = {renamed.get(name, name): values for name, values in columns.items() if name not in wide}
@@ -66,7 +66,7 @@ def to_long(
     long = stacked(
         [{stem: columns[own[t]] if t in own else gaps for stem, own in measures.items()} for t in when]
     )
-    seen = np.any([_present(values) for values in long.values()], axis=0).reshape(len(when), count)
+    seen = ~np.all([is_missing(values) for values in long.values()], axis=0).reshape(len(when), count)
     seen[0] |= ~seen.any(axis=0)  # a subject without a visit keeps a row, and is counted as left out
     row, visit = np.nonzero(seen.T)
     name, time = subject or free_name(SUBJECT, {*others, *long}), free_name(TIME, long)
@@ -84,7 +84,7 @@ def _measures(
 ) -> dict[str, dict[float, str]]:
     """For each thing that was measured, its column at each time."""
     require(columns, [subject] if subject else [], "the data")
-    parsed = {name: found for name in columns if name != subject and (found := _parsed(name))}
+    parsed = {name: found for name, found in _all_parsed(columns).items() if name != subject}
     stems = Counter(stem for stem, _, _ in parsed.values())
     if len(visits) > 1 and all(name in columns for name in visits):
         own = [parsed.get(name) for name in visits]
@@ -113,8 +113,16 @@ def _measures(
         )
     spelt = {stem.casefold(): stem for stem in repeated}
     wanted = [spelt.get(stem.casefold(), stem) for stem in visits] or repeated
-    require(repeated, wanted, "the measures that have several visits")
+    require(repeated, wanted, "the measures whose visits are named as in score_0 and score_6")
     return {stem: _by_time({n: p[1:] for n, p in parsed.items() if p[0] == stem}) for stem in wanted}
+
+
+def _all_parsed(names: Iterable[str]) -> dict[str, tuple[str, float, str]]:
+    """Stems that differ only in case are one, spelt as the first."""
+    found, spelt = {name: own for name in names if (own := _parsed(name))}, dict[str, str]()
+    return {
+        n: (spelt.setdefault(stem.casefold(), stem), time, unit) for n, (stem, time, unit) in found.items()
+    }
 
 
 def _parsed(name: str) -> tuple[str, float, str] | None:
@@ -140,10 +148,3 @@ def _by_time(visits: dict[str, tuple[float, str]]) -> dict[float, str]:
 
 def _common_start(names: Sequence[str]) -> str:
     return "".join(own[0] for own in takewhile(lambda own: len(set(own)) == 1, zip(*names, strict=False)))
-
-
-def _present(values: np.ndarray) -> np.ndarray:
-    if values.dtype != object:
-        return values == values
-    cells = Cells.of(values)
-    return cells.present[cells.index]

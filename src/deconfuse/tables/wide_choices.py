@@ -14,7 +14,7 @@ from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
 from deconfuse.tables.columns import Columns, free_name, hinted, listing, n_rows, require
 from deconfuse.tables.encoding.cells import Cells, as_text
-from deconfuse.tables.encoding.kinds import kind_of
+from deconfuse.tables.encoding.kinds import is_missing, kind_of
 
 # Names that say which option won, so that no target is needed. The winner comes first.
 OUTCOMES = (("chosen", "rejected"), ("winner", "loser"), ("preferred", "dispreferred"), ("won", "lost"))
@@ -25,12 +25,15 @@ PLACES = re.compile(
 # How a column's name joins an attribute to an option.
 JOINS = [
     re.compile(pattern)
-    for mark in (r"\.", "_", " ", ":", "-")
+    for mark in (r"\.", "_", " ", ":", "-", "[._ ]")
     for lazy in ("", "?")
     for pattern in (f"(?P<stem>.+{lazy}){mark}(?P<option>.+)", f"(?P<option>.+{lazy}){mark}(?P<stem>.+)")
-] + [re.compile(r"(?P<stem>.*\D)(?P<option>\d+)"), re.compile(r"(?P<stem>.*[a-z])(?P<option>[A-Z])")]
+] + [
+    re.compile(r"(?P<stem>.*\D)(?P<option>\d+)"),
+    re.compile(r"(?P<stem>.*[a-z])(?P<option>[A-Z])"),
+    re.compile(r"(?P<stem>.+)\((?P<option>.+)\)"),
+]
 _TRUTHS = {"1": 0, "true": 0, "yes": 0, "0": 1, "false": 1, "no": 1}
-_EMPTY = ("", "na", "nan")
 _UNREAD = -2
 # The rows on which a layout is tried.
 TRIED_ROWS = 500
@@ -96,7 +99,7 @@ class WideChoices:
         cells = {name: _interleaved(columns, names, n) for name, names in self.attributes.items()}
         offered = np.ones(n * count, bool)
         if count > 2:
-            offered = ~np.all([_is_empty(values) for values in cells.values()], axis=0)
+            offered = ~np.all([is_missing(values) for values in cells.values()], axis=0)
         cells = {self.item: row + 1, self.label: np.array(self.options, object)[place], **cells}
         if self.target is None or self.target in columns:
             taken, notices = self._chosen(columns)
@@ -114,7 +117,7 @@ class WideChoices:
             taken.append(name := free_name(name, taken))
             return name
 
-        attributes = {free(stem or "option"): names for stem, names in self.attributes.items()}
+        attributes = {free(stem.strip(" -") or "option"): names for stem, names in self.attributes.items()}
         label = "option" if self.named and "" not in self.attributes else "position"
         return replace(
             self, attributes=attributes, item=free("item"), label=free(label), chosen=free("chosen")
@@ -177,8 +180,10 @@ def _layouts(inputs: Columns, decided: bool) -> Iterator[tuple[list[str], dict[s
     bare = {name: name for name in inputs}
     for join in JOINS:
         stems: dict[str, dict[str, str]] = defaultdict(dict)
+        spelt: dict[tuple[str, str], str] = {}  # names that differ only in case are one, spelt as the first
         for match in filter(None, map(join.fullmatch, inputs)):
-            stems[match["stem"]][match["option"]] = match[0]
+            stem, option = (spelt.setdefault((p, match[p].casefold()), match[p]) for p in ("stem", "option"))
+            stems[stem].setdefault(option, match[0])
         for options in dict.fromkeys(tuple(sorted(own)) for own in stems.values() if len(own) > 1):
             if ordered := _ordered(options, decided):
                 found = {
@@ -202,7 +207,7 @@ def _bare_pairs(inputs: Columns) -> Iterator[tuple[str, ...]]:
     """Two columns that hold the options themselves: named for their places, or with values in common."""
     placed = [name for name in inputs if PLACES.fullmatch(name.casefold())]
     words = {
-        n: set(_texts(v)) - set(_EMPTY)
+        n: set(_texts(v[~is_missing(v)]))
         for n, v in inputs.items()
         if v.dtype == object and kind_of(v) != "number"
     }
@@ -224,7 +229,3 @@ def _interleaved(columns: Columns, names: list[str | None], n: int) -> np.ndarra
 def _texts(values: np.ndarray) -> np.ndarray:
     cells = Cells.of(values)
     return np.array([text.casefold() for text in cells.texts], object)[cells.index]
-
-
-def _is_empty(values: np.ndarray) -> np.ndarray:
-    return np.isin(_texts(values), _EMPTY) if values.dtype == object else values != values

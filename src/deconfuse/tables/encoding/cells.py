@@ -103,12 +103,12 @@ def _coded(cells: list[Any]) -> tuple[list[Any], np.ndarray]:
     return list(codes), index
 
 
-def is_gap(values: np.ndarray) -> np.ndarray:
-    """For each row of any column."""
-    if values.dtype != object:
-        return values != values
-    cells = Cells.of(values)
-    return ~cells.present[cells.index]
+def id_codes(ids: np.ndarray) -> np.ndarray:
+    """A code from 0 for each distinct value, and -1 for a gap."""
+    if ids.dtype != object:
+        return np.where(ids == ids, np.unique(ids, return_inverse=True)[1], -1)
+    cells = Cells.of(ids)
+    return np.where(cells.present[cells.index], cells.index, -1)
 
 
 def slips(name: str, values: np.ndarray, bad: np.ndarray, kind: str) -> list[Notice]:

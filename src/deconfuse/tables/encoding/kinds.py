@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 
 from deconfuse.tables.columns import hint
-from deconfuse.tables.encoding.cells import Cells
+from deconfuse.tables.encoding.cells import Cells, id_codes
 from deconfuse.tables.encoding.dates import date_readings
+from deconfuse.tables.encoding.labels import coded_labels
 from deconfuse.tables.encoding.numbers import is_number, number_readings, plain_numbers
 
 Kind = Literal["number", "date", "category"]
@@ -35,6 +36,11 @@ def kind_of(values: np.ndarray, weight: np.ndarray | None = None) -> Kind:
     if any(cells.mostly(~np.isnan(parsed), weight) for parsed in date_readings(cells).values()):
         return "date"
     return "category"
+
+
+def is_missing(values: np.ndarray) -> np.ndarray:
+    """For each row, as a column of its kind is read: 'none' is a label, and no number."""
+    return (coded_labels("", values)[1] if kind_of(values) == "category" else id_codes(values)) < 0
 
 
 def are_codes(cells: list) -> bool:

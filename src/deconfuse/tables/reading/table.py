@@ -1,6 +1,6 @@
 """A file's table, and what a user can say about how to read it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
+from deconfuse.core.rows import Ints
 from deconfuse.tables.arrow import as_arrow
 from deconfuse.tables.columns import Columns, as_columns, hinted, listing, n_rows, require
 from deconfuse.tables.encoding.cells import tidy
@@ -38,6 +39,7 @@ class Table:
     notices: list[Notice]
     # What a typed file holds, for outputs to give back: Parquet's Arrow columns, or a workbook's cells.
     stored: dict[str, Any] = field(default_factory=dict)
+    origin: Ints | None = None  # where a wide table was made long, the file's row that each row is from
 
     @property
     def n_rows(self) -> int:
@@ -45,6 +47,11 @@ class Table:
 
     def rows(self, rows: np.ndarray | slice) -> "Table":
         return Table(self.source, taken(self.columns, rows), [], taken(self.stored, rows))
+
+    def lengthened(self, columns: Columns, rows: Ints, new: Collection[str]) -> "Table":
+        """With a long table's columns. All but the `new` repeat its own, at these rows."""
+        kept = {name: values for name, values in self.stored.items() if name in columns and name not in new}
+        return Table(self.source, columns, [], taken(kept, rows), rows)
 
     def find(self, name: str) -> str | None:
         """The column called `name`, or else the only one that differs from it just in case or spacing."""
