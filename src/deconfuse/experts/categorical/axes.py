@@ -54,13 +54,19 @@ class Axes:
         return self.placed(self.source)
 
     def placed(self, data: Chunk, columns: int | None = None) -> Chunk:
-        return replace(data, x=self.features.times(data.x, np.ascontiguousarray(self._basis[:, :columns])))
+        return replace(data, x=self.features.times(data.x, np.ascontiguousarray(self.basis[:, :columns])))
 
     def leading(self, n_classes: int) -> Chunk:
         """The data on as many axes as it takes to tell tasks apart."""
         wanted = int(np.sum(self.variances.cumsum() < SEARCH_VARIANCE * self.variances.sum()))
         count = max(SEARCH_AXES, min(wanted, SEARCH_PRODUCTS // (len(self.source) * n_classes)))
-        return self.placed(self.source, count + 1)
+        return self.first(count)
+
+    def first(self, count: int) -> Chunk:
+        """`data` on so many axes."""
+        if "data" in vars(self):
+            return replace(self.data, x=self.data.x[:, : 1 + count].copy())
+        return self.placed(self.source, 1 + count)
 
     def on(self, data: Chunk) -> Self:
         """The same axes, with other rows."""
@@ -68,11 +74,11 @@ class Axes:
 
     def on_features(self, heads: Heads) -> Heads:
         """Heads on the leading axes, as heads on the features themselves."""
-        coef = heads.coef @ self._basis[:, : heads.coef.shape[2]].T
+        coef = heads.coef @ self.basis[:, : heads.coef.shape[2]].T
         return replace(heads, coef=coef.astype(np.float32))
 
     @cached_property
-    def _basis(self) -> Floats:
+    def basis(self) -> Floats:
         """From a design of the features to one of the axes."""
         basis = block_diag(np.float32(1), self.directions)
         basis[0, 1:] = -self.mean @ self.directions

@@ -58,18 +58,27 @@ def calibrate(cv: CrossValidation, trial: Trial, *others: Trial) -> Calibration:
 
 def credible(cv: CrossValidation, trial: Trial, calibration: Calibration) -> np.ndarray:
     """(rows,) all but those whose label is likelier an error than not, to experts that have not seen it."""
-    given, strays = (
-        softmax(calibration.logits, axis=1)[:, cv.labels, np.arange(len(cv.held))],
-        calibration.strays,
-    )
-    by_error = (strays / trial.uses.sum(axis=1))[:, None] * trial.uses[:, cv.labels]
+    meant, by_error = _chances(cv, trial, calibration)
     weight, kept = cv.weights(trial), np.ones(len(cv.data), bool)
-    kept[cv.held] = (weight * given * (1 - strays[:, None])).sum(axis=0) >= (weight * by_error).sum(axis=0)
+    kept[cv.held] = (weight * meant).sum(axis=0) >= (weight * by_error).sum(axis=0)
     # A label that is doubted more often than not is only rare.
     labels = labels_of(cv.data)
     if (item := cv.data.item) is not None:  # and an item's other labels outvote a wrong one
         kept |= np.bincount(item)[item] > 2
     return kept | (np.bincount(labels, kept) <= np.bincount(labels) / 2)[labels]
+
+
+def log_likelihood(cv: CrossValidation, trial: Trial, calibration: Calibration) -> float:
+    """Of the held-out rows, in their domains."""
+    given = np.add(*_chances(cv, trial, calibration))
+    return float((cv.weights(trial) * np.log(np.where(trial.uses[:, cv.labels], given, 1))).sum())
+
+
+def _chances(cv: CrossValidation, trial: Trial, calibration: Calibration) -> tuple[Floats, Floats]:
+    """(domains, held-out rows) twice: the probability of giving a row's label on purpose, and by error."""
+    strays, uses = calibration.strays[:, None], trial.uses
+    meant = softmax(calibration.logits, axis=1)[:, cv.labels, np.arange(len(cv.held))]
+    return meant * (1 - strays), strays / uses.sum(axis=1, keepdims=True) * uses[:, cv.labels]
 
 
 def _calibrated(centred: Floats, middle: Floats, labels: Ints, weight: Floats) -> Floats:

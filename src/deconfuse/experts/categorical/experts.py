@@ -23,9 +23,9 @@ CACHED, LEAST_ROWS = 100_000, 256
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """The inputs as straight lines and as random waves. Each of the two parts has a variance near 1 in all.
+    """The inputs as straight lines and as waves. Each of the two parts has a variance near 1 in all.
 
-    The waves are random Fourier features, which approximate a kernel without keeping any training row.
+    `fit` draws random Fourier features, which approximate a kernel without keeping any training row.
     """
 
     center: Floats  # (columns,)
@@ -56,15 +56,20 @@ class Features:
         frequency[varies] = draws * reads[source] * scale
         return cls(inputs.center, unit, frequency, rng.uniform(0, 2 * np.pi, n_waves).astype(np.float32))
 
+    @property
+    def amplitude(self) -> float:
+        return 2 / max(len(self.phase), 1) ** 0.5
+
     def design(self, x: Floats) -> Floats:
         """(rows, 1 + columns + waves) in single precision: a 1, and then the features."""
         first = 1 + len(self.center)
         design = np.empty((len(x), first + len(self.phase)), np.float32)
-        design[:, 0], design[:, 1:first] = 1, ((x - self.center) / self.unit).clip(-FARTHEST, FARTHEST)
+        design[:, 0], standard = 1, x - self.center
+        np.divide(standard, self.unit, out=standard).clip(-FARTHEST, FARTHEST, out=design[:, 1:first])
         for rows in self.blocks(len(x)) if len(self.phase) else ():
             waves = design[rows, 1:first] @ self.frequency
             waves += self.phase
-            np.multiply(np.cos(waves, out=waves), 2 / len(self.phase) ** 0.5, out=design[rows, first:])
+            np.multiply(np.cos(waves, out=waves), self.amplitude, out=design[rows, first:])
         return design
 
     def times(self, x: Floats, matrix: Floats) -> Floats:

@@ -7,16 +7,17 @@ import numpy as np
 
 from deconfuse.core.chunks import Chunk
 from deconfuse.core.folds import FOLDS
-from deconfuse.core.rows import Floats
 from deconfuse.core.sampling import sample
 from deconfuse.core.settings import Settings
+from deconfuse.experts.categorical import hidden_layer
 from deconfuse.experts.categorical.axes import Axes
-from deconfuse.experts.categorical.calibration import calibrate, credible
+from deconfuse.experts.categorical.calibration import Calibration, calibrate, credible
 from deconfuse.experts.categorical.experts import CategoricalExperts, Features
 from deconfuse.experts.categorical.heads import Heads
 from deconfuse.experts.categorical.lbfgs import fit_heads
 from deconfuse.experts.categorical.long_tables import polish
 from deconfuse.experts.categorical.populations import may_vary, with_raters
+from deconfuse.experts.categorical.subsampling import inferred
 from deconfuse.experts.categorical.validation import (
     PENALTY_STEP,
     STRONGEST,
@@ -46,9 +47,9 @@ def finish(
     rng: np.random.Generator,
 ) -> tuple[Mixture[Any], Heads]:
     """Choose between lines and curves on all their axes, and fit the better to the whole table."""
-    varied = may_vary(table, settings.random_effects)
+    varied, straight = may_vary(table, settings.random_effects), choices[0]
     if costly := cv.costly(trial.uses):  # the leading axes decide, and only the better is fitted on all
-        leading = replace(cv, data=choices[0].leading(trial.uses.shape[1]))
+        leading = replace(cv, data=straight.leading(trial.uses.shape[1]))
         lines = leading.fit(trial.uses, trial.members, trial.penalty)
         choices, trial = (choices[:1], lines) if cv.score(lines) > cv.score(trial) else (choices[-1:], trial)
     cvs = [replace(cv, data=axes.data) for axes in choices]
@@ -62,24 +63,37 @@ def finish(
         heads = axes.on_features(calibration.applied([cv.refit(trial, credible(cv, trial, calibration))]))
         tol = settings.tol or max(cv.tol, TOL)
         heads = polish(heads, axes.features, table, len(axes.data), settings.max_iter, tol, rng)
-        mixture = mixture_of(axes.features, heads)
-        if varied:  # so many rows leave the experts nothing to learn by heart
-            data = replace(sample(table, RATER_ROWS, rng), dtype=np.float64)
-            members, logits = mixture.responsibilities(data), mixture.experts.logits(data)
     else:
-        data, cv = axes.data, replace(cv, every_fold=varied)
+        cv = replace(cv, every_fold=varied)
         if len(cv.held) > trial.proba.shape[2]:
             trial = cv.fit(trial.uses, trial.members, trial.penalty, tune=False)
-        heads, logits = _stacked(cv, trial, single, settings)
-        mixture, members = mixture_of(axes.features, axes.on_features(heads)), trial.members
+        heads, calibration = _stacked(cv, trial, single, settings)
+        heads = axes.on_features(heads)
+    mixture = mixture_of(axes.features, heads)
+    if settings.expert == "smooth" and hidden_layer.is_wide(table):
+        data, members = straight.first(hidden_layer.AXES), trial.members
+        if found := hidden_layer.cross_validated(replace(cv, data=data), trial, calibration, rng):
+            networks, calibration = found
+            if cv.sampled:
+                some = sample(table, hidden_layer.MOST_SEEN // 2, rng)
+                data, members = straight.placed(some, data.x.shape[1]), inferred(some, mixture)[0]
+            whole = hidden_layer.train(data, np.arange(len(data)), trial, members, calibration.strays, rng)
+            learned = hidden_layer.averaged([*networks, whole], straight)
+            mixture = mixture_of(*hidden_layer.blended(axes.features, heads, *learned, calibration))
     if varied:
+        data, members, logits = cv.data, trial.members, calibration.logits
+        if cv.sampled:  # so many rows leave the experts nothing to learn by heart
+            data = replace(sample(table, RATER_ROWS, rng), dtype=np.float64)
+            members, logits = mixture.responsibilities(data), mixture.experts.logits(data)
         experts = with_raters(mixture.experts, logits, data, members, settings.random_effects != "auto")
         mixture = replace(mixture, experts=experts)
     return mixture, heads
 
 
-def _stacked(cv: CrossValidation, trial: Trial, single: Trial, settings: Settings) -> tuple[Heads, Floats]:
-    """The calibrated heads of all rows, and their logits on the rows that were held out."""
+def _stacked(
+    cv: CrossValidation, trial: Trial, single: Trial, settings: Settings
+) -> tuple[Heads, Calibration]:
+    """The calibrated heads of all rows."""
     parts, brief = [(cv, trial)], cv.n_folds == 1 and cv.costly(trial.uses)
     if (trial.uses.sum(axis=0) > 1).sum() > 1:
         parts.append((cv.blind(), cv.blind().fit(single.uses, single.members, single.penalty * PENALTY_STEP)))
@@ -102,7 +116,7 @@ def _stacked(cv: CrossValidation, trial: Trial, single: Trial, settings: Setting
         fit_heads(start, j.data, kept, settings.max_iter, tol)
         for start, (j, _) in zip(starts, parts, strict=True)
     ]
-    return calibration.applied(heads), calibration.logits
+    return calibration.applied(heads), calibration
 
 
 def rough_mixture(axes: Axes, cv: CrossValidation, trial: Trial) -> Mixture[Any]:

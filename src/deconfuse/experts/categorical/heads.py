@@ -45,7 +45,10 @@ class Heads:
 
     def softmax(self, domain: int, x: Floats) -> Floats:
         """(the domain's labels, rows)"""
-        logits = self.coef[domain, self.uses[domain]] @ x.T
+        # Against the last label. With two, that leaves a product with a vector, which takes a third as long.
+        coef = self.coef[domain, self.uses[domain]]
+        logits = np.zeros((len(coef), len(x)), np.result_type(coef, x))
+        np.matmul(coef[:-1] - coef[-1], x.T, out=logits[:-1])
         logits -= logits.max(axis=0)
         odds = np.exp(np.maximum(logits, LOWEST_LOGIT, out=logits), out=logits)
         odds /= odds.sum(axis=0)
@@ -118,5 +121,6 @@ class Likelihood:
         for own, (error, not_stray), weight in zip(self.own, errors, weights, strict=True):
             pull = weight[own.rows] * not_stray
             error *= np.where(pull > np.exp(LOWEST_LOGIT / 2), pull, 0).astype(np.float32)
-            slopes.append(error @ own.x)
+            others = error[:-1] @ own.x
+            slopes += [others, -others.sum(axis=0, keepdims=True)]  # a row's errors sum to 0
         return float(-total @ self.groups), np.concatenate(slopes), members @ self.groups

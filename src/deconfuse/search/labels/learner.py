@@ -14,6 +14,7 @@ from deconfuse.experts.categorical import information, subsampling
 from deconfuse.experts.categorical.axes import Axes
 from deconfuse.experts.categorical.experts import Features
 from deconfuse.experts.categorical.finish import RATER_ROWS, finish, rough_mixture
+from deconfuse.experts.categorical.hidden_layer import is_wide
 from deconfuse.experts.categorical.populations import may_vary
 from deconfuse.experts.categorical.validation import CrossValidation, Trial
 from deconfuse.experts.gating import gated
@@ -26,6 +27,7 @@ from deconfuse.search.labels.schools import schools
 from deconfuse.search.learner import SUREST, Candidate, Final, Learner, Moves, Statistics
 
 WAVES = 768  # more gain little on tables, and their principal axes take long to find
+FEW_WAVES = 256  # on wide inputs, where the last fit adds waves that it learns
 # Two tasks of equal share that always disagree leave one model half right. Above this there is no such pair.
 DOUBTFUL_ACCURACY = 0.6
 
@@ -39,12 +41,9 @@ def fit(
 class LabelLearner(Learner[Trial]):
     def __init__(self, rows: Rows, sources: Ints, settings: Settings, n_classes: int) -> None:
         super().__init__(rows, settings)
-        self.table, self.rng, self.n_classes = (
-            canonical(rows),
-            np.random.default_rng(settings.seed),
-            n_classes,
-        )
-        table, n_waves = self.table, WAVES if settings.expert == "smooth" else 0
+        self.rng, self.n_classes = np.random.default_rng(settings.seed), n_classes
+        self.table = table = canonical(rows)
+        n_waves = 0 if settings.expert != "smooth" else FEW_WAVES if is_wide(table) else WAVES
         if table.item is not None and np.bincount(table.item).max() == 1:  # its repeats were equal rows
             self.table = table = replace(table, item=None)
         self.sources, self.leanings = ranked(table, sources), may_vary(table, settings.random_effects)

@@ -1,6 +1,7 @@
 """Domains that use the same labels: where to cut one in two, and whether two really disagree."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -16,6 +17,7 @@ from deconfuse.search.learner import Pair, Statistics
 
 # A domain is cut by its labels alone, by the broad shape of its answers, and then by all columns.
 CUT_WIDTHS = (1, 16)
+CUT_ITERATIONS = 8  # where steps are costly: from the experts before the cut, so few show whether it gains
 # A split also gains a little just by being tuned again. So it must gain this much for each held-out row, or
 # this much for each row of its smallest domain.
 LEAST_GAIN_OF_ALL, LEAST_GAIN_OF_SMALLEST = 0.02, 0.5
@@ -24,13 +26,16 @@ LEAST_GAIN_OF_ALL, LEAST_GAIN_OF_SMALLEST = 0.02, 0.5
 LEAST_CONTESTED = 0.035
 # A domain gives up a label that it has less than this share of its due of.
 LEAST_DUE = 0.15
+NEGLIGIBLE = (
+    0.01  # of the largest: labels with smaller errors are another domain's, and play no part in a cut
+)
 RAKINGS = 25  # sure answers move slowly
 
 
 def splits(cv: CrossValidation, trial: Trial, forced: bool, rng: np.random.Generator) -> Iterator[Trial]:
     """For each domain, the best way found to cut it in two. Unless `forced`, only one that gains is tuned."""
-    data = cv.data
-    costly = cv.costly(trial.uses)
+    data, costly = cv.data, cv.costly(trial.uses)
+    brief = replace(cv, max_iter=min(cv.max_iter, CUT_ITERATIONS)) if costly and cv.n_folds == 1 else cv
     proba = (trial.heads if costly else cv.refit(trial)).proba(data.x)
     for k, members in enumerate(trial.members):
         both = np.r_[: trial.n_domains, k]
@@ -42,15 +47,8 @@ def splits(cv: CrossValidation, trial: Trial, forced: bool, rng: np.random.Gener
                 side = np.where(stay, 0, 1 - side if stay.any() and side[stay].mean() > 0.5 else side)
             parts = trial.members[both]
             parts[[k, -1]] *= [1 - side, side]
-            starts.append(
-                cv.fit(
-                    trial.uses[both],
-                    parts,
-                    trial.penalty[both],
-                    False,
-                    trial.heads.coef[both] if costly else None,
-                )
-            )
+            start = trial.heads.coef[both] if costly else None
+            starts.append(brief.fit(trial.uses[both], parts, trial.penalty[both], False, start))
         best = max(starts, key=cv.score)
         yield trimmed(cv, best) if forced or cv.score(best) > cv.score(trial) else best
 
@@ -92,7 +90,8 @@ def _halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.ran
     errors = -proba
     errors[labels_of(data), np.arange(len(data))] += 1
     errors *= data.to_rows(np.sqrt(members * data.weight / data.mass)).astype(np.float32)
-    x = data.x[:, :width]
+    sizes = np.linalg.norm(errors, axis=1)
+    errors, x = errors[sizes >= NEGLIGIBLE * sizes.max()], data.x[:, :width]
     # Halfway to equal variances: the leading axes are likelier to matter, but must not drown the rest.
     spreads = np.sqrt(np.mean(x**2, axis=0))
     x = x / np.sqrt(spreads * np.r_[1, np.full(len(spreads) - 1, spreads[1:].max(initial=0))])
