@@ -10,6 +10,8 @@ import numpy as np
 
 from deconfuse.core.rows import Ints
 
+GLANCE = 200  # where so many cells all differ, looking for repeats costs more than it saves
+
 
 def as_arrow(values: np.ndarray) -> Any:
     """With null for NaN."""
@@ -35,7 +37,10 @@ def arrow_numbers(chunks: Any) -> np.ndarray:
 
 def arrow_labels(chunks: Any) -> np.ndarray:
     """With None for null, and one object for each label rather than for each row."""
-    coded = _one(chunks).dictionary_encode()
+    array = _one(chunks)
+    if not hasattr(array, "dictionary") and len(array[:GLANCE].unique()) == GLANCE:  # ids, or numbers as text
+        return np.fromiter(array.to_pylist(), object, len(array))
+    coded = array.dictionary_encode()
     places: Any = np.from_dlpack(coded.indices.drop_null())
     if coded.indices.null_count:
         present, places = places, np.full(len(coded), -1)
