@@ -36,6 +36,13 @@ def test_jumps_reach_the_maximum_of_plain_em_in_fewer_steps(family):
     assert_allclose(quick.mixture.lines()[1], plain.mixture.lines()[1], atol=1e-3)
 
 
+def test_em_gives_up_only_on_a_goal_that_is_out_of_reach():
+    data, _, start = started("student")
+    plain = em.run(data, start, 30, 1e-9)
+    assert em.run(data, start, 30, 1e-9, goal=plain.score + 100).n_iter < plain.n_iter / 3
+    assert em.run(data, start, 30, 1e-9, goal=plain.score - 3).score == plain.score
+
+
 def test_a_jump_that_lowers_the_likelihood_is_taken_back(monkeypatch):
     data, _, start = started("gaussian")
     best = accelerated_em(data, start, 500, 1e-10)

@@ -100,7 +100,8 @@ class Chunk:
 
         flat = self.weighted(values).reshape(-1, len(self))
         ends = np.append((self.starts + len(self) * np.arange(len(flat))[:, None]).ravel(), flat.size)
-        adder = csr_array((flat.ravel(), np.tile(np.arange(len(self)), len(flat)), ends))
+        adder = csr_array((flat.ravel(), np.tile(np.arange(len(self)), len(flat)), ends), copy=True)
+        adder.eliminate_zeros()
         return (adder @ columns).reshape(*values.shape[:-1], len(self.weight), -1)
 
     def total(self, values: Floats) -> Floats:

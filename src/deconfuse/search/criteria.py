@@ -56,9 +56,11 @@ def criteria(
         proba = final.mixture.responsibilities(sample).astype(float)
     proba = proba[np.argsort(-sample.to_rows(proba) @ sample.copies, kind="stable")]
     assigned = (proba.argmax(axis=0) == np.arange(len(proba))[:, None]) * sample.weight
-    groups = rows if given.group is None or given.order is not None else len(np.unique(given.group))
-    if given.group is not None and given.order is None and given.weight is None:
-        groups *= rows / len(given.x)  # the learner's rows may be a sample of a large table
+    groups = rows
+    if given.group is not None and given.order is None:
+        groups = np.count_nonzero(np.bincount(given.group))
+        # The learner's rows may be a sample of a large table.
+        groups *= rows / len(given.x) if given.weight is None else 1
     height, count = final.totals or (factor * anchor.log_likelihood, anchor.n_parameters)
     height += factor * (candidate.log_likelihood - anchor.log_likelihood)
     count += candidate.n_parameters - anchor.n_parameters

@@ -105,13 +105,21 @@ def run(
     tol: float,
     penalised: bool = True,
     frozen: tuple[str, ...] = (),
+    goal: float = -np.inf,
 ) -> Run:
-    """Iterate until no start's log-likelihood moves by more than `tol` per row."""
+    """Iterate until no start's log-likelihood moves by more than `tol` per row.
+
+    A run that is out of reach of the log evidence `goal` counts as converged too.
+    """
     before: Floats | float = np.inf
-    n_iter, converged = 0, False
+    n_iter, converged, evidence = 0, False, np.inf
     while n_iter < steps and not converged:
         last = step(data, mixture, penalised, frozen)
         converged = bool(np.abs(last.log_likelihood - before).max() < tol * last.n_rows)
+        if goal > -np.inf:
+            earlier, evidence = evidence, float((last.log_likelihood - last.update.cost.sum(axis=1)).max())
+            # Gains that fall with the square of the step leave at most this much to come.
+            converged |= n_iter > 0 and evidence + n_iter * abs(evidence - earlier) < goal
         mixture, before, n_iter = last.update.mixture, last.log_likelihood, n_iter + 1
     return last.ended(data, converged, n_iter)
 

@@ -65,6 +65,11 @@ class Data:
     def discounted(self) -> Chunk:
         return discounted(self.pool)
 
+    @cached_property
+    def single(self) -> Chunk:
+        """Discounted, and in single precision."""
+        return replace(self.discounted, dtype=np.float32)
+
 
 def finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str, ...] = ()) -> Run:
     if frozen or not mixture.experts.integrates:
@@ -111,7 +116,7 @@ def _finish(data: Data, mixture: Mixture, settings: Settings, frozen: tuple[str,
     loop = partial(em.run, penalised=smooth) if smooth or tuned else partial(accelerated_em, fast=fast)
     source: Chunk | Source
     if data.everything is None:
-        pool = replace(data.discounted, dtype=np.float32) if smooth else data.pool
+        pool = data.single if smooth else data.pool
         chunks = pool.split()
         source = InMemory(chunks, remember=True) if len(chunks) > 1 else pool
     elif isinstance(data.everything, Rows):

@@ -20,10 +20,17 @@ from deconfuse.experts.penalised.surface import Surface, inverse_root
 # EM in the search stops at this change of log-likelihood per row: it only has to rank candidates.
 # On few rows it stops at this change in all, which is small beside a clear win.
 ROUGH, ROUGH_IN_ALL = 3e-4, 0.25
+# EM crawls where the domains of groups are in doubt. Long groups leave no doubt, so a small gain is the end.
+ROUGH_IF_LONG = 3e-3
 # The log evidence by which a change must win: odds of about 20 to 1, and more than EM's unfinished part.
 CLEAR = 3.0
+# A round of new terms that brings no more than this, beyond EM's unfinished part, is the last.
+SLIGHT = 0.5
 # A group of this many rows shows its function by itself, so fewer starts and no re-threading will do.
 LONG = 12
+# While domains are still being sought, means get this many columns beyond their straight lines. Long groups
+# tell their function from a rougher sketch of it, and get half.
+SEARCH_COLUMNS = 160
 # After this many multiplications, about ten seconds' worth, moves that only refine a fit are left out.
 WORK = 4e11
 # An input matters to a fit when it carries this share of what the strongest one does.
@@ -64,11 +71,21 @@ class Fitter:
 
     @property
     def margin(self) -> float:
-        return CLEAR + ROUGH * float(self.data.copies.sum())
+        return CLEAR + self._rough * self.n_rows
 
     @property
-    def _tolerance(self) -> float:
-        return max(ROUGH, ROUGH_IN_ALL / float(self.data.copies.sum()))
+    def n_rows(self) -> float:
+        return float(self.data.copies.sum())
+
+    @property
+    def _rough(self) -> float:
+        return ROUGH_IF_LONG if self.searching and self.long_groups else ROUGH
+
+    @property
+    def _columns(self) -> int:
+        if not self.searching:
+            return terms.COLUMNS["mean"]
+        return SEARCH_COLUMNS // 2 if self.long_groups else SEARCH_COLUMNS
 
     @property
     def long_groups(self) -> bool:
@@ -114,8 +131,10 @@ class Fitter:
     def fine_scale(self, mixture: Mixture) -> Scale:
         return next(scale for scale in self.fine_scales if scale.kind == mixture.experts.scale.kind)
 
-    def run(self, mixture: Mixture, steps: int) -> Run:
-        run = em.run(self.data, mixture, min(steps, self.settings.max_iter), self._tolerance)
+    def run(self, mixture: Mixture, steps: int, goal: float = -np.inf) -> Run:
+        """EM, which gives up where the log evidence `goal` is out of reach."""
+        tolerance = max(self._rough, ROUGH_IN_ALL / self.n_rows)
+        run = em.run(self.data, mixture, min(steps, self.settings.max_iter), tolerance, goal=goal)
         (starts, domains), size = run.rows.shape, mixture.experts.mean.basis.size
         self.record.work += (
             run.n_iter * starts * (len(self.data) * (size**2 + 300 * domains) + 10 * domains * size**3)
@@ -151,21 +170,27 @@ class Fitter:
         best = max((score for domains, score in ends if domains == count), default=np.inf)
         return sum(k == count and score > best - margin for k, score in ends), len(ends)
 
-    def race(self, mixture: Mixture, steps: int) -> Run:
+    def race(self, mixture: Mixture, steps: int, goal: float = -np.inf) -> Run:
         """Run all starts a little, the better third further, and return the best."""
-        run = self.run(mixture, max(steps // 3, 2))
+        run = self.run(mixture, max(steps // 3, 2), goal)
         if not run.converged:
-            run = self.run(run.best(-(-len(run.evidence) // 3)).mixture, steps)
+            run = self.run(run.best(-(-len(run.evidence) // 3)).mixture, steps, goal)
         return run.best()
 
-    def settle(self, start: Mixture | Run, rounds: int = 4, steps: int = 4) -> Run:
-        """Alternate EM with the choice of terms. A run must be of these data."""
+    def settle(self, start: Mixture | Run, rounds: int = 4, steps: int = 4, goal: float = -np.inf) -> Run:
+        """Alternate EM with the choice of terms, while that gains and may reach the log evidence `goal`.
+
+        A run must be of these data.
+        """
         run = start if isinstance(start, Run) else self.run(start, steps)
         for _ in range(rounds):
-            revised = terms.revise(self.data, run.mixture, self.revised, self.searching)
+            revised = terms.revise(self.data, run.mixture, self.revised, self._columns)
             if revised is run.mixture and run.converged:
                 break
-            run = self.run(revised, steps)
+            before, run = run.score, self.run(revised, steps)
+            gain = abs(run.score - before)
+            if gain < SLIGHT + self._rough * self.n_rows or run.score + 2 * gain < goal:
+                break
         return run
 
     def alive(self, run: Run) -> Run:

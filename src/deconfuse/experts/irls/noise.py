@@ -32,17 +32,25 @@ def is_linked(family: str) -> bool:
 
 
 def choose_scale(fitter: Fitter, run: Run) -> Run:
+    """The scales are in the order of their powers, and a fall in the evidence ends the way along them."""
+    here = [scale.kind for scale in fitter.scales].index(run.mixture.experts.scale.kind)
     runs = [run]
-    for scale in fitter.scales:
-        if scale.kind != run.mixture.experts.scale.kind:
-            mixture = run.mixture.with_experts(scale=scale)
-            for _ in range(2):  # the first pass only sets the noise, by which the second weighs the prior
-                mixture = fitter.restart(mixture, run.proba, run.inlier[0])
-            tried = fitter.run(mixture, 2)
-            if tried.score > run.score - HOPELESS * fitter.data.copies.sum() - fitter.margin:
-                runs.append(fitter.settle(tried, rounds=2, steps=3))
-    price = fitter.margin + TRANSFORM_GAIN * fitter.data.copies.sum()
+    for way in (fitter.scales[here + 1 :], fitter.scales[:here][::-1]):
+        for scale in way:
+            tried = fitter.run(_on_scale(fitter, run, scale), 2)
+            if tried.score > run.score - HOPELESS * fitter.n_rows - fitter.margin:
+                runs.append(tried := fitter.settle(tried, rounds=2, steps=3, goal=run.score))
+            if tried.score < run.score - fitter.margin:
+                break
+    price = fitter.margin + TRANSFORM_GAIN * fitter.n_rows
     return max(runs, key=lambda run: run.score - price * (run.mixture.experts.scale.kind != "identity"))
+
+
+def _on_scale(fitter: Fitter, run: Run, scale: Scale) -> Mixture:
+    mixture = run.mixture.with_experts(scale=scale)
+    for _ in range(2):  # the first pass only sets the noise, by which the second weighs the prior
+        mixture = fitter.restart(mixture, run.proba, run.inlier[0])
+    return mixture
 
 
 def possible_scales(y: np.ndarray, family: str) -> list[Scale]:
@@ -131,7 +139,7 @@ def choose_slopes(fitter: Fitter, run: Run, least: float = SLOPE_GAIN) -> Run:
         if experts.between is not None:
             between[..., :-1, :-1] = experts.between
         tried = fitter.run(run.mixture.with_experts(slopes=(*experts.slopes, column), between=between), 8)
-        if tried.score < run.score + fitter.margin + least * data.copies.sum():
+        if tried.score < run.score + fitter.margin + least * fitter.n_rows:
             break
         run = tried
     return run
@@ -159,30 +167,26 @@ def _fanning(fitter: Fitter, run: Run, least: float) -> int | None:
     excess = (data.total(within * pull) ** 2).sum(axis=1) / ((within * within) @ weight + 1e-3 * weight.sum())
     excess[[*run.mixture.experts.slopes, *np.flatnonzero(inputs.sources < 0)]] = 0
     promise = len(data.weight) * (excess.max(initial=0) - 1 - np.log(excess.max(initial=1))) / 2
-    return int(excess.argmax()) if promise > fitter.margin + least / 2 * data.copies.sum() else None
+    return int(excess.argmax()) if promise > fitter.margin + least / 2 * fitter.n_rows else None
 
 
 def _toggle(fitter: Fitter, run: Run, name: str, first: np.ndarray) -> Run:
     """The better of the fit with a part of the noise model and the fit without it."""
     absent = getattr(run.mixture.experts, name) is None
-    other = fitter.run(run.mixture.with_experts(**{name: first if absent else None}), 2)
-    # No later step adds more than the third, so most trials are lost by then.
-    before, other = other.score, fitter.run(other.mixture, 1)
     needed = run.score + fitter.margin * (1 if absent else -1)
-    if other.score + 3 * abs(other.score - before) > needed:
-        other = fitter.run(other.mixture, 3)
-    plain, rich = (run, other) if absent else (other, run)
-    return rich if rich.score > plain.score + fitter.margin else plain
+    other = fitter.run(run.mixture.with_experts(**{name: first if absent else None}), 6, needed)
+    return other if other.score > needed else run
 
 
 def polish(fitter: Fitter, run: Run) -> Run:
     """Decide again on each part of the noise model, now that no spare expert stands in for it."""
     if "mean" in fitter.revised:
         run = fitter.run(run.mixture, 4)
-        thin = fitter.run(run.mixture.with_experts(mean=terms.thinned(run.mixture.experts.mean)), 3)
-        # Terms that stand in for each other all look dispensable, and are not.
-        dropped = len(run.mixture.experts.mean.basis.terms) - len(thin.mixture.experts.mean.basis.terms)
-        run = thin if thin.score > run.score - fitter.margin - terms.KEEP * dropped else run
+        mean = terms.thinned(run.mixture.experts.mean)
+        if dropped := len(run.mixture.experts.mean.basis.terms) - len(mean.basis.terms):
+            thin = fitter.run(run.mixture.with_experts(mean=mean), 3)
+            # Terms that stand in for each other all look dispensable, and are not.
+            run = thin if thin.score > run.score - fitter.margin - terms.KEEP * dropped else run
     if fitter.revised:
         run = fitter.settle(run if "mean" in fitter.revised else run.mixture)
     run = choose_counts(fitter, choose_tails(fitter, choose_scale(fitter, run)))

@@ -12,7 +12,7 @@ from deconfuse.experts.mixture import Expectation, Mixture
 from deconfuse.experts.penalised.effects import Effects, Groups, is_even
 from deconfuse.experts.penalised.experts import design, full
 from deconfuse.experts.penalised.generalised import GeneralisedExperts
-from deconfuse.experts.penalised.surface import gram, pair_products, pairs_pay
+from deconfuse.experts.penalised.surface import gram, pair_products, pairs_pay, product
 
 
 class _Additive:
@@ -106,7 +106,7 @@ def _derivatives(
     if surface.constant:
         return Derivatives(_first_entry(curvature), gradient.sum(axis=-1, keepdims=True).astype(float))
     columns = design(surface, chunk, name == "gate")
-    flat = gradient.reshape(-1, len(columns)) @ columns
+    flat = product(gradient.reshape(-1, len(columns)), columns)
     gradient, products = flat.reshape(*gradient.shape[:-1], -1).astype(float), None
     if not curved:
         return Derivatives(_first_entry(curvature), gradient)
@@ -143,6 +143,7 @@ def _absorbed(groups: Groups, effects: Effects, columns: Floats, weight: Floats,
         return add_up(
             sums[i].T @ (inner[..., i, j, :, :] * sums[j]) for i, j in np.ndindex(inner.shape[-4:-2])
         )
+    weight = weight * groups.chunk.to_rows(share > 0)  # most groups are of one domain, and zeros cost nothing
     sums = np.stack(
         [groups.chunk.products(weight * carrier, columns) for carrier in groups.carriers], axis=-3
     )

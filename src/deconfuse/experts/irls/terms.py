@@ -18,8 +18,6 @@ from deconfuse.experts.penalised.surface import Surface
 # The most inputs in one term, and the most columns, of each surface. A pass costs the square of the columns.
 ORDER = {"mean": 3, "log_variance": 1, "gate": 2}
 COLUMNS = {"mean": 400, "log_variance": 40, "gate": 60}
-# While domains are still being sought, means get this many columns beyond their straight lines.
-SEARCH_COLUMNS = 160
 # The roughest band of each. A spread that follows every wiggle lets an expert pick up stray rows in patches.
 ROUGHEST = {"mean": len(BANDS), "log_variance": 4, "gate": 6}
 # Interactions are sought among this many inputs, the strongest first.
@@ -30,17 +28,18 @@ GAIN = {"mean": 0.0, "log_variance": 4.0, "gate": 3.0}
 KEEP = 3.0
 
 
-def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...], searching: bool) -> Mixture:
-    """One round of adding and dropping terms. Returns `mixture` itself where nothing changes."""
+def revise(chunk: Chunk, mixture: Mixture, names: tuple[str, ...], columns: int) -> Mixture:
+    """One round of adding and dropping terms. Returns `mixture` itself where nothing changes.
+
+    The means get up to so many `columns` beyond their straight lines.
+    """
     if not names:
         return mixture
     found, revised = mixture.expect(chunk), mixture
     for name in names:
         gradient, curvature = slopes(name, chunk, mixture, found)
         old = mixture.surfaces()[name]
-        most = COLUMNS[name]
-        if name == "mean":
-            most = len(old.basis.inputs.sources) + (SEARCH_COLUMNS if searching else most)
+        most = len(old.basis.inputs.sources) + columns if name == "mean" else COLUMNS[name]
         surface = _revised(chunk, name, old, gradient[0], curvature[0], most)
         if surface.basis.terms != old.basis.terms:
             revised = revised.with_surface(name, surface)

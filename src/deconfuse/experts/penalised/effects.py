@@ -1,6 +1,7 @@
 """Random effects: each group's own intercept and slopes around its domain, integrated out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Groups:
 
     def doubt(self, covariance: Floats) -> Floats:
         """(..., rows) the variance of what the effects add to each row."""
-        return np.einsum("...ijn,ijn->...n", self.chunk.to_rows(covariance), self._products())
+        return np.einsum("...ijn,ijn->...n", self.chunk.to_rows(covariance), self._products)
 
     def totals(self, values: Floats) -> Floats:
         """(..., effects, groups) the sums of (..., rows) along each carrier."""
@@ -45,14 +46,7 @@ class Groups:
 
         Both are exact for Gaussian noise.
         """
-        prior, log_volume = inverse(self.between[..., None])
-        if is_even(weight):
-            curvature: Floats = weight[..., None, None, :1] * self.chunk.total(self._products())
-        else:
-            curvature = self.chunk.total(weight[..., None, None, :] * self._products())
-        # Damped at the level of the rounding error, which a carrier that is constant in a group would expose.
-        damping = 1 + 20 * np.finfo(curvature.dtype).eps * np.eye(len(self.carriers))[..., None]
-        covariance, log_curvature = inverse(curvature * damping + prior)
+        (prior, log_volume), (covariance, log_curvature) = self._prior, self._covariance(weight)
         gradient = self.totals(weight * residual)
         start = np.zeros_like(gradient) if start is None else start
         pull = times(prior, start)
@@ -67,18 +61,37 @@ class Groups:
 
     def rough(self, residual: Floats, precision: Floats, present: Floats | None) -> Floats:
         """The effects under weights that a stray row cannot drag far."""
-        left, between = residual, self.doubt_before().astype(residual.dtype)
-        for share in (1, 0.01):
-            weight = 1 / (1 + left * left / (9 * (1 / precision + share * between)))
-            weight = weight if present is None else weight * present
-            effects = self.step(weight * weight * precision, residual)[0].mean
-            left = residual - self.to_rows(effects)
-        return effects
+        between = self.doubt_before().astype(residual.dtype)
+
+        def fitted(left: Floats, variance: Floats) -> Floats:
+            weight = 9 * variance / (9 * variance + left * left)
+            weight *= weight * (precision if present is None else precision * present)
+            return times(self._covariance(weight)[0], self.totals(weight * residual)).astype(residual.dtype)
+
+        first = fitted(residual, 1 / precision + between)
+        return fitted(residual - self.to_rows(first), 1 / precision + 0.01 * between)
 
     def doubt_before(self) -> Floats:
-        """(..., rows) the variance of what the effects add to a row of a new group."""
-        return (self.between[..., None] * self._products()).sum(axis=(-3, -2))
+        """(..., rows or 1) the variance of what the effects add to a row of a new group."""
+        if len(self.carriers) == 1:
+            return self.between[..., 0]
+        return np.tensordot(self.between, self._products)
 
+    def _covariance(self, weight: Floats) -> tuple[Floats, Floats]:
+        """Of each group's effects, and the log of the determinant of its inverse."""
+        if is_even(weight):
+            curvature: Floats = weight[..., None, None, :1] * self.chunk.total(self._products)
+        else:
+            curvature = self.chunk.total(weight[..., None, None, :] * self._products)
+        # Damped at the level of the rounding error, which a carrier that is constant in a group would expose.
+        damping = 1 + 20 * np.finfo(curvature.dtype).eps * np.eye(len(self.carriers))[..., None]
+        return inverse(curvature * damping + self._prior[0])
+
+    @cached_property
+    def _prior(self) -> tuple[Floats, Floats]:
+        return inverse(self.between[..., None])
+
+    @cached_property
     def _products(self) -> Floats:
         return self.carriers[:, None] * self.carriers
 
@@ -98,6 +111,8 @@ def inverse(matrices: Floats) -> tuple[Floats, Floats]:
 
     Gauss-Jordan steps over all groups at once: LAPACK's cost per call would swamp matrices this small.
     """
+    if matrices.shape[-2] == 1:
+        return 1 / matrices, np.log(matrices[..., 0, 0, :])
     inverse, log_determinant = matrices.copy(), np.zeros(1, matrices.dtype)
     for i in range(matrices.shape[-2]):
         pivot = np.maximum(inverse[..., i, i, :], 1e-12 * matrices[..., i, i, :])

@@ -52,7 +52,7 @@ class Surface:
 
     def at(self, design: Floats) -> Floats:
         """(..., rows)"""
-        flat = self.coef.reshape(-1, self.basis.size).astype(design.dtype) @ design.T
+        flat = product(self.coef.reshape(-1, self.basis.size).astype(design.dtype), design.T)
         return flat.reshape(*self.coef.shape[:-1], len(design))
 
     def map(self, change: Callable[[Floats], Floats]) -> "Surface":
@@ -180,6 +180,11 @@ def _tie(coef: Floats, root: Floats, tied: Ints) -> tuple[Floats, Floats]:
 
 def times(matrices: Floats, vectors: Floats) -> Floats:
     return (matrices @ vectors[..., None])[..., 0]
+
+
+def product(rows: Floats, matrix: Floats) -> Floats:
+    """`rows @ matrix`. BLAS first copies the matrix, which for two rows costs more than reading it twice."""
+    return (rows[:, None] @ matrix)[:, 0] if len(rows) == 2 else rows @ matrix
 
 
 def inverse_root(matrices: Floats) -> Floats:

@@ -9,6 +9,7 @@ from deconfuse.experts.irls.em import Run
 from deconfuse.experts.irls.fitter import Fitter, better
 from deconfuse.search.penalised import moves
 from deconfuse.search.penalised.growth import likeliest_classes
+from deconfuse.search.penalised.moves import CONTENDER
 from deconfuse.search.penalised.peel import peel
 from deconfuse.search.penalised.random_starts import best_start
 from deconfuse.search.penalised.rethread import rethread
@@ -22,8 +23,6 @@ LINKS = 150
 NOISY = 2.0
 # Peeling is tried again, on some or all domains, until it has failed this often in a row.
 PATIENCE, MOST_PEELS = 3, 12
-# A fit that trails the best by less than this much evidence per row may lead once it is re-threaded.
-CONTENDER = 0.05
 # On this few rows, no effort is worth sparing.
 CHEAP_ROWS = 2000
 # Rounds of improvement go on while they gain this many times the least clear gain.
@@ -128,10 +127,12 @@ def _grow(fitter: Fitter, run: Run, most: int) -> Run:
         if grown is run:
             break
         grown = fitter.alive(grown)
-        details = fitter.long_groups and sum(
-            pair.statistics["prominence"] < 0 for pair in pairs(fitter, grown)
-        )
-        if grown.mixture.n_domains - details <= run.mixture.n_domains:
+        found = pairs(fitter, grown) if fitter.long_groups else []
+        if any(pair.statistics["prominence"] < 0 for pair in found):
+            # Long groups are showing details, and further splits would only find more of them.
+            new = grown.mixture.n_domains - len(agreeing(found)) > run.mixture.n_domains
+            return fitter.note(better(run, grown), "split") if new else run
+        if grown.mixture.n_domains <= run.mixture.n_domains:
             break
         grown = noise.choose_intercepts(fitter, grown)
         if grown.mixture.experts.slopes:
@@ -141,14 +142,12 @@ def _grow(fitter: Fitter, run: Run, most: int) -> Run:
         if grown.score < run.score + fitter.margin:
             break
         run = fitter.note(grown, "split")
-        if details:  # further splits would only find more of them
-            break
     return run
 
 
 def _prune(fitter: Fitter, run: Run) -> Run:
     while run.mixture.n_domains > max(fitter.n_known, 1):
-        fewer = moves.drop(fitter, run)
+        fewer = moves.drop(fitter, run, run.score - fitter.margin)
         if fewer.score < run.score - fitter.margin:
             break
         run = fitter.note(fewer, "drop")
@@ -159,7 +158,7 @@ def _improve(fitter: Fitter, run: Run, most: int) -> Run:
     for _ in range(4):
         if fitter.spent:
             break
-        before, threaded = run, rethread(fitter, run)
+        before, threaded = run, run if fitter.long_groups else rethread(fitter, run)
         if threaded is not run:
             run = fitter.note(fitter.settle(threaded.mixture, rounds=2), "re-thread")
         run = better(run, fitter.note(moves.anneal_noise(fitter, run), "anneal"))

@@ -23,7 +23,7 @@ from deconfuse.search import separation, verdict
 from deconfuse.search.driver import Search, search
 from deconfuse.search.learner import Candidate, Final, Learner, Moves
 from deconfuse.search.penalised import families, moves
-from deconfuse.search.penalised.explore import CONTENDER, add_one, explore
+from deconfuse.search.penalised.explore import add_one, explore
 from deconfuse.search.penalised.growth import likeliest_classes
 from deconfuse.search.penalised.random_starts import QUORUM, best_start, gated_start
 from deconfuse.search.penalised.rethread import rethread
@@ -111,9 +111,9 @@ class PenalisedLearner(Learner[Run]):
             return
         # Rows that determine so rich a function need no shared shape, and each start costs much.
         rich = self.single.mixture.experts.mean.basis.size * len(self.data.y) > RICH
-        n_rows = self.data.copies.sum()
+        n_rows = self.fitter.n_rows
         for way in [self._free_experts, self._shapes] if rich else [self._shapes, self._free_experts]:
-            others = [c.evidence - CONTENDER * n_rows for c in search.candidates]
+            others = [c.evidence - moves.CONTENDER * n_rows for c in search.candidates]
             self.fitter.record.rival = max(single.evidence + SHAPING * n_rows, *others)
             way(search)
             lead, chance = search.lead()
@@ -155,9 +155,9 @@ class PenalisedLearner(Learner[Run]):
         fitter = replace(fitter, searching=False).enriched()
         run = noise.polish(fitter, run)
         if len(whole.pool) > len(self.data) and (fitter.revised or whole.everything is not None):
-            fitter = replace(fitter, data=replace(whole.discounted, dtype=np.float32))
+            fitter = replace(fitter, data=whole.single)
             run = (
-                fitter.settle(run.mixture, rounds=2, steps=3)
+                fitter.settle(run.mixture, rounds=2, steps=2)
                 if fitter.revised
                 else fitter.run(run.mixture, 3)
             )
@@ -200,7 +200,7 @@ class PenalisedLearner(Learner[Run]):
         return straight and agreed and not verdict.agreeing(found.pairs)
 
     def _shapes(self, search: Moves[Run]) -> None:
-        fitter, best, n_rows = self.fitter, -np.inf, self.data.copies.sum()
+        fitter, best, n_rows = self.fitter, -np.inf, self.fitter.n_rows
         for shared in shared_shapes(fitter, self.single):
             if shared.score < best - NOISE_SHAPING * n_rows:
                 break
@@ -230,7 +230,7 @@ class PenalisedLearner(Learner[Run]):
         fitter = self.fitter
         run, strays = lead.fit, strays_of(fitter, lead.fit)
         if len(strays) < 2 * LEAST_STRAYS and fitter.sampled:
-            fitter = replace(fitter, data=replace(self.whole.discounted, dtype=np.float32))
+            fitter = replace(fitter, data=self.whole.single)
             run, strays = fitter.run(run.mixture, 1), strays_of(fitter, run)
         if len(strays) < LEAST_STRAYS or lead.n_domains >= max(self.allowed):
             return

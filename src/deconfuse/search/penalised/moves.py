@@ -7,7 +7,7 @@ import numpy as np
 from deconfuse.core.rows import Floats
 from deconfuse.experts.irls import em
 from deconfuse.experts.irls.em import Run
-from deconfuse.experts.irls.fitter import CLEAR, ROUGH, Fitter, better, grafted, one_hot, pooled
+from deconfuse.experts.irls.fitter import ROUGH, Fitter, better, grafted, one_hot, pooled
 from deconfuse.experts.irls.m_step import STRAY
 from deconfuse.experts.mixture import Mixture
 from deconfuse.experts.penalised.experts import design
@@ -18,6 +18,8 @@ WORST = 0.15
 DIFFUSE = 4.0
 # The factors by which annealing widens the noise, one for each step.
 ANNEALING = (6, 4, 3, 2, 1.5)
+# A fit that trails the best by less than this much evidence per row may lead once it is improved.
+CONTENDER = 0.05
 # Below this many rows the likelihood has many maxima, and starts cost little.
 FEW_ROWS = 300
 
@@ -53,7 +55,7 @@ def split(fitter: Fitter, run: Run, most: int, force: bool = False) -> Run:
         for k in np.flatnonzero(run.proba[0].max(axis=1) > 1e-6).tolist()
     }
     ranked = sorted(splits, key=lambda k: -splits[k][0])[: most - run.mixture.n_domains]
-    chosen = [k for k in ranked if splits[k][0] > CLEAR] or ranked[: int(force)]
+    chosen = [k for k in ranked if splits[k][0] > fitter.margin] or ranked[: int(force)]
     mixture = run.mixture
     for k in chosen:
         mixture = grafted(mixture, [k], splits[k][1])
@@ -98,14 +100,15 @@ def anneal_noise(fitter: Fitter, run: Run) -> Run:
         wide = run.mixture.experts.log_variance.shifted(2 * np.log(widening))
         mixture = fitter.run(mixture.with_experts(log_variance=wide), 1).mixture
         mixture = mixture.with_experts(mean=replace(mixture.experts.mean, precision=precision))
-    return fitter.settle(mixture, rounds=2)
+    cooled = fitter.run(mixture, 4, goal := run.score - CONTENDER * fitter.n_rows)
+    return fitter.settle(cooled, rounds=2) if cooled.score > goal else cooled
 
 
-def drop(fitter: Fitter, run: Run) -> Run:
+def drop(fitter: Fitter, run: Run, goal: float = -np.inf) -> Run:
     """The best fit without one of the domains."""
     count = run.mixture.n_domains
     others = [[k for k in range(count) if k != gone] for gone in range(fitter.n_known, count)]
-    return fitter.race(pooled(run.mixture).starts([0] * len(others)).domains(np.array(others)), 6)
+    return fitter.race(pooled(run.mixture).starts([0] * len(others)).domains(np.array(others)), 6, goal)
 
 
 def merge(fitter: Fitter, run: Run, first: int, second: int) -> Run:
@@ -122,9 +125,5 @@ def merge(fitter: Fitter, run: Run, first: int, second: int) -> Run:
     level = run.mixture.experts.level[0].mean(axis=(1, 2)) / 2
     if level[small] > level[large] + np.log(DIFFUSE) and run.rows[0, small] < STRAY[1] * run.rows.sum():
         return fitter.settle(staying, rounds=2)
-    return better(
-        *(
-            fitter.settle(start, rounds=2)
-            for start in (staying, fitter.restart(mixture, proba, run.inlier[0]))
-        )
-    )
+    taking = fitter.restart(mixture, proba, run.inlier[0])
+    return fitter.settle(better(fitter.run(staying, 4), fitter.run(taking, 4)), rounds=2)

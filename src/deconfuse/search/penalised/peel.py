@@ -20,7 +20,7 @@ from deconfuse.experts.membership import odds
 from deconfuse.experts.penalised.basis import Basis, Inputs, Term
 from deconfuse.experts.penalised.experts import factors
 from deconfuse.experts.penalised.splines import BANDS
-from deconfuse.experts.penalised.surface import gram, inverse_root
+from deconfuse.experts.penalised.surface import gram, inverse_root, pair_products
 from deconfuse.search.penalised.rethread import ungrouped
 
 # With more inputs than this, no ball is both small and well filled.
@@ -30,13 +30,16 @@ COLUMNS, SEED_COLUMNS = 125, 30
 # Each ball tries its own smoothness (the fall in prior variance per degree) and its own noise (as a
 # share of the spread of the rows that are left), from these ranges. Fewer inputs allow rougher functions.
 DECAY, NOISE = (0.1, 0.35), (0.06, 0.25)
-BALLS, GUESSES, STEPS = 12, 96, 20
+BALLS, GUESSES, SEED_STEPS, STEPS = 12, 96, 8, 20
 # A ball holds this many rows of a function for each coefficient of a quadratic.
 ROWS_PER_COEFFICIENT = 10
 # Under this many such balls of rows, there is nowhere to follow a function to.
 ROOM = 3
 # Peeling ends when a function is no likelier than this, in logs, against the rest taken as noise.
 LEAST_GAIN = 8.0
+# The first function must gain this much more for each row: a thread through mere noise gains up to 0.03, and
+# one of six functions over 0.1.
+FIRST_GAIN = 0.03
 # It also ends when less than this share of the rows is left.
 LEAST_LEFT = 0.03
 # A function takes rows where its own variance is below the noise's, times a factor that rises to this.
@@ -67,7 +70,7 @@ def peel(fitter: Fitter, run: Run, kept: list[int], most: int) -> Run:
         gain, function = _follow(
             columns[rows], z[rows], points[rows], others[rows], spread, degrees, share, fitter.rng
         )
-        if gain < LEAST_GAIN:
+        if gain < LEAST_GAIN + (0 if found else FIRST_GAIN * len(rows)):
             break
         found.append(function.log_density(columns, z))
         member = _shared_out([*found, others])
@@ -208,15 +211,18 @@ def _seed(
     picks = rng.integers(len(z), size=(GUESSES, inputs + 1))
     few = columns[picks].swapaxes(1, 2)
     coef = (few @ np.linalg.solve(few.swapaxes(1, 2) @ few + np.eye(inputs + 1), z[picks][..., None]))[..., 0]
-    base = np.log(share / (1 - share)) - others - 0.5 * np.log(noise)
-    for step in range(9):
+    base = (np.log(share / (1 - share)) - others - 0.5 * np.log(noise)).astype(z.dtype)
+    columns, prior = columns.astype(z.dtype), np.eye(columns.shape[1])
+    products, pulls = pair_products(columns), z[:, None] * columns
+    for step in range(SEED_STEPS + 1):
         variance = max(1.5 - 0.15 * step, 1) ** 2
-        ratio = odds(base + _log_normal(z - coef @ columns.T, variance))
-        gain = np.log1p(ratio).sum(axis=1) - 0.5 * (coef * coef).sum(axis=1)
-        ratio = ratio[np.argsort(-gain)[: GUESSES >> 2 + step // 2]]
+        ratio = odds(base + _log_normal(z - coef.astype(z.dtype) @ columns.T, variance))
+        gain = np.log1p(ratio).sum(axis=1) - 0.5 * np.vecdot(coef, coef)
+        ratio = ratio[(-gain).argsort()[: GUESSES >> 2 + step // 2]]
         member = ratio / (1 + ratio)
-        hessian = columns.T * member[:, None] @ columns + variance * np.eye(columns.shape[1])
-        coef = np.linalg.solve(hessian, (member * z @ columns)[..., None])[..., 0]
+        if step < SEED_STEPS:
+            hessian = gram(columns, member, products) + variance * prior
+            coef = np.linalg.solve(hessian, (member @ pulls)[..., None])[..., 0]
     return float(gain.max()), member[0]
 
 

@@ -61,7 +61,7 @@ def released(mixture: Mixture, shape: bool = False, noise: bool = False) -> Mixt
 
 def freed(fitter: Fitter, run: Run) -> Run:
     """The best of sharing both shape and noise, only the shape, and neither."""
-    own_noise = fitter.run(released(run.mixture, run.mixture.experts.mean.proportional), 4)
+    own_noise = fitter.run(released(run.mixture, run.mixture.experts.mean.proportional), 4, run.score)
     return better(run, own_noise, fitter.settle(loosened(released(run.mixture)), rounds=2))
 
 
@@ -82,7 +82,7 @@ def _best(fitter: Fitter, run: Run, starts: list[Ints]) -> Run:
     trust = np.abs(experts.target(fitter.data).z) < WILD
     for _ in range(2):  # the first pass only sets the noise and a shape, to which the second fits factors
         mixture = fitter.restart(mixture, one_hot(np.array(starts), count), np.maximum(trust, run.inlier[0]))
-    return fitter.note(fitter.settle(fitter.race(mixture, 12).mixture, rounds=3), "shape")
+    return fitter.note(fitter.settle(fitter.race(mixture, 12), rounds=3), "shape")
 
 
 def _pulls(fitter: Fitter, run: Run) -> Floats:

@@ -175,7 +175,7 @@ def off_centre(run: Run, line: Chunk) -> bool:
 class ChainFitter(Fitter):
     """Runs Baum-Welch, one start at a time, so that the moves that choose terms and noise work along time."""
 
-    def run(self, mixture: Mixture, steps: int) -> Run:
+    def run(self, mixture: Mixture, steps: int, goal: float = -np.inf) -> Run:
         found = run(self.data, mixture, min(steps, self.settings.max_iter), ROUGH)
         self.record.cut_short |= found.n_iter < steps and not found.converged
         return found
