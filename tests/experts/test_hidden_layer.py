@@ -32,7 +32,7 @@ def test_opposed_boundaries_that_no_line_follows_are_found():
     y, groups = chessboard(hidden), np.arange(2_000) // 4
     model = MixtureClassifier().fit(X[:2_000], y[:2_000] ^ groups % 2, groups)
     assert model.n_domains_ == 2
-    assert_allclose(np.sort(np.mean(model.predict_all(X[2_000:]).T == y[2_000:], axis=1)), [0, 1], atol=0.1)
+    assert_allclose(np.sort(np.mean(y[2_000:] == model.predict_all(X[2_000:]).T, axis=1)), [0, 1], atol=0.1)
 
 
 def test_a_long_table_learns_from_more_than_its_sample(monkeypatch):

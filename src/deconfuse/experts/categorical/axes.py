@@ -77,6 +77,11 @@ class Axes:
         coef = heads.coef @ self.basis[:, : heads.coef.shape[2]].T
         return replace(heads, coef=coef.astype(np.float32))
 
+    def carried_over(self, coef: Floats, other: "Axes") -> Floats:
+        """Coefficients on the leading axes of `other` as ones on these, without features that these lack."""
+        slopes = coef[..., 1:] @ other.directions[: len(self.mean), : coef.shape[2] - 1].T
+        return np.dstack([coef[..., :1], slopes @ self.directions])
+
     @cached_property
     def basis(self) -> Floats:
         """From a design of the features to one of the axes."""

@@ -46,18 +46,9 @@ def finish(
     settings: Settings,
     rng: np.random.Generator,
 ) -> tuple[Mixture[Any], Heads]:
-    """Choose between lines and curves on all their axes, and fit the better to the whole table."""
+    """Fit the better of lines and curves to the whole table. Wide inputs may also get learned waves."""
     varied, straight = may_vary(table, settings.random_effects), choices[0]
-    if costly := cv.costly(trial.uses):  # the leading axes decide, and only the better is fitted on all
-        leading = replace(cv, data=straight.leading(trial.uses.shape[1]))
-        lines = leading.fit(trial.uses, trial.members, trial.penalty)
-        choices, trial = (choices[:1], lines) if cv.score(lines) > cv.score(trial) else (choices[-1:], trial)
-    cvs = [replace(cv, data=axes.data) for axes in choices]
-    if cv.sampled:
-        cvs = [replace(j, tol=FINE_TOL if j.data.x.shape[1] <= FEW_COLUMNS else TRIAL_TOL) for j in cvs]
-    onward = (trial.penalty, False, trial.heads.coef) if costly else (trial.penalty * PENALTY_STEP,)
-    trials = [j.fit(trial.uses, trial.members, *onward) for j in cvs]
-    axes, cv, trial = max(zip(choices, cvs, trials, strict=True), key=lambda c: cv.score(c[2]))
+    axes, cv, trial = _lines_or_curves(choices, cv, trial)
     if cv.sampled:
         calibration = calibrate(cv, trial)
         heads = axes.on_features(calibration.applied([cv.refit(trial, credible(cv, trial, calibration))]))
@@ -88,6 +79,25 @@ def finish(
         experts = with_raters(mixture.experts, logits, data, members, settings.random_effects != "auto")
         mixture = replace(mixture, experts=experts)
     return mixture, heads
+
+
+def _lines_or_curves(
+    choices: list[Axes], cv: CrossValidation, trial: Trial
+) -> tuple[Axes, CrossValidation, Trial]:
+    """The features that predict best on all their axes. Where that is costly, curves must already lead."""
+    costly, found = cv.costly(trial.uses), list[tuple[Axes, CrossValidation, Trial]]()
+    for axes in choices:
+        if costly and found and cv.score(found[0][2]) > cv.score(trial):
+            break
+        own = replace(cv, data=axes.data)
+        if cv.sampled:
+            own = replace(own, tol=FINE_TOL if own.data.x.shape[1] <= FEW_COLUMNS else TRIAL_TOL)
+        if costly:
+            start = axes.carried_over(trial.heads.coef, choices[-1])
+            found.append((axes, own, own.fit(trial.uses, trial.members, trial.penalty, False, start)))
+        else:
+            found.append((axes, own, own.fit(trial.uses, trial.members, trial.penalty * PENALTY_STEP)))
+    return max(found, key=lambda one: cv.score(one[2]))
 
 
 def _stacked(
