@@ -74,7 +74,7 @@ class BaseMixture(AnswersMixin, SequencesMixin, BaseEstimator):
             bytes, or a uint8 array of shape (n, height, width, 3). A Dask data frame or array is fitted where
             it lies, and the other arguments then have the same partitions.
         y : (n,), or for a regressor (n, outputs)
-            A row with a gap is left out of the fit, and still has its entry in `labels_`.
+            A row without any target is left out of the fit, and still has its entry in `labels_`.
         groups : (n,), optional
             Rows with the same id share a domain. A row without an id stands alone.
         sample_weight : (n,), optional
