@@ -48,20 +48,21 @@ def finish(
 ) -> tuple[Mixture[Any], Heads]:
     """Fit the better of lines and curves to the whole table. Wide inputs may also get learned waves."""
     varied, straight = may_vary(table, settings.random_effects), choices[0]
+    learns = settings.expert == "smooth" and hidden_layer.is_wide(table)
     axes, cv, trial = _lines_or_curves(choices, cv, trial)
+    # Raters are judged on held-out rows, unless the table is too long to be learned by heart.
+    if varied and (learns or not cv.sampled):
+        cv, trial = cv.on_every_fold(trial)
     if cv.sampled:
         calibration = calibrate(cv, trial)
         heads = axes.on_features(calibration.applied([cv.refit(trial, credible(cv, trial, calibration))]))
         tol = settings.tol or max(cv.tol, TOL)
         heads = polish(heads, axes.features, table, len(axes.data), settings.max_iter, tol, rng)
     else:
-        cv = replace(cv, every_fold=varied)
-        if len(cv.held) > trial.proba.shape[2]:
-            trial = cv.fit(trial.uses, trial.members, trial.penalty, tune=False)
         heads, calibration = _stacked(cv, trial, single, settings)
         heads = axes.on_features(heads)
     mixture = mixture_of(axes.features, heads)
-    if settings.expert == "smooth" and hidden_layer.is_wide(table):
+    if learns:
         data, members = straight.first(hidden_layer.AXES), trial.members
         if found := hidden_layer.cross_validated(replace(cv, data=data), trial, calibration, rng):
             networks, calibration = found
@@ -73,7 +74,7 @@ def finish(
             mixture = mixture_of(*hidden_layer.blended(axes.features, heads, *learned, calibration))
     if varied:
         data, members, logits = cv.data, trial.members, calibration.logits
-        if cv.sampled:  # so many rows leave the experts nothing to learn by heart
+        if not cv.every_fold:
             data = replace(sample(table, RATER_ROWS, rng), dtype=np.float64)
             members, logits = mixture.responsibilities(data), mixture.experts.logits(data)
         experts = with_raters(mixture.experts, logits, data, members, settings.random_effects != "auto")

@@ -124,6 +124,13 @@ class CrossValidation:
             going = (gains > LEAST_GAIN) & (penalty > WEAKEST)
         return trial
 
+    def on_every_fold(self, trial: Trial) -> tuple[Self, Trial]:
+        """This and the trial, with each row held out once."""
+        cv = replace(self, every_fold=True)
+        if len(cv.held) > trial.proba.shape[2]:
+            trial = cv.fit(trial.uses, trial.members, trial.penalty, tune=False)
+        return cv, trial
+
     def refit(self, trial: Trial, kept: np.ndarray | None = None) -> Heads:
         """The trial's experts on the kept rows, or on all."""
         blank = self._blank(trial.uses, trial.members, trial.penalty)

@@ -141,9 +141,7 @@ class LabelLearner(Learner[Trial]):
 
     def _schools(self, search: Moves[Trial], lead: Candidate[Trial]) -> None:
         """Divide each domain whose raters' leanings bunch."""
-        cv, trial = replace(self.cv, every_fold=True), lead.fit
-        if len(cv.held) > trial.proba.shape[2]:
-            trial = cv.fit(trial.uses, trial.members, trial.penalty, tune=False)
+        cv, trial = self.cv.on_every_fold(lead.fit)
         origins, members, log_odds = list(range(trial.n_domains)), list(trial.members), np.inf
         for k, used in list(enumerate(trial.uses))[self.n_known :]:
             given = np.flatnonzero(used)[:, None] == cv.labels

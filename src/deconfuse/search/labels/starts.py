@@ -39,9 +39,7 @@ def survey(cv: CrossValidation, n_classes: int, more: Chunk | None = None) -> tu
             found = fit_heads(heads, others, np.ones(len(others), bool), ONWARD_ITERATIONS, cv.tol)
             proba[:, held] = found.proba(more.x[held])[0]
     elif len(cv.held) < len(data):
-        proba = (
-            replace(blind, every_fold=True).fit(present, single.members, single.penalty, tune=False).proba[0]
-        )
+        proba = blind.on_every_fold(single)[1].proba[0]
     groups = np.arange(len(data.weight))
     if data.known is not None:
         groups = np.where(data.known < 0, groups, -1 - data.known)
