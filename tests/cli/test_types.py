@@ -167,6 +167,16 @@ def test_every_arrow_type_is_predicted_alike_and_comes_back(seed):
         np.testing.assert_allclose(expected, model.predict(inputs), rtol=1e-9, atol=1e-9, err_msg=name)
 
 
+def test_row_groups_may_have_more_categories_together_than_their_codes_can_count():
+    shops, x = [f"shop {i}" for i in range(200)], np.random.default_rng(0).normal(size=200)
+    chunks = [pa.array(pd.Categorical(half)) for half in (shops[:100], shops[100:])]
+    table = pa.table({"shop": pa.chunked_array(chunks), "x": x, "y": x**2})
+    assert as_columns(table)["shop"].tolist() == shops
+    pq.write_table(table, "t.parquet", row_group_size=100)
+    run(f"fit t.parquet {FIT} --features x --format parquet")
+    assert pq.read_table("run/assignments.parquet")["shop"].to_pylist() == shops
+
+
 def test_parquet_cells_have_their_values():
     png = b"\x89PNG\xff"
     columns = {

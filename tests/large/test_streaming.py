@@ -46,6 +46,16 @@ def test_a_streamed_fit_writes_what_one_in_memory_does(frame, write_parts, shrin
         assert_same_table(f"held/{name}", f"streamed/{name}")
 
 
+@pytest.mark.parametrize("kind", ["", "--kind regression --family ordinal"])
+def test_targets_in_words_are_learned_and_none_is_one_of_them(frame, write_parts, shrink, run, kind):
+    write_parts(frame.assign(y=np.array(["none", "mild", "severe"])[np.digitize(frame.y, [0, 2])]), "csv")
+    command = f"fit data --target y --features x,z {kind} --n-domains 1 --expert linear --no-report --out"
+    run(f"{command} held")
+    shrink()
+    run(f"{command} streamed")
+    assert summary("streamed")["log_likelihood"] == pytest.approx(summary("held")["log_likelihood"], rel=0.03)
+
+
 def test_labels_and_gaps_that_a_sample_lacks_reach_the_model(frame, write_parts, shrink, run):
     frame["shop"] = np.where(frame.g % 2, "north", "south")
     frame.loc[[4321, 5432], "shop"] = ["harbour", "airport"]

@@ -84,7 +84,7 @@ class Streamed:
         table = Table(self.table.source, sample.columns, [])
         with renumbering(sample.rows):
             prepared = plan.prepare(table)
-            reader = _reader(prepared, plan.request.kind)
+            reader = _reader(prepared, plan)
         counted = replace(counted, pieces=_wanting(counted.pieces, reader.wanted(table)))
         run = partial(
             fitting.fit, counted, sample, reader, reader.roles, plan.options, prepared.work, describe
@@ -122,8 +122,8 @@ class Streamed:
         others = tuple(sorted(set(wanted) - {*target, *group, *names(table, request.ignore)}))
         labelled = classifies(request.kind, {name: table.columns[name] for name in target})
         size = fitting.sample_size(plan.options, labelled, len(table.columns))
-        labels, codes = known + (target if labelled else ()), _codes(table.columns, others)
-        return Plan(size, target, next(iter(group), None), others, labels, codes)
+        labels = known + (target if labelled or plan.options.family == "ordinal" else ())
+        return Plan(size, target, next(iter(group), None), others, labels, _codes(table.columns, others))
 
 
 def _wanting(pieces: list[Piece], names: set[str]) -> list[Piece]:
@@ -169,14 +169,16 @@ def _codes(columns: Columns, names: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in labels if any(map(is_number, Cells.of(columns[name]).texts[:MAX_LEVELS])))
 
 
-def _reader(prepared: Prepared, kind: str) -> Reader:
+def _reader(prepared: Prepared, plan: Afresh) -> Reader:
     """It parses all rows by the conventions of the sample, as the model's encoder will."""
     selection, columns, _ = prepared
     targets = {name: columns[name] for name in selection.roles.target}
     used = np.ones(len(columns[selection.roles.target[0]]), bool)
     kinds = {name: own for name, own in selection.kinds.items() if own in ("number", "date")}
     coders = (CODERS[own].fit(name, columns[name], used) for name, own in kinds.items())
-    reader, order = Reader.of(selection.roles, coders, not classifies(kind, targets)), selection.roles.order
+    worded = plan.options.family == "ordinal" and any(kind_of(v) != "number" for v in targets.values())
+    numeric = not (worded or classifies(plan.request.kind, targets))
+    reader, order = Reader.of(selection.roles, coders, numeric), selection.roles.order
     dated = is_dated(selection.roles, columns)
     return _timed(reader, dated, read_days(order, columns[order])[1] if order and dated else None)
 

@@ -68,7 +68,8 @@ def fit(
         options = options_of(layout)
         labelled = options.kind == "classification"
         others = tuple(name for name, _ in roles.listed() if name not in (*roles.target, roles.group))
-        labels = (*(roles.target if labelled else ()), *filter(None, [roles.known]))
+        levelled = labelled or options.family == "ordinal"
+        labels = (*(roles.target if levelled else ()), *filter(None, [roles.known]))
         size = fitting.sample_size(options, labelled, len(roles.listed()))
         pieces, sample = survey(workers, partitions, Plan(size, roles.target, roles.group, others, labels))
         work = partial(analysed.fit, sample.columns, roles, options)

@@ -16,6 +16,7 @@ Keys = NDArray[np.uint64]
 # The spellings of a gap have the keys below `FIRST_VALUE`, so they come first in any order by key.
 _GAPS = {word: key for key, word in enumerate(sorted(GAP_WORDS))}
 FIRST_VALUE = len(_GAPS)
+NONE = _GAPS["none"]  # which among labels is an answer
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,19})$"
 _TIDY_ASCII = r"^([!-~]+( [!-~]+)*)?$"

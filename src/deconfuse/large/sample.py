@@ -14,7 +14,7 @@ import numpy as np
 from deconfuse.core.notices import Notice
 from deconfuse.core.rows import Ints
 from deconfuse.core.sampling import LEAST_GROUPS
-from deconfuse.large.keys import FIRST_VALUE, Keys, cell_keys, group_keys, mixed
+from deconfuse.large.keys import FIRST_VALUE, NONE, Keys, cell_keys, group_keys, mixed
 from deconfuse.large.shards import Pieces, Readable
 from deconfuse.large.workers import Workers
 from deconfuse.tables.columns import Columns, as_numpy
@@ -44,6 +44,9 @@ class Plan:
 
     def keys(self, columns: Columns, name: str) -> Keys:
         return cell_keys(columns[name], name in self.codes)
+
+    def gaps(self, name: str, keys: Keys) -> np.ndarray:
+        return (keys < FIRST_VALUE) & ((keys != NONE) | (name not in self.labels))
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ def _draw_from(
         lot += own * factor
     lot = mixed(lot)
     group_lot = lot if plan.group is None else group_keys(table.columns[plan.group], lot)
-    last = _LAST * np.any([keys[name] < FIRST_VALUE for name in plan.target], axis=0)
+    last = _LAST * np.any([plan.gaps(name, keys[name]) for name in plan.target], axis=0)
     marks = {_PIECE: np.full(n, number), _ROW: np.arange(n), _COPIES: np.ones(n, int)}
     columns = table.columns | marks | {_LOT: (lot >> 1) + last, _GROUP_LOT: (group_lot >> 1) + last}
     parts = _lowest(columns, plan.size, bound), _showing(plan, columns, most, keys)

@@ -76,10 +76,19 @@ def masked(text: Any, present: np.ndarray) -> Any:
     return pa.chunked_array([pa.Array.from_buffers(pa.string(), len(text), buffers)])
 
 
+def with_wide_codes(chunks: Any) -> Any:
+    """Each chunk of a categorical has its own categories, and together they may outgrow pandas' one byte."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(kind := chunks.type) and kind.index_type.bit_width < 32:
+        return chunks.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+    return chunks
+
+
 def _one(chunks: Any) -> Any:
     if not hasattr(chunks, "chunks"):
         return chunks
-    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    return chunks.chunk(0) if chunks.num_chunks == 1 else with_wide_codes(chunks).combine_chunks()
 
 
 def _validity(present: np.ndarray) -> Any:

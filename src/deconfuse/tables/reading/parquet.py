@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from deconfuse.core.errors import InputError
 from deconfuse.core.notices import Notice
+from deconfuse.tables.arrow import with_wide_codes
 from deconfuse.tables.reading.table import distinct_names
 
 # Without a buffer, all of a row group is read at once, and some writers make one group of the whole table.
@@ -115,7 +116,7 @@ def _as_declared(file: Any, table: Any) -> list[Any]:
             parts = np.frombuffer(b"".join(values.fill_null(bytes(12)).to_pylist()), "<u4").reshape(-1, 3)
             ticks = pa.array(parts @ _INTERVAL_MILLISECONDS, mask=values.is_null().to_numpy())
             values = pa.chunked_array([ticks.cast(pa.duration("ms"))])
-        columns.append(values.dictionary_encode() if name in categories else values)
+        columns.append(with_wide_codes(values.dictionary_encode()) if name in categories else values)
     return columns
 
 
