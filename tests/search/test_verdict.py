@@ -84,6 +84,13 @@ def test_domains_that_keep_mostly_to_their_own_ranges_are_found():
     assert model.selection_[2]["log_likelihood"] > model.selection_[1]["log_likelihood"] - 3
 
 
+def test_a_rare_function_that_crosses_the_common_one_is_found():
+    rng, groups = np.random.default_rng(0), np.arange(4000) // 20
+    x, rare = rng.uniform(-2, 2, (4000, 2)), groups < 4
+    y = np.where(rare, -1, 1) * (np.sin(2 * x[:, 0]) + x[:, 1]) + rng.normal(0, 0.3, 4000)
+    assert (MixtureRegressor().fit(x, y, groups).labels_ == rare).all()
+
+
 def test_bic_is_cited_only_where_following_it_gives_that_number():
     y, options = CURVE + np.exp(0.7 * NOISE), {"family": "gaussian", "n_domains": range(1, 4)}
     taken = MixtureRegressor(criterion="bic", **options).fit(X, y).n_domains_

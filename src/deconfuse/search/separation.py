@@ -193,7 +193,9 @@ class _Line:
         data, scene = self.data, self.scene
         squared = (self.gap**2 / (1 / self.precision + scene.between)).max(axis=0)
         zone = (squared >= max(PARTED**2, np.quantile(squared, 0.97) / 6)) & data.to_rows(self.ours)
-        side, group = (self.residual > self.gap / 2)[0, zone], data.to_rows(np.arange(len(data.weight)))[zone]
+        # The nearer expert and not the upper one, or the rows of one domain change sides where the two cross.
+        side = ((self.residual > self.gap / 2) == (self.gap > 0))[0, zone]
+        group = data.to_rows(np.arange(len(data.weight)))[zone]
         points = positions(data, scene.experts.mean.basis.inputs, scene.sources)[zone]
         fewer = np.flatnonzero(side == (2 * side.sum() < len(side)))
         if not points.shape[1] or not len(fewer):
