@@ -57,7 +57,7 @@ def finish(
         calibration = calibrate(cv, trial)
         heads = axes.on_features(calibration.applied([cv.refit(trial, credible(cv, trial, calibration))]))
         tol = settings.tol or max(cv.tol, TOL)
-        heads = polish(heads, axes.features, table, len(axes.data), settings.max_iter, tol, rng)
+        heads = polish(heads, axes.features, table, axes.data, settings.max_iter, tol, rng)
     else:
         heads, calibration = _stacked(cv, trial, single, settings)
         heads = axes.on_features(heads)

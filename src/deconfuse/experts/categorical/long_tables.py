@@ -27,25 +27,31 @@ def polish(
     heads: Heads,
     features: Features,
     table: Chunk,
-    searched: int,
+    searched: Chunk,
     max_iter: int,
     tol: float,
     rng: np.random.Generator,
 ) -> Heads:
-    """Go on from heads on the features' design, which were fitted to `searched` rows."""
-    size = max(GROWTH * searched, FEATURES // (heads.coef.shape[2] + LABEL_COST * heads.uses.sum()))
+    """Go on from heads on the features' design, which were fitted to the rows `searched`."""
+    size = max(GROWTH * len(searched), FEATURES // (heads.coef.shape[2] + LABEL_COST * heads.uses.sum()))
     if len(table) > size:
         members, doubt, surprise = _posterior(heads, features, table)
         importance = (table.to_rows(members) * (np.sqrt(doubt) + FOR_SURPRISE * surprise)).sum(axis=0)
         table = subsampling.weighted(table, members, importance + LEAST_IMPORTANCE, size, rng)
     members, doubt, _ = _posterior(heads, features, table)
     data = replace(table, x=features.design(table.x))
-    heads = replace(heads, penalty=heads.penalty * (searched / len(data)) ** LOOSENING)
+    # More labels of the same items support no finer detail, so the penalty keeps up with those.
+    rows, items = len(data) / len(searched), _n_items(data) / _n_items(searched)
+    heads = replace(heads, penalty=heads.penalty * rows / items ** (1 + LOOSENING))
     weights = data.to_rows(members) * data.copies
     measured = [_curvature(heads, k, data.x, weights[k], doubt[k] + FLATTEST) for k in range(len(members))]
     rotations, curvatures = zip(*measured, strict=True)
     likelihood = Likelihood(heads.uses, data, np.ones(len(data), bool))
     return Objective(heads, likelihood, np.vstack(curvatures), rotations).minimise(max_iter, tol)
+
+
+def _n_items(data: Chunk) -> int:
+    return len(data) if data.item is None else len(np.unique(data.item))
 
 
 def _posterior(heads: Heads, features: Features, data: Chunk) -> tuple[Floats, Floats, Floats]:
