@@ -213,3 +213,9 @@ def test_one_of_three_vendors_with_its_labels_backwards_is_set_apart(own_topics)
     vendor = np.digitize(X[:, 5], [-0.43, 0.43]) if own_topics else rng.integers(3, size=len(X))
     rows = one_task(X, (X[:, 0] + X[:, 1] > 0) ^ (vendor == 1) ^ (rng.random(len(X)) < 0.1), vendor)
     assert (solve(rows).mixture.posterior(rows).domain == (vendor == 1)).all()
+
+
+def test_a_label_that_is_rare_in_one_domain_and_common_in_the_other_stays_in_both():
+    task = np.digitize(X[:, 0], [-1.5, 0.8])
+    rows, _ = mixed([task, np.where(task < 2, 1 - task, task)], size=10)
+    assert solve(rows).mixture.experts.uses[0].tolist() == [[True] * 3] * 2

@@ -109,7 +109,7 @@ class CategoricalExperts:
         """For raters with these effects (domains, 2 + classes, rows), or else over all raters."""
         logits, stray = self.logits(chunk), self.stray[0, :, None, None]
         if self.leaning is not None and offset is not None:
-            logits, stray = (logits + offset[:, 2:]) / flattening(offset[:, 1:2]), offset[:, :1]
+            logits, stray = (logits + offset[:, 2:]) / flattening(offset[:, 1:2]), offset[:, :1].astype(float)
         elif self.leaning is not None:
             logits = logits / flattening(self.leaning[0, :, None, None])
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))

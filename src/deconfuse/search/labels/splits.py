@@ -114,12 +114,14 @@ def _halves(data: Chunk, members: Floats, proba: Floats, width: int, rng: np.ran
 
 
 def trimmed(cv: CrossValidation, trial: Trial) -> Trial:
-    """The domains, tuned, without the labels that they have next to none of."""
+    """The domains, tuned, without the labels that they have next to none of and cannot predict."""
     data = cv.data
     weights = data.to_rows(trial.members) * data.copies
     counts = np.array([np.bincount(labels_of(data), weight, trial.uses.shape[1]) for weight in weights])
     rates = counts / (counts.sum(axis=1, keepdims=True) + graph.TINY) * trial.uses
-    uses = trial.uses & (rates >= LEAST_DUE * rates.max(axis=0))
+    votes = cv.weights(trial) * np.where(trial.proba.argmax(axis=1) == cv.labels, 1, -1)
+    predicted = np.array([np.bincount(cv.labels, vote, trial.uses.shape[1]) for vote in votes]) > 1
+    uses = trial.uses & ((rates >= LEAST_DUE * rates.max(axis=0)) | predicted)
     uses = np.where(uses.any(axis=1, keepdims=True), uses, trial.uses)
     return cv.fit(uses, trial.members, trial.penalty * PENALTY_STEP)
 
