@@ -48,7 +48,7 @@ def time_remarks(form: dict[str, Any], history: dict[str, Any]) -> Iterator[str]
     elif count > 1:
         yield f"The domains do not persist along {order}, so each row is placed by itself."
     if correlation := form["noise_correlation"]:
-        each = ", ".join(f"{value:.2f}" for value in np.mean(correlation, axis=1))
+        each = ", ".join(f"{value:z.2f}" for value in np.mean(correlation, axis=1))
         which = " in the domains' order" if count > 1 else ""
         yield f"The noise is correlated along {order}: {each}{which}, between neighbouring rows."
 
