@@ -76,5 +76,4 @@ nav:
       - benchmarks/scan.md
       - benchmarks/experts.md
       - benchmarks/large.md
-      - benchmarks/report.md
       - reproduction.md

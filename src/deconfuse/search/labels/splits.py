@@ -119,9 +119,11 @@ def trimmed(cv: CrossValidation, trial: Trial) -> Trial:
     weights = data.to_rows(trial.members) * data.copies
     counts = np.array([np.bincount(labels_of(data), weight, trial.uses.shape[1]) for weight in weights])
     rates = counts / (counts.sum(axis=1, keepdims=True) + graph.TINY) * trial.uses
-    votes = cv.weights(trial) * np.where(trial.proba.argmax(axis=1) == cv.labels, 1, -1)
-    predicted = np.array([np.bincount(cv.labels, vote, trial.uses.shape[1]) for vote in votes]) > 1
-    uses = trial.uses & ((rates >= LEAST_DUE * rates.max(axis=0)) | predicted)
+    kept = rates >= LEAST_DUE * rates.max(axis=0)
+    if data.sizes is not None:  # a single row joins the domain that predicts it, which shows nothing
+        votes = cv.weights(trial) * np.where(trial.proba.argmax(axis=1) == cv.labels, 1, -1)
+        kept |= np.array([np.bincount(cv.labels, vote, trial.uses.shape[1]) for vote in votes]) > 1
+    uses = trial.uses & kept
     uses = np.where(uses.any(axis=1, keepdims=True), uses, trial.uses)
     return cv.fit(uses, trial.members, trial.penalty * PENALTY_STEP)
 
