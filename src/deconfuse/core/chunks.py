@@ -63,6 +63,10 @@ class Chunk:
         """Domains below this number are the user's."""
         return 0 if self.known is None else int(self.known.max()) + 1
 
+    def n_items(self, rows: Ints | slice = slice(None)) -> int:
+        """Among these rows. Without items, each row is one."""
+        return len(self.y[0, rows] if self.item is None else np.unique(self.item[rows]))
+
     @cached_property
     def starts(self) -> Ints:
         return np.arange(len(self)) if self.sizes is None else np.cumsum(self.sizes) - self.sizes

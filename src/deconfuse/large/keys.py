@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from deconfuse.core.hashing import GOLDEN
 from deconfuse.core.rows import Ints
 from deconfuse.tables.arrow import arrow_mask, arrow_numbers, as_arrow, text_bytes
 from deconfuse.tables.columns import as_numpy
@@ -25,7 +26,7 @@ _FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 
 def mixed(numbers: np.ndarray) -> Keys:
     """By SplitMix64."""
-    keys = np.add(numbers, 0x9E3779B97F4A7C15, dtype=np.uint64, casting="unsafe")
+    keys = np.add(numbers, GOLDEN, dtype=np.uint64, casting="unsafe")
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys ^= keys >> shift
         keys *= factor

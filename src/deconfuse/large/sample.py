@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from deconfuse.core.notices import Notice
-from deconfuse.core.rows import Ints
+from deconfuse.core.rows import Ints, first_rows
 from deconfuse.core.sampling import LEAST_GROUPS
 from deconfuse.large.keys import FIRST_VALUE, NONE, Keys, cell_keys, group_keys, mixed
 from deconfuse.large.shards import Pieces, Readable
@@ -177,16 +177,15 @@ def _showing(
 
 def _firsts(keys: Keys, lots: Keys, most: int) -> Ints:
     """For each of the lowest keys, the row with the lowest lot that has it."""
-    some = _distinct(
-        keys[:: len(keys) // (GLANCE * most) + 1]
-    )  # they bound the lowest, and spare sorting all
+    # Some of the keys bound the lowest, and spare sorting all.
+    some = _distinct(keys[:: len(keys) // (GLANCE * most) + 1])
     rows = np.flatnonzero(keys <= (some[most - 1] if len(some) >= most else _NO_BOUND))
     keys, lots = keys[rows], lots[rows]
     distinct = _distinct(keys)
     places, least = distinct.searchsorted(keys), np.full(len(distinct), _NO_BOUND)
     np.minimum.at(least, places, lots)
     won = np.flatnonzero(lots == least[places])
-    return rows[won[np.unique(places[won], return_index=True)[1][:most]]]
+    return rows[won[first_rows(places[won])[:most]]]
 
 
 def _lacking(fair: Columns, witnesses: Columns, plan: Plan, most: dict[str, int]) -> Columns:

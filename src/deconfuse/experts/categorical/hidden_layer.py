@@ -34,7 +34,7 @@ class Network(NamedTuple):
     n_rows: int  # that it learned from
 
     def proba(self, x: Floats) -> Floats:
-        return self.heads.proba(np.cos(x[:, : len(self.frequency)] @ self.frequency))
+        return self.heads.proba(np.cos(x @ self.frequency))
 
 
 def is_wide(data: Chunk) -> bool:
@@ -80,12 +80,12 @@ def train(
     data: Chunk, rows: Ints, trial: Trial, members: Floats, strays: Floats, rng: np.random.Generator
 ) -> Network:
     """By Adam, on some rows of data on their axes. The domains share the waves, and so help each other."""
-    x, labels, uses = data.x[:, : 1 + AXES], labels_of(data), trial.uses
+    x, labels, uses = data.x, labels_of(data), trial.uses
     weights = (data.to_rows(members) * data.copies * uses[:, labels]).astype(np.float32)
     places = (uses.cumsum(axis=1) - 1)[:, labels]
     network = Network(_random_waves(x, rng), Heads.blank(uses, trial.penalty, WAVES), len(rows))
     frequency, heads = network.frequency, network.heads
-    batches = _batches(rows, len(rows) if data.item is None else len(np.unique(data.item[rows])), rng)
+    batches = _batches(rows, data.n_items(rows), rng)
     optimisers = [_Adam(part, rate) for part, rate in zip((frequency, heads.coef), RATES, strict=True)]
     for step, batch in enumerate(batches, 1):
         inputs, slopes = x[batch], np.zeros_like(heads.coef)

@@ -41,17 +41,13 @@ def polish(
     members, doubt, _ = _posterior(heads, features, table)
     data = replace(table, x=features.design(table.x))
     # More labels of the same items support no finer detail, so the penalty keeps up with those.
-    rows, items = len(data) / len(searched), _n_items(data) / _n_items(searched)
+    rows, items = len(data) / len(searched), data.n_items() / searched.n_items()
     heads = replace(heads, penalty=heads.penalty * rows / items ** (1 + LOOSENING))
     weights = data.to_rows(members) * data.copies
     measured = [_curvature(heads, k, data.x, weights[k], doubt[k] + FLATTEST) for k in range(len(members))]
     rotations, curvatures = zip(*measured, strict=True)
     likelihood = Likelihood(heads.uses, data, np.ones(len(data), bool))
     return Objective(heads, likelihood, np.vstack(curvatures), rotations).minimise(max_iter, tol)
-
-
-def _n_items(data: Chunk) -> int:
-    return len(data) if data.item is None else len(np.unique(data.item))
 
 
 def _posterior(heads: Heads, features: Features, data: Chunk) -> tuple[Floats, Floats, Floats]:
